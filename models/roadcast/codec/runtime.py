@@ -1,0 +1,48 @@
+"""The one place where ONNX Runtime sessions are opened."""
+
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, when the library loads
+
+import onnxruntime
+
+Provider = Literal["cpu", "cuda"]
+Session = onnxruntime.InferenceSession
+
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+class ProviderError(RuntimeError):
+    """ONNX Runtime cannot run where it was asked to."""
+
+
+def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider = "cpu") -> Session:
+    """A session that uses exactly `threads` threads, never spins, and never falls back to the CPU unseen."""
+    if threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    if provider not in _PROVIDERS:
+        raise ValueError(f"provider must be cpu or cuda, not {provider!r}")
+    if _installed("onnxruntime") and _installed("onnxruntime-gpu"):
+        raise ProviderError(
+            "both onnxruntime and onnxruntime-gpu are installed and overwrite each other: "
+            "uninstall both, then install one"
+        )
+    name = _PROVIDERS[provider]
+    if name not in onnxruntime.get_available_providers():
+        raise ProviderError("CUDA was asked for, but this ONNX Runtime has none: install the gpu extra")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 3
+    session = Session(network, options, providers=[name])
+    if name not in session.get_providers():
+        raise ProviderError("CUDA was asked for, but it did not start: check the driver, CUDA and cuDNN")
+    return session
+
+
+def _installed(distribution: str) -> bool:
+    return any(True for _ in metadata.distributions(name=distribution))
