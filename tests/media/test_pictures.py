@@ -88,3 +88,10 @@ def test_listing_counts_numbers_and_ignores_hidden_files(tmp_path):
 def test_two_inputs_with_one_stem_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"a\.jpg and .*A\.png"):
         by_stem([tmp_path / "a.jpg", tmp_path / "A.png"])
+
+
+def test_a_caller_can_lower_the_limit():
+    png = picture_bytes(RGB, "png")
+    assert read_picture(png, max_pixels=32 * 48).shape == RGB.shape
+    with pytest.raises(PictureError, match="48x32 is over the limit of 1,535"):
+        read_picture(png, max_pixels=32 * 48 - 1)

@@ -28,9 +28,9 @@ class PictureError(ValueError):
     """The picture cannot be read; the message names it and says why."""
 
 
-def read_picture(source: Path | bytes) -> Rgb:
+def read_picture(source: Path | bytes, *, max_pixels: int = MAX_PIXELS) -> Rgb:
     """Decode a picture of any depth or colour model. Transparency is dropped."""
-    with _opened(source) as image:
+    with _opened(source, max_pixels) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
             return np.dstack([(np.asarray(image) >> 8).astype(np.uint8)] * 3)
@@ -40,7 +40,7 @@ def read_picture(source: Path | bytes) -> Rgb:
 
 def check_picture(path: Path) -> None:
     """Raise what `read_picture` would raise, at less cost."""
-    with _opened(path) as image:
+    with _opened(path, MAX_PIXELS) as image:
         image.draft("L", (1, 1))
         image.load()
 
@@ -90,19 +90,21 @@ def _natural_order(path: Path) -> str:
 
 
 @contextmanager
-def _opened(source: Path | bytes) -> Iterator[Image.Image]:
+def _opened(source: Path | bytes, max_pixels: int) -> Iterator[Image.Image]:
     """Only the header has been read when the size is checked."""
     name = "the picture" if isinstance(source, bytes) else str(source)
     try:
         with Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
         ) as image:
+            if image.width * image.height > max_pixels:
+                raise ValueError(f"{image.width}x{image.height} is over the limit of {max_pixels:,} pixels")
             if fault := size_fault(*image.size):
                 raise ValueError(fault)
             yield image
     except UnidentifiedImageError:
         raise PictureError(f"cannot read {name}: it is none of {', '.join(_FORMATS)}") from None
     except Image.DecompressionBombError:
-        raise PictureError(f"cannot read {name}: it is over the limit of {MAX_PIXELS:,} pixels") from None
+        raise PictureError(f"cannot read {name}: it is over the limit of {max_pixels:,} pixels") from None
     except Exception as error:  # Pillow's readers raise all sorts on damaged input
         raise PictureError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error

@@ -89,7 +89,7 @@ class _Level:
 
 
 def rewrite(model: onnx.ModelProto) -> bool:
-    """Change `model` in place to take `MIN_LOGIT` and give corners and scores; False if its head is unknown."""
+    """Make `model` take `MIN_LOGIT` and give corners and scores; False if its head is unknown."""
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     levels = _find_levels(graph, weights)
