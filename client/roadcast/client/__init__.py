@@ -1,0 +1,21 @@
+"""The SDK: publish frames to a sender, and watch a receiver's pictures and detections."""
+
+from roadcast.client.aio import AsyncClient
+from roadcast.client.blocking import Client
+from roadcast.client.connection import Credentials
+from roadcast.client.errors import InvalidRequest, NotAllowed, OverLimit, RoadcastError, Unavailable
+from roadcast.client.results import Detection, Picture, Receipt
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Credentials",
+    "Detection",
+    "InvalidRequest",
+    "NotAllowed",
+    "OverLimit",
+    "Picture",
+    "Receipt",
+    "RoadcastError",
+    "Unavailable",
+]

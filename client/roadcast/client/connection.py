@@ -1,0 +1,111 @@
+"""Addresses, credentials and the channel settings that both ends must agree on."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+SENDER_ADDRESS = "127.0.0.1:50051"
+RECEIVER_ADDRESS = "127.0.0.1:50052"
+
+MAX_FRAME_PIXELS = 4096 * 3072
+MAX_MESSAGE_BYTES = 4 * MAX_FRAME_PIXELS + 2**20
+"""Room for the largest raw frame with a focus mask."""
+
+_KEEPALIVE_MS = 10_000
+_BOTH_ENDS: list[tuple[str, int]] = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_BOTH_ENDS,
+    # A server that allows fewer pings than its clients send hangs up on them.
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    # By default a second server shares the port, and takes some of the calls.
+    ("grpc.so_reuseport", 0),
+]
+_CHANNEL_OPTIONS = [
+    *_BOTH_ENDS,
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Otherwise a new channel inherits the dead connection and the back-off of an old one.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Frames are private: a proxy named in the environment for the web must not get them.
+    ("grpc.enable_http_proxy", 0),
+    # Retries would keep a copy of each frame, and a frame sent again is stale.
+    ("grpc.enable_retries", 0),
+]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"an address is HOST:PORT or [IPV6]:PORT, not {address!r}")
+    return match[1] or match[2], int(match[3])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """How to trust a service, and how to prove who calls. Any of `ca`, `cert` and `tls` turns TLS on."""
+
+    ca: Path | str | None = None
+    """The authority that signed the service's certificate."""
+    cert: Path | str | None = None
+    key: Path | str | None = None
+    token: str | None = field(default=None, repr=False)
+    tls: bool = False
+    """Use TLS with the public authorities."""
+    insecure: bool = False
+    """Allow plain text beyond this machine."""
+
+    def __post_init__(self) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("a client certificate and its key go together: give both or neither")
+        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
+            raise ValueError("a token is printable ASCII with no spaces")
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def channel(self, address: str) -> grpc.Channel:
+        if tls := self._tls_for(address):
+            return grpc.secure_channel(_target(address), tls, _CHANNEL_OPTIONS)
+        return grpc.insecure_channel(_target(address), _CHANNEL_OPTIONS)
+
+    def aio_channel(self, address: str) -> grpc.aio.Channel:
+        if tls := self._tls_for(address):
+            return grpc.aio.secure_channel(_target(address), tls, _CHANNEL_OPTIONS)
+        return grpc.aio.insecure_channel(_target(address), _CHANNEL_OPTIONS)
+
+    def _tls_for(self, address: str) -> grpc.ChannelCredentials | None:
+        host, _ = split_address(address)
+        if self.tls or self.ca or self.cert:
+            files = (self.ca, self.key, self.cert)
+            return grpc.ssl_channel_credentials(
+                *(Path(file).read_bytes() if file else None for file in files)
+            )
+        if not (self.insecure or is_loopback(host)):
+            raise ValueError(
+                f"{address} is not on this machine: give the authority of its TLS certificate (ca), "
+                "or allow plain text (insecure)"
+            )
+        return None
+
+
+def _target(address: str) -> str:
+    """Without the scheme, gRPC would take a host called `unix` or `xds` for one."""
+    return f"dns:///{address}"

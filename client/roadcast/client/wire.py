@@ -1,0 +1,44 @@
+"""Serialises Frame and Picture with their pixels beside them, not inside them.
+
+Protobuf copies a bytes field when it is set, serialised, parsed and read, and a raw 720p frame is 2.8 MB.
+Both messages keep their pixels in field 1, and fields may be concatenated in any order, so the bytes on
+the wire are those of the plain message.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from roadcast.v1 import pictures_pb2, sender_pb2
+
+M = TypeVar("M", sender_pb2.Frame, pictures_pb2.Picture)
+
+_FIELD_1 = b"\x0a"
+_MAX_LENGTH_BYTES = 5
+
+
+class Bulky(NamedTuple, Generic[M]):
+    message: M
+    data: bytes | memoryview
+    """Stands for `message.data`. A memoryview must be flat, and of bytes."""
+
+
+def pack(bulky: Bulky[M]) -> bytes:
+    length, varint = len(bulky.data), bytearray()
+    while length >= 0x80:
+        varint.append(length & 0x7F | 0x80)
+        length >>= 7
+    varint.append(length)
+    return b"".join((_FIELD_1, varint, bulky.data, bulky.message.SerializeToString()))
+
+
+def unpack(kind: type[M], wire: bytes) -> Bulky[M]:
+    start = end = 0
+    if wire.startswith(_FIELD_1):
+        length = 0
+        for index, byte in enumerate(wire[1 : 1 + _MAX_LENGTH_BYTES]):
+            length |= (byte & 0x7F) << 7 * index
+            if byte < 0x80:
+                if index + 2 + length <= len(wire):
+                    start, end = index + 2, index + 2 + length
+                break
+    message = kind.FromString(wire[end:])
+    return Bulky(message, message.data or memoryview(wire)[start:end])
