@@ -4,6 +4,7 @@ import math
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numpy as np
 from numba import njit
 
 
@@ -35,12 +36,23 @@ MCS_TABLE = tuple(
 THRESHOLD_SIGMAS = -NormalDist().inv_cdf(0.1)
 
 
+_FAR_SIGMAS, _STEPS_PER_SIGMA = 6, 256
+_TAIL = np.array(
+    [
+        math.erfc((step / _STEPS_PER_SIGMA - _FAR_SIGMAS) / math.sqrt(2)) / 2
+        for step in range(2 * _FAR_SIGMAS * _STEPS_PER_SIGMA + 2)
+    ]
+)
+
+
 @njit(cache=True)
 def normal_tail(sigmas: float) -> float:
-    """The Q function. Most calls are far out in a tail, where the shortcut saves the slow erfc."""
-    if abs(sigmas) > 6.0:
+    """The Q function, to within 5e-7. A depth choice needs thousands of values, so they are interpolated."""
+    if not abs(sigmas) < _FAR_SIGMAS:
         return 0.0 if sigmas > 0 else 1.0
-    return 0.5 * math.erfc(sigmas / math.sqrt(2.0))
+    position = (sigmas + _FAR_SIGMAS) * _STEPS_PER_SIGMA
+    step = int(position)
+    return float(_TAIL[step] + (position - step) * (_TAIL[step + 1] - _TAIL[step]))
 
 
 @njit(cache=True)

@@ -40,6 +40,10 @@ class Menu:
     decode_ms: NDArray[np.float64]
     layered: bool
     """Each option is a prefix of the next."""
+    quality_span: float
+    """From the worst to the best of the whole profile, also once fewer options are left."""
+    forecast: bool = True
+    """The sizes are the profile's; the frame's own are not known yet."""
 
     @classmethod
     def from_profile(cls, profile: Iterable[ProfiledDepth], *, layered: bool = True) -> Self:
@@ -59,22 +63,26 @@ class Menu:
         columns = np.array([sizes - 1, np.diff(sizes, prepend=0), qualities, encode_ms, decode_ms])
         if not (np.isfinite(columns) & (columns >= 0)).all():
             raise ValueError("a profile's figures must be finite and positive, and its sizes must not fall")
-        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered)
+        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered, float(np.ptp(qualities)) or 1.0)
 
     def scaled(self, size: float, time: float = 1.0) -> "Menu":
         """For a frame with more or fewer pixels than the profiled ones, or more or less detail."""
         sizes = np.ceil(self.size_bytes * size)
-        return Menu(
-            self.depths, sizes, self.quality, self.encode_ms * time, self.decode_ms * time, self.layered
+        times_ms = (
+            (self.encode_ms, self.decode_ms) if time == 1 else (self.encode_ms * time, self.decode_ms * time)
         )
+        return Menu(self.depths, sizes, self.quality, *times_ms, self.layered, self.quality_span)
 
     def encoded(self, depth: int, layer_ends: Sequence[int] | NDArray[np.float64]) -> "Menu":
         """What is left to choose from once the frame is encoded to `depth`, at its real sizes."""
         sizes = np.asarray(layer_ends if self.layered else layer_ends[-1:], dtype=np.float64)
         start = 0 if self.layered else self.option(depth)
         kept = slice(start, start + len(sizes))
-        no_time = np.zeros(len(sizes))
-        return Menu(self.depths[kept], sizes, self.quality[kept], no_time, self.decode_ms[kept], self.layered)
+        depths = self.depths[kept]
+        if not 0 < len(sizes) == len(depths):
+            raise ValueError(f"the stream has {len(sizes)} layers, and the profile {len(self.depths)}")
+        times_ms = np.zeros(len(sizes)), self.decode_ms[kept]
+        return Menu(depths, sizes, self.quality[kept], *times_ms, self.layered, self.quality_span, False)
 
     def option(self, depth: int) -> int:
         """Where `depth` stands in the arrays."""

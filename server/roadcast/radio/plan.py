@@ -14,6 +14,8 @@ class Backlog(NamedTuple):
 
     first_layers_ms: float = 0.0
     promised_ms: float = 0.0
+    recent: tuple[tuple[float, float], ...] = ()
+    """The age and the air time of each recent first layer: the forecast of those that will overtake."""
 
 
 @dataclass(frozen=True)

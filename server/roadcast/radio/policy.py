@@ -1,27 +1,26 @@
 """Choosing a depth, and an MCS for each layer."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from roadcast.radio.blocks import Layer
+from roadcast.radio.budget import Budget, budget_for
 from roadcast.radio.group import Group
-from roadcast.radio.limits import MAX_SINR_DB, check_range
+from roadcast.radio.limits import check_range
 from roadcast.radio.link import Link
 from roadcast.radio.menu import Menu
-from roadcast.radio.odds import Floats, Problem, uniform_odds
+from roadcast.radio.odds import Floats, uniform_odds
 from roadcast.radio.plan import Conditions, Plan
 from roadcast.radio.reliable import search
 
 POLICIES = ("reliable", "paper", "fixed")
-ASSUMED_SINR_DB = 5.0
-"""Planned for when nobody has reported: a crowded scene's group SINR."""
 
 _QUALITY_WEIGHT, _LATENCY_WEIGHT = 0.8, 0.2
 _LEAST_GUARD_DB, _MOST_GUARD_DB = 3.0, 7.0
+_SPARE_LAYERS = 2
+"""Encoded beyond the forecast, in case the frame comes out small. They cost little time."""
 
 
 class _Choice(NamedTuple):
@@ -56,145 +55,76 @@ class Policy:
 
     def plan(self, link: Link, menu: Menu, conditions: Conditions) -> Plan:
         """Call it before encoding, and again with `menu.encoded(...)` on the real sizes."""
-        reported = len(conditions.group.sinr_db)
-        sinr_db = conditions.group.sinr_db if reported else np.array([ASSUMED_SINR_DB])
-        covered = link.covered(len(sinr_db))
-        group_db = float(sinr_db[covered - 1])
-        group_mcs = link.mcs_for(group_db)
-        period_ms = link.slot_period_ms(conditions.flows)
-        encode, decode = conditions.encode, conditions.decode
-        slack_ms, jitter_ms, off_air_ms, due_ms = _budget(
-            menu.encode_ms,
-            menu.decode_ms,
-            decode.reserve_ms(menu.decode_ms),
-            menu.layered,
-            # A direct link's first block leaves at once, which gives one period back.
-            np.array(
-                [
-                    *(encode.factor, encode.spread, decode.factor, decode.spread, *conditions.backlog),
-                    *(
-                        conditions.deadline_ms,
-                        conditions.spent_ms - period_ms * link.direct,
-                        conditions.streams,
-                    ),
-                ],
-                dtype=np.float64,
-            ),
-        )
-        problem = Problem(
-            menu.size_bytes,
-            slack_ms,
-            jitter_ms,
-            np.full(covered, MAX_SINR_DB) if link.direct else sinr_db,
-            link.mcs_rows,
-            link.gains_db,
-            float(link.fading_db),
-            period_ms,
-            max(math.ceil(link.round_trip_ms / period_ms - 1e-9) - 1, 0),
-        )
-        if self.name != "reliable":
-            choice = self._at_group_mcs(link, menu, problem, group_mcs, covered, off_air_ms, conditions)
-        elif link.direct:
-            one_rate = problem._replace(mcs_rows=link.mcs_rows[:, group_mcs : group_mcs + 1].copy())
-            choice = self._reliable(menu, one_rate, 0, 0, covered)._replace(
-                mcs=[group_mcs] * len(menu.depths)
-            )
+        budget = budget_for(link, menu, conditions)
+        if self.name == "reliable":
+            choice = _most_reliable(link, menu, budget, self.target)
         else:
-            guard_db = min(max(group_db - sinr_db[-1], _LEAST_GUARD_DB), _MOST_GUARD_DB)
-            choice = self._reliable(menu, problem, group_mcs, link.mcs_for(group_db - guard_db), covered)
-
-        columns = (
-            menu.depths,
-            menu.size_bytes.astype(int).tolist(),
-            choice.mcs,
-            choice.audience,
-            due_ms.tolist(),
-        )
-        layers = tuple(map(Layer, *columns))[0 if menu.layered else choice.last : choice.last + 1]
-        depth = menu.depths[choice.option]
+            choice = _at_group_mcs(link, menu, budget, conditions.deadline_ms, self.depth)
+        sent = slice(0 if menu.layered else choice.last, choice.last + 1)
+        ends, due_ms = map(int, menu.size_bytes[sent].tolist()), budget.due_ms[sent].tolist()
+        layers = tuple(map(Layer, menu.depths[sent], ends, choice.mcs[sent], choice.audience[sent], due_ms))
+        depth, covered, period_ms = menu.depths[choice.option], budget.covered, budget.problem.period_ms
+        reported = len(conditions.group.names)
         heard = f"{covered} of {reported} receivers covered at" if reported else "no SINR report, so assuming"
         reason = (
-            f"depth {depth} {choice.why} ({heard} {group_db:.1f} dB, MCS {group_mcs}, "
+            f"depth {depth} {choice.why} ({heard} {budget.group_db:.1f} dB, MCS {budget.group_mcs}, "
             f"a slot every {period_ms:g} ms, deadline {conditions.deadline_ms:g} ms)"
         )
+        latency_ms = float(budget.off_air_ms[choice.option] + choice.air_ms)
+        chance = min(choice.chance, 1.0)
         return Plan(
-            depth,
-            layers,
-            float(off_air_ms[choice.option] + choice.air_ms),
-            min(choice.chance, 1.0) if choice.audience[choice.option] == covered else 0.0,
-            reason,
-            conditions.group,
-            group_db,
-            covered,
-            period_ms,
+            depth, layers, latency_ms, chance, reason, conditions.group, budget.group_db, covered, period_ms
         )
 
-    def _reliable(
-        self, menu: Menu, problem: Problem, group_mcs: int, guard_mcs: int, covered: int
-    ) -> _Choice:
-        option, last, mcs, audience, chance, air_ms = search(
-            problem, menu.quality, menu.layered, covered, group_mcs, guard_mcs, self.target
-        )
-        if chance >= self.target:
-            why = f"is the best with a {self.target * 100:g}% chance of being in time"
-        else:
-            why = f"is the smallest, and has only a {chance:.0%} chance of being in time"
-        if audience[option] < covered:
-            why += f" for the strongest {audience[option]}; nothing reaches all the covered safely"
-        if last > option:
-            why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
-        return _Choice(option, last, mcs.tolist(), audience.tolist(), chance, air_ms, why)
 
-    def _at_group_mcs(
-        self, link: Link, menu: Menu, problem: Problem, mcs: int, covered: int, off_air_ms: Floats,
-        conditions: Conditions,
-    ) -> _Choice:  # fmt: skip
-        air_ms = np.ceil(menu.size_bytes / link.payload_bytes[mcs]) * (
-            link.nominal_attempts * problem.period_ms
-        )
-        if self.depth is not None:
-            option, why = menu.option(self.depth), "was asked for"
-        else:
-            option, why = _highest_utility(menu.quality, (off_air_ms + air_ms) / conditions.deadline_ms)
-        chance = float(uniform_odds(problem, option + 1, mcs, covered)[0][option])
-        options = len(menu.depths)
-        return _Choice(option, option, [mcs] * options, [covered] * options, chance, air_ms[option], why)
+def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Choice:
+    problem, covered, group_mcs = budget.problem, budget.covered, budget.group_mcs
+    if link.direct:
+        # Nothing is lost, so a lower MCS buys nothing; a higher one would overrun the rate.
+        problem = problem._replace(mcs_rows=link.mcs_rows[:, group_mcs : group_mcs + 1].copy())
+        top_mcs = guard_mcs = 0
+    else:
+        guard_db = min(max(budget.group_db - problem.sinr_db[-1], _LEAST_GUARD_DB), _MOST_GUARD_DB)
+        if budget.crowded:
+            guard_db = 0.0
+        top_mcs, guard_mcs = group_mcs, link.mcs_for(float(budget.group_db - guard_db))
+    option, last, mcs_array, audience_array, chance, air_ms = search(
+        problem, menu.quality, menu.layered, covered, top_mcs, guard_mcs, target
+    )
+    mcs, audience = (
+        [group_mcs] * len(mcs_array) if link.direct else mcs_array.tolist(),
+        audience_array.tolist(),
+    )
+    if chance >= target:
+        why = f"is the best with a {target * 100:g}% chance of being in time"
+    else:
+        why = f"is the smallest, and has only a {int(chance * 100)}% chance of being in time"
+    if audience[option] < covered:
+        why += f" for the strongest {audience[option]}; nothing reaches all the covered safely"
+        chance = float(uniform_odds(problem, option + 1, mcs[0], covered)[0][option])
+    if last > option:
+        why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
+    if menu.layered and menu.forecast:
+        last = min(last + _SPARE_LAYERS, len(mcs) - 1)
+    return _Choice(option, last, mcs, audience, chance, air_ms, why)
 
 
-def _highest_utility(quality: Floats, share_of_deadline: Floats) -> tuple[int, str]:
-    utility = _QUALITY_WEIGHT * quality - _LATENCY_WEIGHT * share_of_deadline
+def _at_group_mcs(link: Link, menu: Menu, budget: Budget, deadline_ms: float, depth: int | None) -> _Choice:
+    mcs, covered, options = budget.group_mcs, budget.covered, len(menu.depths)
+    block_ms = link.nominal_attempts * budget.problem.period_ms
+    air_ms = np.ceil(menu.size_bytes / link.payload_bytes[mcs]) * block_ms
+    if depth is None:
+        option, why = _highest_utility(menu, (budget.off_air_ms + air_ms) / deadline_ms)
+    else:
+        option, why = menu.option(depth), "was asked for"
+    chance = float(uniform_odds(budget.problem, option + 1, mcs, covered)[0][option])
+    return _Choice(option, option, [mcs] * options, [covered] * options, chance, air_ms[option], why)
+
+
+def _highest_utility(menu: Menu, share_of_deadline: Floats) -> tuple[int, str]:
+    utility = _QUALITY_WEIGHT / menu.quality_span * menu.quality - _LATENCY_WEIGHT * share_of_deadline
     utility[share_of_deadline > 1] = -np.inf
     best = int(utility.argmax())
     if share_of_deadline[best] > 1:
         return int(share_of_deadline.argmin()), "is the fastest, as none is expected in time"
     return best, "has the highest utility of those expected in time"
-
-
-@njit(cache=True)
-def _budget(
-    encode_ms: Floats, decode_ms: Floats, reserve_ms: Floats, layered: bool, numbers: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each option: air time left, its deviation, latency besides air time, and when it is due."""
-    encode, encode_spread, decode, decode_spread, first_ms, promised_ms, deadline_ms, spent_ms, streams = (
-        numbers
-    )
-    slack_ms, jitter_ms, off_air_ms, due_ms = np.zeros((4, len(encode_ms)))
-    for option in range(len(encode_ms)):
-        deeper = layered and option > 0
-        # The queue drains while the frame is being encoded.
-        ready_ms = spent_ms + encode_ms[option] * encode
-        start_ms = max(ready_ms, spent_ms + (promised_ms if deeper else first_ms))
-        off_air_ms[option] = start_ms + decode_ms[option] * decode
-        if deeper:
-            # A receiver that already holds a picture does not gamble it on a later layer.
-            due_ms[option] = reserve_ms[option]
-        else:
-            due_ms[option] = decode_ms[option] * decode
-            jitter_ms[option] = math.hypot(
-                encode_ms[option] * encode_spread, decode_ms[option] * decode_spread
-            )
-        last_ms = deadline_ms - due_ms[option]
-        slack_ms[option] = last_ms - start_ms
-        if option > 0:
-            slack_ms[option] = min(slack_ms[option], (last_ms - ready_ms) / streams)
-    return slack_ms, jitter_ms, off_air_ms, due_ms

@@ -3,11 +3,23 @@
 import numpy as np
 from numba import njit
 
-from roadcast.radio.odds import NEEDED_DB, THRESHOLD_DB, Floats, Integers, Problem, arrival_odds, uniform_odds
+from roadcast.radio.mcs import error_rate
+from roadcast.radio.odds import (
+    NEEDED_DB,
+    PAYLOAD_BYTES,
+    THRESHOLD_DB,
+    Floats,
+    Integers,
+    Problem,
+    arrival_odds,
+    uniform_odds,
+)
 
 _MCS_STEPS_DOWN = 6
 _WORTH_SENDING = 0.1
 """An extra layer with less chance than this is not even encoded."""
+_GUARD_WORTH = 0.02
+"""The share of served receivers that a guard is taken to save from a fade since their last report."""
 _LEAST_GAIN = 1e-3
 """A deeper layer never hurts, though a profile measured on few frames may say so."""
 
@@ -55,27 +67,62 @@ def _rescue(problem: Problem, group_mcs: int, covered: int) -> tuple[int, int]:
 
 
 @njit(cache=True)
-def _add_extras(problem: Problem, worth: Floats, promised: int, mcs: Integers, audience: Integers) -> int:
-    """Give the layers past `promised` the MCS that adds most quality over the group; the last one sent."""
-    best_mcs, best_audience, last, most = mcs[promised], audience[promised], promised, 0.0
-    for extra_mcs in range(mcs[promised], problem.mcs_rows.shape[1]):
-        hearing = _hearing(problem, problem.mcs_rows[NEEDED_DB, extra_mcs], audience[promised])
-        if extra_mcs == mcs[promised]:
-            hearing = audience[promised]
-        if hearing * (worth[-1] - worth[promised]) <= most:
+def _first_time(problem: Problem, mcs: int, first: int, stop: int) -> Floats:
+    """The chance that each of these receivers gets a block from a single transmission."""
+    chance = np.zeros(stop - first)
+    for rank in range(first, stop):
+        margin_db = problem.sinr_db[rank] - problem.mcs_rows[THRESHOLD_DB, mcs]
+        chance[rank - first] = 1 - error_rate(margin_db, problem.fading_db)
+        if chance[rank - first] < 1e-3:
             break
+    return chance
+
+
+@njit(cache=True)
+def _blocks(problem: Problem, size_bytes: float, mcs: int) -> int:
+    return int(np.ceil(size_bytes / problem.mcs_rows[PAYLOAD_BYTES, mcs]))
+
+
+@njit(cache=True)
+def _overheard(problem: Problem, mcs: int, served: int) -> float:
+    """How many receivers whose NACKs go unanswered get the first layer all the same."""
+    blocks, total = _blocks(problem, problem.size_bytes[0], mcs), 0.0
+    for chance in _first_time(problem, mcs, served, len(problem.sinr_db)):
+        total += chance**blocks
+    return total
+
+
+@njit(cache=True)
+def _add_extras(
+    problem: Problem, worth: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
+) -> tuple[int, float]:
+    """Give the layers past `promised` the MCS that adds most quality: the last one sent, and that gain."""
+    served = audience[promised]
+    best_mcs, best_audience, last, most = main_mcs, served, promised, 0.0
+    for extra_mcs in range(main_mcs, problem.mcs_rows.shape[1]):
+        first_time = _first_time(problem, extra_mcs, 0, served)
+        if first_time.sum() * (worth[-1] - worth[promised]) <= most:
+            break
+        hearing = _hearing(problem, problem.mcs_rows[NEEDED_DB, extra_mcs], served)
+        heard_once = first_time[:hearing].sum()
         mcs[promised + 1 :] = extra_mcs
         audience[promised + 1 :] = hearing
         chance, _ = arrival_odds(problem, mcs, audience)
+        # A layer's last block serves most receivers even when no slot is left to repeat it for the rest.
+        unrepeated = max(first_time[:hearing].prod(), 1e-9)
         gain, layer = 0.0, promised
-        while layer + 1 < len(worth) and chance[layer + 1] >= _WORTH_SENDING:
+        while layer + 1 < len(worth) and chance[layer + 1] >= _WORTH_SENDING * unrepeated:
             layer += 1
-            gain += hearing * chance[layer] * (worth[layer] - worth[layer - 1])
+            blocks = _blocks(problem, problem.size_bytes[layer] - problem.size_bytes[promised], extra_mcs)
+            reached = heard_once
+            for rank in range(hearing, served):
+                reached += first_time[rank] ** blocks
+            gain += reached * min(chance[layer] / unrepeated, 1.0) * (worth[layer] - worth[layer - 1])
         if gain > most:
             best_mcs, best_audience, last, most = extra_mcs, hearing, layer, gain
     mcs[promised + 1 :] = best_mcs
     audience[promised + 1 :] = best_audience
-    return last
+    return last, most
 
 
 @njit(cache=True)
@@ -100,13 +147,20 @@ def search(
         promised, main_mcs = _promise(problem, worth, rescue_mcs, served, target)
     mcs, audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
     if promised >= 0:
-        # Spare time goes to the first layer: to survive an old report, and to reach uncovered receivers.
+        # A sturdier first layer survives an old report, and reaches receivers outside the coverage.
         for first_mcs in range(min(guard_mcs, main_mcs), main_mcs + 1):
             mcs[: 1 if layered else len(mcs)] = first_mcs
             if arrival_odds(problem, mcs[: promised + 1], audience)[0][promised] >= target:
                 break
     promised = last = max(promised, 0)
     if layered and promised + 1 < len(worth):
-        last = _add_extras(problem, worth, promised, mcs, audience)
+        last, gain = _add_extras(problem, worth, promised, mcs, audience, main_mcs)
+        if mcs[0] < main_mcs:
+            # The guard and the extras want the same spare slots: whichever adds more quality has them.
+            gain += worth[0] * (_overheard(problem, mcs[0], served) - _overheard(problem, main_mcs, served))
+            bare_mcs, bare_audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
+            bare_last, bare_gain = _add_extras(problem, worth, promised, bare_mcs, bare_audience, main_mcs)
+            if bare_gain > gain + _GUARD_WORTH * worth[0] * served:
+                last, mcs, audience = bare_last, bare_mcs, bare_audience
     chance, air_ms = arrival_odds(problem, mcs[: promised + 1], audience)
     return promised, last, mcs, audience, chance[promised], air_ms[promised]

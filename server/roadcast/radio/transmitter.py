@@ -30,6 +30,7 @@ class _Frame:
     blocks: list[Block]
     owners: list[int]
     """The layer that each block starts in."""
+    submitted_ms: float
     deadline_at_ms: float
     waiting: list[int]
     """Blocks to send or send again, in order."""
@@ -60,7 +61,7 @@ class Transmitter:
         idle = not any(frame.waiting for frame in self._frames.values())
         ready_ms = now_ms + self._period_ms if idle and not self._link.direct else now_ms
         self._frames[frame_id] = _Frame(
-            plan, blocks, owners, deadline_at_ms, list(range(count)), [ready_ms] * count, [0] * count
+            plan, blocks, owners, now_ms, deadline_at_ms, list(range(count)), [ready_ms] * count, [0] * count
         )
         for old_id, old in list(self._frames.items()):
             if len(self._frames) > MAX_FRAMES or now_ms > old.deadline_at_ms + LATE_MS:
@@ -95,13 +96,18 @@ class Transmitter:
 
     def poll(self, now_ms: float) -> list[Transmission]:
         """The blocks whose slots have come. A caller that wakes late gets those that it missed."""
-        sent = []
+        return list(iter(lambda: self.next_due(now_ms), None))
+
+    def next_due(self, now_ms: float) -> Transmission | None:
+        """`poll`, one block at a time, for a caller that hands in NACKs between them."""
         while (slot_ms := self.wake_ms()) is not None and slot_ms <= now_ms:
             if transmission := self._fill(slot_ms):
-                sent.append(transmission)
-        return sent
+                return transmission
+        return None
 
     def backlog(self, now_ms: float) -> Backlog:
+        if not self._frames:
+            return Backlog()
         first_layers = promised = 0
         for frame in self._frames.values():
             if frame.waiting and now_ms < frame.deadline_at_ms:
@@ -110,7 +116,11 @@ class Transmitter:
                 first_layers += ranks.count(_FIRST_LAYER)
                 promised += len(ranks) - ranks.count(_EXTRA)
         block_ms = self._period_ms * self._link.nominal_attempts
-        return Backlog(first_layers * block_ms, promised * block_ms)
+        recent = tuple(
+            (now_ms - frame.submitted_ms, bisect_right(frame.owners, 0) * block_ms)
+            for frame in self._frames.values()
+        )
+        return Backlog(first_layers * block_ms, promised * block_ms, recent)
 
     def _fill(self, slot_ms: float) -> Transmission | None:
         best: tuple[tuple[int, float], _Frame, int] | None = None
@@ -129,20 +139,30 @@ class Transmitter:
 
     def _offer(self, frame: _Frame, slot_ms: float) -> tuple[tuple[int, float], int] | None:
         """The frame's bid for this slot and the block it would send, after dropping what is of no use."""
-        for position, number in enumerate(frame.waiting):
-            if frame.ready_ms[number] > slot_ms + _ROUNDING_MS:
-                continue
+        late_bid = None
+        waiting, position = frame.waiting, 0
+        while position < len(waiting):
+            number = waiting[position]
             layer = frame.owners[number]
-            to_go = bisect_right(frame.waiting, bisect_right(frame.owners, layer) - 1) - position
+            to_go = bisect_right(waiting, bisect_right(frame.owners, layer) - 1) - position
             whole_ms = slot_ms + (to_go - 1) * self._period_ms - _ROUNDING_MS
-            if whole_ms <= frame.deadline_at_ms - frame.plan.layers[layer].due_ms:
+            if frame.ready_ms[number] > slot_ms + _ROUNDING_MS:
+                position += 1
+            elif whole_ms <= frame.deadline_at_ms - frame.plan.layers[layer].due_ms:
                 return (self._rank(frame, number), frame.deadline_at_ms), number
-            if layer == 0 and whole_ms <= frame.deadline_at_ms + LATE_MS:
+            elif layer == 0 and whole_ms <= frame.deadline_at_ms + LATE_MS:
                 # Nearest to whole first, so that an overloaded link still finishes some frames.
-                return (_LATE, to_go), number
-            self.abandoned_blocks += len(frame.waiting) - position
-            del frame.waiting[position:]
-        return None
+                late_bid = late_bid or ((_LATE, to_go), number)
+                if not frame.attempts[number]:
+                    break
+                # One receiver's repeat must not make the layer late for all who heard it the first time.
+                position += 1
+            else:
+                # Without a block that nobody has, all that follows it is useless too.
+                stop = position + 1 if frame.attempts[number] else len(waiting)
+                self.abandoned_blocks += stop - position
+                del waiting[position:stop]
+        return late_bid
 
     @staticmethod
     def _rank(frame: _Frame, number: int) -> int:

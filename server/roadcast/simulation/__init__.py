@@ -1,0 +1,1 @@
+"""A seeded Monte Carlo of the link, the files that describe one, and the studies built on it."""

@@ -1,0 +1,110 @@
+"""Codecs as the simulator sees them: sizes, quality and times, and how those vary from frame to frame."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
+from roadcast.codec.stream import MAX_DEPTH
+from roadcast.radio import Menu, Pace
+from roadcast.radio.limits import check_range
+
+# Luo et al., arXiv 2610.10886, on an RTX 5080 laptop: network plus arithmetic coder, for each depth.
+_PAPER_ENCODE_DECODE_MS = {4: (119 + 16, 196 + 115), 8: (120 + 23, 195 + 205), 16: (120 + 36, 195 + 475)}
+_PAPER_BYTES_PER_DEPTH = 4120 / 4
+
+
+class FrameCosts(NamedTuple):
+    forecast: Menu
+    """What the sender believes before it encodes."""
+    actual: Menu
+    encode_factor: float
+
+
+@dataclass(frozen=True)
+class CodecModel:
+    name: str
+    menu: Menu
+    size_spread: float = 0.25
+    """The deviation of a frame's size, as a share of the mean."""
+    encode: Pace = field(default_factory=Pace)
+    decode: Pace = field(default_factory=Pace)
+    has_depths: bool = True
+    """False for a peer, whose options are only numbered."""
+    has_ap: bool = True
+
+    def __post_init__(self) -> None:
+        check_range("size_spread", self.size_spread, 0, 1)
+
+    def frames(self, rng: np.random.Generator, count: int) -> Iterator[FrameCosts]:
+        """A codec without layers is granted perfect rate control: it knows its sizes before it encodes."""
+        sizes = draw_positive(rng, 1.0, self.size_spread, count)
+        encodes = draw_positive(rng, self.encode.factor, self.encode.spread, count)
+        for size, encode_factor in zip(sizes.tolist(), encodes.tolist(), strict=True):
+            actual = self.menu.scaled(size)
+            yield FrameCosts(self.menu if self.menu.layered else actual, actual, encode_factor)
+
+    def with_sizes(self, factor: float, spread: float | None) -> "CodecModel":
+        """For pictures that code larger or smaller than the profiled ones."""
+        check_range("size_factor", factor, 0.01, 50)
+        spread = self.size_spread if spread is None else spread
+        return replace(self, menu=self.menu.scaled(factor), size_spread=spread)
+
+    def with_times(
+        self,
+        encode_ms: float | None = None,
+        decode_ms: float | None = None,
+        encode_spread_ms: float | None = None,
+        decode_spread_ms: float | None = None,
+    ) -> "CodecModel":
+        """With times measured on a live run, the same at every depth, in place of the profiled ones."""
+        encodes, encode = _retimed("encode", self.menu.encode_ms, self.encode, encode_ms, encode_spread_ms)
+        decodes, decode = _retimed("decode", self.menu.decode_ms, self.decode, decode_ms, decode_spread_ms)
+        menu = replace(self.menu, encode_ms=encodes, decode_ms=decodes)
+        return replace(self, menu=menu, encode=encode, decode=decode)
+
+
+def _retimed(
+    stage: str, profiled_ms: np.ndarray, pace: Pace, mean_ms: float | None, spread_ms: float | None
+) -> tuple[np.ndarray, Pace]:
+    if mean_ms is not None:
+        check_range(f"{stage}_ms", mean_ms, 0, 1e6)
+        profiled_ms = np.full_like(profiled_ms, mean_ms)
+    if spread_ms is not None:
+        check_range(f"{stage}_spread_ms", spread_ms, 0, 1e6)
+        pace = Pace(pace.factor, spread_ms / profiled_ms.mean() if profiled_ms.any() else 0.0)
+    return profiled_ms, pace
+
+
+def draw_positive(rng: np.random.Generator, mean: float, spread: float, count: int) -> np.ndarray:
+    """Log-normal: sizes and times cannot be negative, and have a long upper tail."""
+    variance = math.log1p((spread / mean) ** 2) if mean else 0.0
+    return mean * rng.lognormal(-variance / 2, math.sqrt(variance), count)
+
+
+def profiled_codec(profile: Profile, *, layered: bool = True, name: str = "roadcast") -> CodecModel:
+    has_ap = all(row.vehicle_ap50 is not None for row in profile)
+    return CodecModel(name, Menu.from_profile(profile, layered=layered), has_ap=has_ap)
+
+
+def load_codec(model: Path | None = None) -> CodecModel:
+    """From a model folder's profile alone. Only a layered model offers every depth."""
+    profile = read_profile(model or SHIPPED_MODEL)
+    return profiled_codec(profile, layered=len(profile) == MAX_DEPTH)
+
+
+def paper_codec(ours: CodecModel) -> CodecModel:
+    """The paper's sizes and times. It gives no AP for each depth, so ours at the nearest depth stands in."""
+    rows = []
+    for depth, times_ms in _PAPER_ENCODE_DECODE_MS.items():
+        quality = float(ours.menu.quality[np.abs(np.array(ours.menu.depths) - depth).argmin()])
+        rows.append(DepthProfile(depth, depth * _PAPER_BYTES_PER_DEPTH, math.nan, *times_ms, quality))
+    # Its figures are single numbers, for code maps of a fixed shape on a GPU that does nothing else.
+    steady = Pace(1.0, 0.02)
+    return CodecModel(
+        "paper", Menu.from_profile(rows, layered=False), 0.0, steady, steady, has_ap=ours.has_ap
+    )

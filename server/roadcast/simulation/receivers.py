@@ -1,0 +1,52 @@
+"""A whole group's end of the link, as arrays: the live receiver's rules, for every receiver at once."""
+
+import numpy as np
+from numba import njit
+
+from roadcast.radio.mcs import error_rate
+from roadcast.radio.odds import Floats, Integers
+from roadcast.radio.pace import decode_step
+
+
+@njit(cache=True)
+def hear(
+    arrived_ms: Floats, sinr_db: Floats, luck: Floats, needed_db: float, fading_db: float, now_ms: float
+) -> int:
+    """Mark who gets this transmission of a block. Returns the first who still lacks it, or -1."""
+    first_nack = -1
+    for receiver in range(len(arrived_ms) - 1, -1, -1):
+        if arrived_ms[receiver] > now_ms:
+            if luck[receiver] < error_rate(sinr_db[receiver] - needed_db, fading_db):
+                first_nack = receiver
+            else:
+                arrived_ms[receiver] = now_ms
+    return first_nack
+
+
+@njit(cache=True)
+def show(
+    arrived_ms: Floats,
+    whole_layers: Integers,
+    deadline_ms: float,
+    reserve_ms: Floats,
+    decode_ms: Floats,
+    decode_factors: Floats,
+    busy_ms: Floats,
+    shown_ms: Floats,
+    shown_layers: Integers,
+) -> None:
+    """When each receiver has its picture, and of how many layers. `arrived_ms` is blocks by receivers."""
+    blocks, receivers = arrived_ms.shape
+    for receiver in range(receivers):
+        now_ms, start_ms, layers = busy_ms[receiver], np.inf, 0
+        for block in range(blocks):
+            now_ms = max(now_ms, arrived_ms[block, receiver])
+            if now_ms > start_ms or now_ms == np.inf:
+                break
+            if whole_layers[block]:
+                complete = block == blocks - 1
+                layers, wait_ms = decode_step(whole_layers[block], complete, deadline_ms - now_ms, reserve_ms)
+                start_ms = now_ms + wait_ms
+        if layers:
+            busy_ms[receiver] = start_ms + decode_ms[layers - 1] * decode_factors[receiver]
+            shown_ms[receiver], shown_layers[receiver] = busy_ms[receiver], layers
