@@ -13,6 +13,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from roadcast.perception.convolutions import has_weights, speed_up_convolutions
+
 MIN_LOGIT = "min_logit"
 _STRIDES = (8, 16, 32)
 _BINS = 16
@@ -92,6 +94,9 @@ def rewrite(model: onnx.ModelProto) -> bool:
     """Make `model` take `MIN_LOGIT` and give corners and scores; False if its head is unknown."""
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:  # torch stores equal tensors once
+        if node.op_type == "Identity" and node.input[0] in weights:
+            weights[node.output[0]] = weights[node.input[0]]
     levels = _find_levels(graph, weights)
     if not levels:
         return False
@@ -105,7 +110,7 @@ def rewrite(model: onnx.ModelProto) -> bool:
     graph.input.append(helper.make_tensor_value_info(MIN_LOGIT, TensorProto.FLOAT, []))
     for side, name in zip(graph.input[0].type.tensor_type.shape.dim[2:], ("height", "width"), strict=True):
         side.dim_param = name
-    _unsplit(graph, weights)
+    speed_up_convolutions(graph, weights)
     _drop_unused(graph)
     return True
 
@@ -124,8 +129,10 @@ def _find_levels(graph: onnx.GraphProto, weights: dict[str, TensorProto]) -> lis
     levels = [_Level(tuple(convs[name] for name in names[:3]), convs[names[3]].output[0]) for names in needed]
     makers = {node.output[0]: node.op_type for node in graph.node}
     for level in levels:
-        last = weights.get(level.box_branch[2].input[1])
-        if last is None or last.dims[0] != 4 * _BINS or last.data_type != TensorProto.FLOAT:
+        if not all(has_weights(conv, weights) for conv in level.box_branch):
+            return []
+        last = weights[level.box_branch[2].input[1]]
+        if last.dims[0] != 4 * _BINS or last.data_type != TensorProto.FLOAT:
             return []
         if makers[level.box_branch[1].input[0]] != "Mul":  # an activation other than SiLU
             return []
@@ -154,40 +161,6 @@ def _add_level(
     graph.initializer.extend(
         numpy_helper.from_array(value, f"s{stride}/{name}") for name, value in constants.items()
     )
-
-
-def _unsplit(graph: onnx.GraphProto, weights: dict[str, TensorProto]) -> None:
-    """Conv, SiLU, Split becomes two of Conv, SiLU: ONNX Runtime must leave its blocked layout for a Split."""
-    makers = {name: node for node in graph.node for name in node.output}
-    nodes = []
-    for node in graph.node:
-        conv = _conv_before_halving(node, makers)
-        if conv is None or not all(name in weights for name in conv.input[1:]):
-            nodes.append(node)
-            continue
-        for half, name in enumerate(node.output):
-            inputs = [f"{name}/weight", f"{name}/bias"]
-            graph.initializer.extend(
-                numpy_helper.from_array(np.split(numpy_helper.to_array(weights[whole]), 2)[half], part)
-                for whole, part in zip(conv.input[1:], inputs, strict=True)
-            )
-            nodes += [
-                helper.make_node("Conv", [conv.input[0], *inputs], [f"{name}/sum"]),
-                helper.make_node("Sigmoid", [f"{name}/sum"], [f"{name}/gate"]),
-                helper.make_node("Mul", [f"{name}/sum", f"{name}/gate"], [name]),
-            ]
-            nodes[-3].attribute.extend(conv.attribute)
-    del graph.node[:]
-    graph.node.extend(nodes)
-
-
-def _conv_before_halving(node: onnx.NodeProto, makers: dict[str, onnx.NodeProto]) -> onnx.NodeProto | None:
-    if node.op_type != "Split" or len(node.output) != 2 or makers[node.input[0]].op_type != "Mul":
-        return None
-    conv = makers.get(makers[node.input[0]].input[0])
-    # Only a C2f block's first convolution is known to be split into equal halves.
-    is_c2f = conv and conv.op_type == "Conv" and re.fullmatch(r"model\.\d+\.cv1\.conv\.weight", conv.input[1])
-    return conv if is_c2f else None
 
 
 def _drop_unused(graph: onnx.GraphProto) -> None:
