@@ -41,4 +41,4 @@ def unpack(kind: type[M], wire: bytes) -> Bulky[M]:
                     start, end = index + 2, index + 2 + length
                 break
     message = kind.FromString(wire[end:])
-    return Bulky(message, message.data or memoryview(wire)[start:end])
+    return Bulky(message, message.data if message.HasField("data") else memoryview(wire)[start:end])

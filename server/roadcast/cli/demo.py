@@ -1,3 +1,51 @@
+"""`roadcast demo`."""
+
+import json
+from typing import Annotated
+
 import typer
 
+from roadcast.cli import options
+from roadcast.cli.options import LinkKind, Provider
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    receivers: Annotated[int, typer.Option(help="Each is a process.", min=1, max=64)] = 3,
+    scenario: Annotated[str, typer.Option(help="cruise, junction, collision, or a file.")] = "cruise",
+    frames: Annotated[int, typer.Option(help="The source loops until this many are sent.", min=1)] = 100,
+    source: Annotated[str | None, typer.Option(help="By default, a highway clip or a drawn road.")] = None,
+    fps: Annotated[
+        float | None, typer.Option(help="By default 10, or what this machine can carry.", min=0.1, max=1000)
+    ] = None,
+    link: Annotated[LinkKind, typer.Option(help="direct loses no blocks.")] = LinkKind.emulated,
+    policy: options.PolicyName = None,
+    depth: options.Depth = None,
+    deadline_ms: Annotated[float | None, typer.Option(help="In place of the scenario's.")] = None,
+    flows: options.Flows = None,
+    detector: options.DetectorPath = None,
+    seed: options.Seed = 0,
+    model: options.Model = None,
+    provider: options.ProviderName = Provider.cpu,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one object.")] = False,
+) -> None:
+    """Start a sender and receivers on this machine, play a clip, and show what arrives."""
+    options.no_thread_pools()
+    import asyncio
+
+    from rich.console import Console
+
+    from roadcast.demo.run import run_demo
+    from roadcast.demo.setup import Setup
+    from roadcast.demo.view import summary_text
+
+    setup = Setup(
+        receivers, scenario, frames, source, fps, link.value, options.policy_name(policy, depth), depth,
+        deadline_ms, flows, detector, seed or 0, model, provider.value,
+    )  # fmt: skip
+    summary = asyncio.run(run_demo(setup, Console(stderr=as_json, markup=False, highlight=False)))
+    typer.echo(json.dumps(summary, indent=1) if as_json else summary_text(summary))
+    if summary["errors"]:
+        raise typer.Exit(1)

@@ -1,3 +1,214 @@
+"""`roadcast sender`, `roadcast receiver` and `roadcast certs`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from roadcast.cli import options
+from roadcast.cli.options import RUNTIME, SERVING, LinkKind, LogLevel, Provider, option
+
+if TYPE_CHECKING:
+    from roadcast.server.host import Ports, Service
+    from roadcast.server.receiver.sinr import Source
+
 app = typer.Typer()
+
+_HTTP_PORT_STEP = 100
+
+Listen = Annotated[str, option("listen", "For gRPC. Port 0 takes a free one.", SERVING, metavar="HOST:PORT")]
+Http = Annotated[
+    str | None,
+    option(
+        "http",
+        "For /metrics, or none. By default loopback, 100 above the gRPC port.",
+        SERVING,
+        metavar="HOST:PORT",
+    ),
+]
+TlsCert = Annotated[Path | None, option("tls-cert", "Serve TLS with this certificate.", SERVING)]
+TlsKey = Annotated[Path | None, option("tls-key", "Its key.", SERVING)]
+ClientCa = Annotated[Path | None, option("client-ca", "Demand certificates from this authority.", SERVING)]
+Tokens = Annotated[Path | None, option("tokens", "Accept the bearer tokens in this file.", SERVING)]
+Threads = Annotated[int, option("threads", "For each network.", RUNTIME, min=1)]
+LogJson = Annotated[bool, option("log-json", "Log each event as a JSON object.", RUNTIME)]
+Level = Annotated[LogLevel, option("log-level", "debug adds a line for each frame.", RUNTIME)]
+UntilStdin = Annotated[bool, option("until-stdin-closes", "Stop with the parent process.", RUNTIME)]
+
+
+@app.command()
+def sender(
+    listen: Listen = "127.0.0.1:50051",
+    link: Annotated[LinkKind, option("link", "emulated loses blocks as a radio would.")] = LinkKind.direct,
+    policy: options.PolicyName = None,
+    depth: options.Depth = None,
+    scenario: Annotated[
+        str | None, option("scenario", "A name or a file, for the deadline and flows.")
+    ] = None,
+    deadline_ms: Annotated[float | None, option("deadline-ms", "By default the scenario's, or 100.")] = None,
+    flows: options.Flows = None,
+    coverage: Annotated[float, option("coverage", "The share of receivers to plan for.")] = 0.9,
+    target_bler: Annotated[float, option("target-bler", "The block error rate to choose the MCS for.")] = 0.1,
+    resource_share: Annotated[
+        float, option("resource-share", "The share of slots that the flows have.")
+    ] = 0.5,
+    max_retransmissions: Annotated[int, option("max-retransmissions", "Of a block, when emulated.")] = 3,
+    seed: options.Seed = None,
+    http: Http = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    tokens: Tokens = None,
+    insecure: options.Insecure = False,
+    model: options.Model = None,
+    threads: Threads = 1,
+    provider: options.ProviderName = Provider.cpu,
+    log_json: LogJson = False,
+    log_level: Level = LogLevel.info,
+    until_stdin_closes: UntilStdin = False,
+) -> None:
+    """Take frames, and send each to every receiver at a depth that meets its deadline."""
+    ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
+    from roadcast.server.host import run
+
+    def make() -> "Service":
+        from roadcast.codec import Codec
+        from roadcast.radio import Link, Policy
+        from roadcast.server.sender import Sender, Settings
+        from roadcast.simulation.scenario_file import find_scenario
+
+        scene = find_scenario(scenario) if scenario else None
+        settings = Settings(
+            Policy(options.policy_name(policy, depth), depth),
+            (scene or Settings).deadline_ms if deadline_ms is None else deadline_ms,
+            (scene or 1) if flows is None else flows,
+        )
+        radio = Link(
+            coverage,
+            target_bler,
+            resource_share,
+            max_retransmissions=max_retransmissions,
+            direct=link is LinkKind.direct,
+        )
+        codec = Codec.load(model, threads=threads, provider=provider.value)
+        return Sender(codec, radio, settings, provider=provider.value, seed=seed)
+
+    run(make, ports, until_stdin_closes=until_stdin_closes)
+
+
+@app.command()
+def receiver(
+    sender: options.SenderAddress = "127.0.0.1:50051",
+    name: Annotated[str, option("name", "By default the credential's, or a random one.")] = "",
+    stream: Annotated[list[str] | None, option("stream", "Take only this camera. May be repeated.")] = None,
+    sinr: Annotated[str | None, option("sinr", "A constant in dB (by default 20), or modem.")] = None,
+    scenario: Annotated[str | None, option("scenario", "Draw SINR from this scenario or file.")] = None,
+    trace: Annotated[Path | None, option("trace", "Play SINR from this recording.")] = None,
+    trace_column: Annotated[
+        str | None, option("trace-column", "Its SINR column, if that is unclear.")
+    ] = None,
+    detector: options.DetectorPath = None,
+    seed: options.Seed = None,
+    listen: Listen = "127.0.0.1:50052",
+    http: Http = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    tokens: Tokens = None,
+    ca: options.Ca = None,
+    tls: options.Tls = False,
+    cert: options.Cert = None,
+    key: options.Key = None,
+    token_file: options.TokenFile = None,
+    insecure: options.Insecure = False,
+    model: options.Model = None,
+    threads: Threads = 1,
+    provider: options.ProviderName = Provider.cpu,
+    log_json: LogJson = False,
+    log_level: Level = LogLevel.info,
+    until_stdin_closes: UntilStdin = False,
+) -> None:
+    """Subscribe to a sender, decode, detect, and serve the pictures."""
+    ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
+    from roadcast.server.host import run
+
+    def make() -> "Service":
+        from roadcast.codec import Codec
+        from roadcast.perception import Detector
+        from roadcast.server.receiver import Receiver, Upstream
+
+        credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
+        upstream = Upstream(sender, credentials, name, tuple(stream or ()))
+        upstream.check()
+        source = _sinr_source(sinr, scenario, trace, trace_column)
+        finder = None
+        if (detector or "").lower() != "none":
+            finder = Detector.load(
+                Path(detector) if detector else None, threads=threads, provider=provider.value
+            )
+        codec = Codec.load(model, threads=threads, provider=provider.value)
+        return Receiver(codec, finder, upstream, source, provider=provider.value, seed=seed)
+
+    run(make, ports, until_stdin_closes=until_stdin_closes)
+
+
+@app.command()
+def certs(
+    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path("certs"),
+    host: Annotated[
+        list[str] | None, typer.Option(help="A name or address of a service, besides loopback.")
+    ] = None,
+    receiver: Annotated[
+        list[str] | None, typer.Option(help="A receiver's name. By default, one for any.")
+    ] = None,
+    days: Annotated[int, typer.Option(help="How long they hold.", min=1, max=3650)] = 90,
+) -> None:
+    """Make certificates and tokens for development, one of each for every role."""
+    from roadcast.server.certs import write_credentials
+
+    for path in write_credentials(folder, host or (), receiver or (), days):
+        typer.echo(path)
+
+
+def _prepare(
+    listen: str,
+    http: str | None,
+    cert: Path | None,
+    key: Path | None,
+    client_ca: Path | None,
+    tokens: Path | None,
+    insecure: bool,
+    log_json: bool,
+    log_level: LogLevel,
+) -> "Ports":
+    options.no_thread_pools()
+    from roadcast.client.connection import split_address
+    from roadcast.server.access import Access
+    from roadcast.server.host import Ports
+    from roadcast.server.logs import start_logging
+
+    start_logging(as_json=log_json, level=log_level)
+    if http is None:
+        port = split_address(listen)[1]
+        http = f"127.0.0.1:{port + _HTTP_PORT_STEP if 0 < port < 2**16 - _HTTP_PORT_STEP else 0}"
+    return Ports(
+        listen, None if http.lower() == "none" else http, Access(cert, key, client_ca, tokens, insecure)
+    )
+
+
+def _sinr_source(sinr: str | None, scenario: str | None, trace: Path | None, column: str | None) -> "Source":
+    from roadcast.simulation.scenario_file import find_scenario
+    from roadcast.simulation.traces import read_trace
+
+    if sum(given is not None for given in (sinr, scenario, trace)) > 1:
+        raise ValueError("give only one of --sinr, --scenario and --trace")
+    if scenario is not None:
+        return find_scenario(scenario)
+    if trace is not None:
+        return read_trace(trace, column)
+    if sinr is not None and sinr.lower() == "modem":
+        return None
+    try:
+        return 20.0 if sinr is None else float(sinr)
+    except ValueError:
+        raise ValueError(f"--sinr is a number of dB or modem, not {sinr!r}") from None

@@ -1,0 +1,3 @@
+from roadcast.cli.main import main
+
+main()

@@ -1,0 +1,139 @@
+"""Adds up what the services say of a run."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+
+from roadcast.client import Picture
+from roadcast.demo.setup import Parts, Setup
+from roadcast.v1 import sender_pb2
+
+
+@dataclass
+class Seat:
+    """One receiver's part of the run."""
+
+    deliveries: list[sender_pb2.Delivery] = field(default_factory=list)
+    picture: Picture | None = None
+    """The last that its detector got to, or without a detector the last decoded."""
+    found: Counter[str] = field(default_factory=Counter)
+    detect_ms: list[float] = field(default_factory=list)
+
+    def see(self, picture: Picture) -> None:
+        self.picture = picture
+        self.found.update(each.label for each in picture.detections)
+        if picture.detect_ms is not None:
+            self.detect_ms.append(picture.detect_ms)
+
+
+class Record:
+    def __init__(self, setup: Setup, parts: Parts) -> None:
+        self.setup, self.parts = setup, parts
+        self.seats = {f"car-{number}": Seat() for number in range(1, setup.receivers + 1)}
+        self.receipts: list[sender_pb2.Receipt] = []
+        self.published = 0
+        self.errors: list[str] = []
+
+    @property
+    def deadline_ms(self) -> float:
+        return self.parts.scenario.deadline_ms if self.setup.deadline_ms is None else self.setup.deadline_ms
+
+    def add(self, outcome: sender_pb2.Outcome) -> None:
+        """A receiver that was not even subscribed has missed the frame too."""
+        self.receipts.append(outcome.receipt)
+        answers = {delivery.receiver: delivery for delivery in outcome.deliveries}
+        for name, seat in self.seats.items():
+            absent = sender_pb2.Delivery(result=sender_pb2.RESULT_DROPPED, covered=True, cause="absent")
+            seat.deliveries.append(answers.get(name, absent))
+
+    def summary(self) -> dict[str, Any]:
+        deliveries = [each for seat in self.seats.values() for each in seat.deliveries]
+        encoded = [receipt for receipt in self.receipts if receipt.depth]
+        settings = {
+            "scenario": self.setup.scenario,
+            "receivers": self.setup.receivers,
+            "link": self.setup.link,
+            "policy": self.setup.policy,
+            "depth": self.setup.depth,
+            "deadline_ms": self.deadline_ms,
+            "flows": self.setup.flows,
+            "model": self.setup.model and str(self.setup.model),
+        }
+        measured = self._measured(encoded, [each for each in deliveries if each.depth])
+        flags = [
+            f"--{name.replace('_', '-')}={value}"
+            for name, value in (settings | measured).items()
+            if value is not None
+        ]
+        return {
+            "frames_published": self.published,
+            **_totals(deliveries),
+            "detections": sum(seat.found.total() for seat in self.seats.values()),
+            "mean_depth": _mean([receipt.depth for receipt in encoded]),
+            "mean_bytes": _mean([receipt.size_bytes for receipt in encoded]),
+            "deadline_meet_ratio": on_time_ratio([each for each in deliveries if each.covered]),
+            "reasons": dict(Counter(receipt.reason_code for receipt in self.receipts)),
+            "receivers": {
+                name: {
+                    **_totals(seat.deliveries),
+                    "frames_searched": len(seat.detect_ms),
+                    "mean_detect_ms": _mean(seat.detect_ms),
+                    "detections": dict(seat.found.most_common()),
+                }
+                for name, seat in self.seats.items()
+            },
+            "settings": settings | {"fps": self.parts.fps, "source": self.parts.source_name},
+            "measured": measured,
+            "simulate_command": shlex.join(["roadcast", "simulate", *flags, "--no-peers", "--json"])
+            if measured
+            else None,
+            "missing": self.parts.missing,
+            "errors": self.errors,
+        }
+
+    def _measured(
+        self, encoded: list[sender_pb2.Receipt], decoded: list[sender_pb2.Delivery]
+    ) -> dict[str, float]:
+        """What a simulation needs to stand in for this machine and this source."""
+        if not decoded:
+            return {}
+        profiled_bytes = {row.depth: row.size_bytes for row in self.parts.profile}
+        encode_ms = [receipt.queue_ms + receipt.encode_ms for receipt in encoded]
+        decode_ms = [delivery.decode_ms for delivery in decoded]
+        figures = {
+            "encode_ms": fmean(encode_ms),
+            "encode_spread_ms": pstdev(encode_ms),
+            "decode_ms": fmean(decode_ms),
+            "decode_spread_ms": pstdev(decode_ms),
+            "size_factor": fmean(each.size_bytes / profiled_bytes[each.sent_depth] for each in encoded),
+        }
+        return {name: round(value, 3) for name, value in figures.items()}
+
+
+def on_time_ratio(deliveries: list[sender_pb2.Delivery]) -> float | None:
+    return _mean([each.result == sender_pb2.RESULT_ON_TIME for each in deliveries])
+
+
+def _totals(deliveries: list[sender_pb2.Delivery]) -> dict[str, Any]:
+    decoded = [each for each in deliveries if each.depth]
+    results = Counter(each.result for each in deliveries)
+    latency_ms = [each.latency_ms for each in decoded]
+    return {
+        "frames_decoded": len(decoded),
+        "on_time": results[sender_pb2.RESULT_ON_TIME],
+        "late": results[sender_pb2.RESULT_LATE],
+        "dropped": results[sender_pb2.RESULT_DROPPED],
+        "drop_causes": dict(Counter(each.cause for each in deliveries if each.cause)),
+        "on_time_ratio": on_time_ratio(deliveries),
+        "mean_decoded_depth": _mean([each.depth for each in decoded]),
+        "median_latency_ms": float(np.median(latency_ms)) if decoded else None,
+        "p99_latency_ms": float(np.percentile(latency_ms, 99)) if decoded else None,
+    }
+
+
+def _mean(values: list[Any]) -> float | None:
+    return fmean(values) if values else None

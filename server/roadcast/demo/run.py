@@ -1,0 +1,107 @@
+"""Starts the services, plays the source through them, and records what happens."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.live import Live
+
+from roadcast.client import AsyncClient, RoadcastError
+from roadcast.demo.process import Process, started
+from roadcast.demo.record import Record
+from roadcast.demo.setup import Setup, find_parts
+from roadcast.demo.view import live_table
+from roadcast.server.tasks import alongside
+
+T = TypeVar("T")
+_SUBSCRIBE_S = 60.0
+_POLL_S = 0.05
+_REDRAW_S = 0.25
+
+
+async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
+    """The summary. Ctrl-C or SIGTERM ends the playing early, and still gives one."""
+    record = Record(setup, find_parts(setup))
+    for line in record.parts.missing:
+        console.print(line, style="yellow", soft_wrap=True)
+    console.print(f"Starting a sender and {setup.receivers} receivers (the first start compiles the codec)")
+
+    async with AsyncExitStack() as clients, AsyncExitStack() as listeners, AsyncExitStack() as services:
+        sender, receivers = await _start(record, services)
+        to_sender = await clients.enter_async_context(AsyncClient(sender.address))
+        jobs = [_listen(to_sender.outcomes(), record.add)]
+        for seat, receiver in zip(record.seats.values(), receivers, strict=True):
+            client = await clients.enter_async_context(AsyncClient(receiver.address))
+            jobs.append(_listen(client.watch(encoding="none"), seat.see))
+        tasks = await listeners.enter_async_context(alongside(*jobs))
+        await _until_subscribed(to_sender, setup.receivers)
+        console.print(f"Sender at {sender.address}, metrics at http://{sender.http}/metrics")
+
+        with Live(live_table(record), console=console, auto_refresh=False) as live:
+            async with alongside(_redraw(live, record)):
+                await _play(record, to_sender)
+                while len(record.receipts) < record.published and not tasks[0].done():  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_S)
+                # Each service drains as it stops, and its stream ends after the last picture.
+                await services.aclose()
+                await asyncio.wait(tasks)
+            live.update(live_table(record), refresh=True)
+    return record.summary()
+
+
+async def _start(record: Record, stack: AsyncExitStack) -> tuple[Process, list[Process]]:
+    setup, report = record.setup, record.errors.append
+    common = {"scenario": setup.scenario, "model": setup.model, "provider": setup.provider}
+    choices = {
+        "policy": setup.policy,
+        "depth": setup.depth,
+        "deadline-ms": setup.deadline_ms,
+        "flows": setup.flows,
+    }
+    sender = await stack.enter_async_context(
+        started("sender", {**common, **choices, "link": setup.link, "seed": setup.seed}, report)
+    )
+    common |= {"sender": sender.address, "detector": record.parts.detector}
+    starts = (
+        stack.enter_async_context(
+            started("receiver", {**common, "name": name, "seed": setup.seed + number}, report)
+        )
+        for number, name in enumerate(record.seats, 1)
+    )
+    async with alongside(*starts) as tasks:
+        return sender, [await task for task in tasks]
+
+
+async def _until_subscribed(sender: AsyncClient, receivers: int) -> None:
+    for _ in range(round(_SUBSCRIBE_S / _POLL_S)):
+        if len((await sender.sender_status()).receivers) >= receivers:
+            return
+        await asyncio.sleep(_POLL_S)
+    raise TimeoutError(f"the receivers did not all subscribe within {_SUBSCRIBE_S:g} s")
+
+
+async def _play(record: Record, sender: AsyncClient) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    frames = record.parts.play(stop)
+    while record.published < record.setup.frames and (frame := await asyncio.to_thread(next, frames, None)):
+        await sender.publish(frame.rgb)
+        record.published += 1
+    frames.close()
+
+
+async def _listen(items: AsyncIterator[T], take: Callable[[T], None]) -> None:
+    with suppress(RoadcastError):  # the process's own end is reported, and its frames count as missed
+        async for item in items:
+            take(item)
+
+
+async def _redraw(live: Live, record: Record) -> None:
+    while True:
+        await asyncio.sleep(_REDRAW_S)
+        live.update(live_table(record), refresh=True)

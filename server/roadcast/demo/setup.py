@@ -1,0 +1,89 @@
+"""What the demo is asked for, and the parts that it finds to do it with."""
+
+import os
+import threading
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+
+from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
+from roadcast.demo.scene import road_frames
+from roadcast.media.live import shown
+from roadcast.media.sources import Frame, frames
+from roadcast.perception.downloads import HIGHWAY_CLIP, YOLOV8N, DownloadError, fetch
+from roadcast.radio import Scenario
+from roadcast.simulation.scenario_file import find_scenario
+
+_MOST_FPS = 10.0
+_SOURCE_MS = 10.0
+_CODEC_SHARE = 0.5
+"""Of the machine. The rest absorbs bursts, and feeds the detectors."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    receivers: int = 3
+    scenario: str = "cruise"
+    frames: int = 100
+    source: str | None = None
+    fps: float | None = None
+    link: str = "emulated"
+    policy: str = "reliable"
+    depth: int | None = None
+    deadline_ms: float | None = None
+    flows: int | None = None
+    detector: str | None = None
+    seed: int = 0
+    model: Path | None = None
+    provider: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Parts:
+    scenario: Scenario
+    profile: Profile
+    source: str | None
+    """None for the drawn road."""
+    detector: str
+    fps: float
+    missing: list[str]
+    """What the demo goes on without, and how to supply it. It grows if a file is passed over."""
+
+    @property
+    def source_name(self) -> str:
+        return shown(self.source) if self.source else "a drawn road"
+
+    def play(self, stop: threading.Event) -> Generator[Frame, None, None]:
+        if self.source is None:
+            return road_frames(self.fps, stop)
+        return frames(
+            self.source, fps=self.fps, paced=True, loop=True, on_skip=self.missing.append, stop=stop
+        )
+
+
+def find_parts(setup: Setup) -> Parts:
+    scenario, profile = find_scenario(setup.scenario), read_profile(setup.model or SHIPPED_MODEL)
+    source, detector, missing = setup.source, setup.detector, []
+    if source:
+        next(frames(source, on_skip=lambda _: None), None)  # a bad source fails before anything starts
+    else:
+        try:
+            source = str(fetch(HIGHWAY_CLIP))
+        except DownloadError as error:
+            missing.append(f"No highway clip, so the demo draws its own road. {error}, or give --source.")
+    if not detector:
+        try:
+            detector = str(fetch(YOLOV8N))
+        except DownloadError as error:
+            detector = "none"
+            missing.append(f"No detector, so nothing is detected. {error}, or give --detector.")
+    return Parts(
+        scenario, profile, source, detector, setup.fps or _bearable_fps(profile, setup.receivers), missing
+    )
+
+
+def _bearable_fps(profile: Profile, receivers: int) -> float:
+    """In the field each vehicle has its own computer. Here they share one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    frame_ms = _SOURCE_MS + profile[-1].encode_ms + receivers * profile[-1].decode_ms
+    return min(_MOST_FPS, max(1.0, round(_CODEC_SHARE * cores * 1000 / frame_ms)))

@@ -1,0 +1,1 @@
+"""The sender and receiver services."""

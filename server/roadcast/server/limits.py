@@ -1,0 +1,57 @@
+"""What the services refuse. docs/services.md lists the same figures."""
+
+import math
+import time
+
+import grpc
+
+MAX_RECEIVERS = 2000
+MAX_STREAMS = 16
+MAX_WATCHERS = 32
+MAX_NAME_CHARACTERS = 64
+MAX_FOCUS_BOXES = 1000
+MAX_CALLS_PER_S = 2000
+"""For each credential at each host. A message on a stream counts as a call."""
+MAX_WAITING_BYTES = 96 * 2**20
+"""Of frames that wait for the encoder."""
+SILENCE_MS = 3000.0
+"""Either end of a subscription gives up on the other after this long."""
+
+
+class Refusal(Exception):
+    """Ends a call with this status."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def over_limit(message: str) -> Refusal:
+    return Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+
+
+def checked_name(field: str, name: str) -> str:
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable():
+        raise ValueError(f"{field} must be 1 to {MAX_NAME_CHARACTERS} printable characters")
+    return name
+
+
+class RateLimit:
+    """A token bucket that holds one second's worth."""
+
+    def __init__(self, per_s: float = MAX_CALLS_PER_S) -> None:
+        self._per_s = self._tokens = per_s
+        self._filled_s = -math.inf
+
+    def take(self) -> bool:
+        now_s = time.monotonic()
+        self._tokens = min(self._per_s, self._tokens + (now_s - self._filled_s) * self._per_s)
+        self._filled_s = now_s
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
+
+    def spend(self) -> None:
+        if not self.take():
+            raise over_limit(f"over the limit of {self._per_s:g} requests a second")

@@ -1,0 +1,102 @@
+"""Decodes frames and acknowledges them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from roadcast.client.connection import MAX_FRAME_PIXELS
+from roadcast.codec import Codec, StreamError
+from roadcast.codec.stream import read_stream
+from roadcast.media.pictures import Rgb
+from roadcast.radio import Menu, PaceEstimator, decode_step
+from roadcast.server.gallery import Shown
+from roadcast.server.limits import RateLimit
+from roadcast.server.logs import event
+from roadcast.server.metrics import LOSSES, RESULTS, Metrics
+from roadcast.server.newest import Newest
+from roadcast.server.receiver.assembly import Arrival, Sink
+from roadcast.v1 import link_pb2, pictures_pb2
+
+
+class Decoder:
+    def __init__(self, codec: Codec, metrics: Metrics, show: Callable[[Shown], None]) -> None:
+        self.frames = 0
+        self.thread = ThreadPoolExecutor(1, "roadcast-decode")
+        self.waiting: Newest[Arrival] = Newest()
+        self._codec, self._metrics, self._show = codec, metrics, show
+        self._pace = PaceEstimator()
+        self._log_rate = RateLimit(1)
+        self._results = metrics.counters("frames", "Frames announced to this receiver.", "result", RESULTS)
+        blocks = metrics.counters("blocks", "Transport blocks that it needed.", "result", ("heard", "lost"))
+        self.sink = Sink(
+            Menu.from_profile(codec.profile, layered=codec.layered),
+            lambda: self._pace.pace,
+            self._queue,
+            self._lose,
+            lambda lost: blocks["lost" if lost else "heard"].inc(),
+        )
+
+    def warm_up(self) -> None:
+        self._codec.warm_up()
+        decode_step(1, True, 0.0, self.sink.menu.decode_ms.copy())
+
+    async def run(self) -> None:
+        while arrival := await self.waiting.take():
+            try:
+                rgb, size = await asyncio.get_running_loop().run_in_executor(
+                    self.thread, self._decode, arrival
+                )
+            except ValueError as error:
+                self._lose(arrival, link_pb2.Ack.LOSS_UNDECODABLE)
+                if self._log_rate.take():
+                    event("cannot decode", logging.ERROR, frame=arrival.facts.frame, cause=error)
+            else:
+                self._deliver(arrival, rgb, size)
+
+    def _decode(self, arrival: Arrival) -> tuple[Rgb, int]:
+        depth = arrival.depth if arrival.menu.layered else None
+        stream = read_stream(arrival.data, depth)
+        if stream.header.width * stream.header.height > MAX_FRAME_PIXELS:
+            raise StreamError(f"the picture is over the limit of {MAX_FRAME_PIXELS:,} pixels")
+        if depth not in (None, stream.depth) or arrival.depth not in arrival.menu.depths:
+            raise StreamError(f"the blocks claim depth {arrival.depth}, which the stream does not hold")
+        return self._codec.decode(arrival.data, depth), stream.layer_ends[-1]
+
+    def _deliver(self, arrival: Arrival, rgb: Rgb, size_bytes: int) -> None:
+        facts, now_ms = arrival.facts, arrival.clock()
+        decode_ms = max(now_ms - arrival.due_ms, 0)
+        # An error in the clock's offset must not make a picture seem quicker than its own decoding.
+        latency_ms = max(now_ms - facts.received_ms, decode_ms)
+        picture = pictures_pb2.Picture(
+            stream=facts.stream,
+            session=arrival.session,
+            frame=facts.frame,
+            depth=arrival.depth,
+            sent_depth=facts.sent_depth,
+            size_bytes=size_bytes,
+            latency_ms=latency_ms,
+            deadline_ms=facts.deadline_ms,
+            on_time=latency_ms <= facts.deadline_ms,
+            sinr_db=arrival.sinr_db,
+        )
+        self._show(Shown(picture, rgb))
+        arrival.uplink.next().acks.add(
+            frame=facts.frame, depth=arrival.depth, latency_ms=latency_ms, decode_ms=decode_ms
+        )
+        self._pace.add(decode_ms, arrival.menu.decode_ms[arrival.menu.option(arrival.depth)])
+        self.frames += 1
+        self._results["on_time" if picture.on_time else "late"].inc()
+        self._metrics.latency.observe(latency_ms / 1000)
+        self._metrics.stages["decode"].observe(decode_ms / 1000)
+        self._metrics.depth.observe(arrival.depth)
+        self._metrics.size.observe(size_bytes)
+
+    def _queue(self, arrival: Arrival) -> None:
+        if overtaken := self.waiting.put(arrival.facts.stream, arrival):
+            self._lose(overtaken, link_pb2.Ack.LOSS_OVERTAKEN)
+
+    def _lose(self, arrival: Arrival, loss: "link_pb2.Ack.Loss.ValueType") -> None:
+        arrival.uplink.next().acks.add(frame=arrival.facts.frame, loss=loss)
+        self._results["dropped"].inc()
+        self._metrics.drops[LOSSES[loss]].inc()

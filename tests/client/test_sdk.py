@@ -1,0 +1,76 @@
+"""The blocking client, the examples in docs/api.md, and what the SDK imports."""
+
+import asyncio
+import inspect
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from roadcast.client import AsyncClient, Client, Credentials, OverLimit, aio, blocking
+from tests.services.rig import PATIENCE_S, picture, rig, until
+
+EXAMPLES = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/api.md").read_text(), re.DOTALL
+)
+
+
+def test_the_two_clients_take_the_same_arguments():
+    def public(kind):
+        methods = inspect.getmembers(kind, inspect.isfunction)
+        return {
+            name: inspect.signature(each).parameters for name, each in methods if not name.startswith("_")
+        }
+
+    assert public(Client) == public(AsyncClient)
+
+
+def test_the_sdk_imports_nothing_heavy():
+    heavy = "onnxruntime", "torch", "PIL", "cv2", "numba", "typer", "roadcast.server"
+    script = f"import sys, roadcast.client; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-W", "error", "-c", script], text=True) == "[]\n"
+
+
+def test_mistakes_are_caught_before_anything_is_sent():
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        Client("localhost")
+    with pytest.raises(ValueError, match="together"):
+        Credentials(cert="client.pem")
+    with Client() as client, pytest.raises(OverLimit, match="pixels"):
+        client.publish(np.zeros((4000, 4000, 3), np.uint8))
+
+
+async def test_a_blocking_watch_misses_nothing_after_it_returns_and_leaves_no_thread():
+    def script():
+        with Client(sender.address, timeout_s=PATIENCE_S) as camera, Client(receiver.address) as viewer:
+            pictures, outcomes = viewer.watch(), camera.outcomes()
+            viewer.watch()
+            receipt = camera.publish(picture(), depth=2)
+            assert next(pictures).frame == next(outcomes).receipt.frame == receipt.frame
+
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender)
+        await asyncio.to_thread(int)
+        threads = threading.active_count()
+        await asyncio.to_thread(script)
+        await until(lambda: threading.active_count() <= threads)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+async def test_the_documented_examples_run(example, monkeypatch, capsys):
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender)
+        for module in (aio, blocking):
+            monkeypatch.setattr(module, "SENDER_ADDRESS", sender.address)
+            monkeypatch.setattr(module, "RECEIVER_ADDRESS", receiver.address)
+        running = asyncio.create_task(asyncio.to_thread(exec, example, {"frame": picture()}))
+        while not (await asyncio.wait([running], timeout=0.2))[0]:
+            await sender.client.publish(picture(), stream="other", depth=1)
+        await running
+    assert capsys.readouterr().out
