@@ -76,7 +76,7 @@ def _add_winograd(builder: _Builder, conv: NodeProto, weights: dict[str, TensorP
     products = []
     for index, (signs, distance, (above, below), mix) in enumerate(_PRODUCTS):
         taps = np.tile(np.array(signs, np.float32)[:, None], (channels, 1, 1, 1))
-        shape = {"strides": [2, 1], "dilations": [distance, 1], "pads": [above, 0, below, 0]}
+        shape: dict[str, Any] = {"strides": [2, 1], "dilations": [distance, 1], "pads": [above, 0, below, 0]}
         rows = builder.add("Conv", conv.input[0], taps, group=channels, **shape)
         mixed = np.einsum("y,kcyx->kcx", np.array(mix, np.float32), kernel)[:, :, None]
         # The second product is added once to each row, so it carries the bias.

@@ -1,3 +1,120 @@
+"""`roadcast eval`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+if TYPE_CHECKING:
+    from roadcast.evaluation.results import Report
+
 app = typer.Typer()
+
+
+@app.command("eval")
+def evaluate(
+    sources: Annotated[list[Path], typer.Argument(help="A YOLO data.yaml, a folder of pictures, or clips.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Folder for results.json and report.html.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="The data set's part.")] = "val",
+    frames: Annotated[
+        int | None,
+        typer.Option(min=1, help="So many pictures, evenly spread; or the first frames of each clip."),
+    ] = None,
+    model: Annotated[Path | None, typer.Option(help="Model folder; by default the shipped one.")] = None,
+    depths: Annotated[str, typer.Option(help="Such as 2,4,8; or all, or none.")] = "all",
+    peers: Annotated[
+        str | None,
+        typer.Option(
+            help="From jpeg,hevc,avif,hevc-roi,hevc-video; or none.",
+            show_default="the first four; for clips hevc,hevc-video",
+        ),
+    ] = None,
+    external: Annotated[
+        list[Path] | None, typer.Option(help="Another codec's pictures and sizes. May be repeated.")
+    ] = None,
+    measures: Annotated[
+        str, typer.Option(help="From detection,psnr,ssim,lpips,fid. The last three take most of the time.")
+    ] = "all",
+    detector: Annotated[
+        Path | None, typer.Option(envvar="ROADCAST_DETECTOR", help="YOLOv8 ONNX file, or none.")
+    ] = None,
+    lpips_tiles: Annotated[
+        int, typer.Option(min=1, help="LPIPS samples one of N x N tiles a frame; 1 is the whole frame.")
+    ] = 4,
+    provider: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where codec and detector run.")] = "cpu",
+    cache: Annotated[bool, typer.Option(help="Keep results in ROADCAST_CACHE and reuse them.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, not tables.")] = False,
+) -> None:
+    """Compare the codec with JPEG, HEVC and AVIF on bytes, quality and detections."""
+    from roadcast.evaluation import plan
+    from roadcast.perception.downloads import cache_folder
+
+    if out:
+        from roadcast.evaluation.page import render_page
+
+        out.mkdir(parents=True, exist_ok=True)
+    report, crops = plan.evaluate(
+        plan.Plan(
+            sources=sources,
+            split=split,
+            frames=frames,
+            model=model,
+            depths=_depths(depths),
+            peers=_listed(peers or "all"),
+            external=external or (),
+            measures=_listed(measures),
+            detector=detector,
+            lpips_tiles=lpips_tiles,
+            provider=provider,
+            cache=cache_folder() if cache else None,
+            crops=out is not None,
+        )
+    )
+    text = json.dumps(asdict(report), allow_nan=False)
+    if as_json:
+        print(text)
+    else:
+        _print_tables(report)
+    if out:
+        (out / "results.json").write_text(text + "\n")
+        (out / "report.html").write_text(render_page(report, crops), "utf-8")
+        typer.echo(f"Wrote {out / 'results.json'} and {out / 'report.html'}", err=True)
+
+
+def _listed(text: str) -> list[str] | None:
+    names = list(dict.fromkeys(text.casefold().replace(",", " ").split()))
+    return None if names == ["all"] else [] if names == ["none"] else names
+
+
+def _depths(text: str) -> list[int] | None:
+    if (names := _listed(text)) is None:
+        return None
+    if not all(name.isdecimal() for name in names):
+        raise ValueError(f"--depths takes whole numbers such as 2,4,8, not {text!r}")
+    return sorted(set(map(int, names)))
+
+
+def _print_tables(report: "Report") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from roadcast.evaluation.tables import losses, ratio_tables, setting_tables
+
+    # On a narrow terminal a row may wrap, but no figure may be cut short.
+    console = Console(markup=False, highlight=False, emoji=False, width=1000)
+    for table in (*setting_tables(report), *ratio_tables(report)):
+        columns = (
+            Column(name, justify="left" if index < table.text_columns else "right")
+            for index, name in enumerate(table.header)
+        )
+        drawn = Table(*columns, box=box.SIMPLE_HEAD, padding=0)
+        for row in table.rows:
+            drawn.add_row(*row)
+        console.print(table.title, drawn)
+    for line in (*losses(report), *report.notes):
+        console.print(line)

@@ -1,0 +1,96 @@
+"""Another codec's output, scored from its pictures and sizes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from roadcast.evaluation.material import Shot
+from roadcast.evaluation.settings import Decode, Encode, Setting
+from roadcast.media.pictures import (
+    Rgb,
+    by_stem,
+    check_picture,
+    is_picture,
+    list_files,
+    list_pictures,
+    read_picture,
+)
+
+SIZES_FILE = "sizes.csv"
+EXTERNAL = "external"
+_SIZE_ROW = re.compile(r'"?(?P<name>.+?)"?\s*[,;\t]\s*"?(?P<bytes>.*?)"?[,;\s]*')
+
+
+@dataclass(frozen=True)
+class External(Setting):
+    pictures: dict[str, Path] = field(compare=False)
+    sizes: dict[str, int] = field(compare=False)
+
+    def encoder(self, first: Shot) -> Encode:
+        return lambda _: b""
+
+    def decoder(self) -> Decode:
+        return lambda _, shot: self._picture(shot)
+
+    def size_bytes(self, data: bytes, shot: Shot) -> int:
+        return self.sizes[shot.name]
+
+    def _picture(self, shot: Shot) -> Rgb:
+        rgb = read_picture(self.pictures[shot.name])
+        if rgb.shape != shot.rgb.shape:
+            sizes = ["{1}x{0}".format(*picture.shape) for picture in (rgb, shot.rgb)]
+            raise ValueError(f"{self.pictures[shot.name]} is {sizes[0]}, but its original is {sizes[1]}")
+        return rgb
+
+
+def external_settings(folder: Path, names: Sequence[str]) -> list[Setting]:
+    """`folder` holds one setting, or a folder for each. `names` are the frames that each must have."""
+    if len(set(names)) < len(names):
+        raise ValueError("outside pictures are matched by stem, but two originals share one: rename one")
+    places = sorted({path.parent for path in list_pictures(folder)})
+    if not places:
+        raise ValueError(f"{folder} holds no pictures")
+    codec = folder.resolve().name
+    levels = [place.relative_to(folder).as_posix() for place in places]
+    return [
+        External(f"{EXTERNAL} {codec}", EXTERNAL, level, *_read_place(place, names))
+        for place, level in zip(places, levels, strict=True)
+    ]
+
+
+def _read_place(place: Path, names: Sequence[str]) -> tuple[dict[str, Path], dict[str, int]]:
+    files = [path for path in list_files(place) if path.parent == place]
+    pictures = by_stem(filter(is_picture, files))
+    if table := next((path for path in files if path.name.casefold() == SIZES_FILE), None):
+        sizes = _read_sizes(table, set(names))
+    else:
+        streams = by_stem(path for path in files if not is_picture(path))
+        sizes = {stem: path.stat().st_size for stem, path in streams.items()}
+    for name in names:
+        if name not in pictures:
+            raise ValueError(f"{place} has no picture for {name}")
+        if not sizes.get(name):
+            raise ValueError(
+                f"{place} has no size for {name}: give a row 'name,bytes' in {SIZES_FILE}, "
+                f"or without that file put the stream beside the picture, as {name}.bin"
+            )
+        check_picture(pictures[name])
+    return pictures, sizes
+
+
+def _read_sizes(table: Path, names: set[str]) -> dict[str, int]:
+    """Rows that name no frame, such as titles and headers, are passed over."""
+    sizes: dict[str, int] = {}
+    for number, line in enumerate(table.read_text("utf-8-sig", errors="replace").splitlines(), 1):
+        if not (row := _SIZE_ROW.fullmatch(line.strip())):
+            continue
+        name = row["name"].strip() if row["name"].strip() in names else Path(row["name"]).stem
+        if name not in names:
+            continue
+        # 1,234 and 1.234 are each a thousand in one country and a fraction in another.
+        if not (whole := re.fullmatch(r"(\d+)(\.00?)?", row["bytes"].strip())):
+            raise ValueError(f"{table}, line {number}: write the bytes as plain digits, not {row['bytes']!r}")
+        if sizes.setdefault(name, int(whole[1])) != int(whole[1]):
+            raise ValueError(f"{table}, line {number}: {name} has two different sizes")
+    return sizes

@@ -1,0 +1,180 @@
+"""The detector as a judge: what it finds in a picture, set against the true boxes."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roadcast.evaluation.matching import (
+    HIT,
+    IGNORED,
+    IOU_THRESHOLDS,
+    areas,
+    average_precision,
+    match,
+    overlaps,
+)
+from roadcast.evaluation.results import DetectionScores
+from roadcast.media.labels import ROAD_USERS, Labels, RoadUser, road_user
+from roadcast.media.pictures import Rgb
+from roadcast.perception import Detector
+from roadcast.perception.detections import MIN_SCORE, Floats
+
+SCORE_FLOOR = 0.01
+MODEL_LABEL_SCORE = 0.4
+_SMALL_SHARE = 32 * 32 / (1280 * 720)
+_SYNONYMS = {"bike": "bicycle", "motor": "motorcycle", "motorbike": "motorcycle", "pedestrian": "person"}
+
+
+@dataclass(frozen=True)
+class Truth:
+    boxes: Floats
+    class_ids: NDArray[np.int64]
+    small_area: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One frame's detections as parallel arrays, and what there was to find."""
+
+    scores: Floats
+    class_ids: NDArray[np.int64]
+    outcomes: NDArray[np.int8]
+    true_class_ids: NDArray[np.int64]
+    found_area: float
+    true_area: float
+
+
+class Judge:
+    """Classes are the detector's, followed by vehicle and person, which each merge several of them."""
+
+    def __init__(self, detector: Detector, label_names: Sequence[str] = ()) -> None:
+        """Without `label_names`, the truth is the detector's own boxes on the originals."""
+        self._detector = detector
+        self._names = names = detector.class_names
+        self.key = f"detections 1 {hashlib.sha256(detector.path.read_bytes()).hexdigest()}"
+        self._groups = [[i for i, name in enumerate(names) if road_user(name) == user] for user in ROAD_USERS]
+        own = {_plain(name): index for index, name in enumerate(names)}
+        merged = {user: len(names) + i for i, user in enumerate(ROAD_USERS) if self._groups[i]}
+        self._label_ids = np.array(
+            [(own.get(_plain(name), -1), merged.get(road_user(name), -1)) for name in label_names],  # type: ignore[arg-type]
+            np.int64,
+        )
+        self.unknown_classes = tuple(name for name in label_names if _plain(name) not in own)
+        self._scored = np.arange(len(names))
+        if label_names:
+            if (self._label_ids < 0).all():
+                raise ValueError(
+                    f"{detector.path} knows none of the data set's classes: {', '.join(label_names)}"
+                )
+            self._scored = np.intersect1d(self._scored, self._label_ids)
+
+    def look(self, rgb: Rgb) -> Floats:
+        """Rows of x1, y1, x2, y2, score and class."""
+        candidates = self._detector.candidates(rgb, SCORE_FLOOR)
+        own, merged = candidates.select(SCORE_FLOOR), candidates.merged(self._groups).select(SCORE_FLOOR)
+        return np.vstack(
+            [
+                np.column_stack([own.boxes, own.scores, own.class_ids]),
+                np.column_stack([merged.boxes, merged.scores, merged.class_ids + len(self._names)]),
+            ]
+        ).astype(np.float32)
+
+    def truth(self, source: Labels | Floats, width: int, height: int) -> Truth:
+        """From labels, or from what `look` saw in the original."""
+        if isinstance(source, Labels):
+            boxes = source.pixel_boxes(width, height).repeat(2, 0)
+            class_ids = self._label_ids[source.class_ids].ravel()
+            keep = class_ids >= 0
+        else:
+            boxes, class_ids, keep = (
+                source[:, :4],
+                source[:, 5].astype(np.int64),
+                source[:, 4] > MODEL_LABEL_SCORE,
+            )
+        return Truth(boxes[keep], class_ids[keep], _SMALL_SHARE * width * height)
+
+    def verdict(self, seen: Floats, truth: Truth) -> Verdict:
+        seen = seen[np.isin(seen[:, 5], self._scored) | (seen[:, 5] >= len(self._names))]
+        boxes, scores, class_ids = seen[:, :4], seen[:, 4].copy(), seen[:, 5].astype(np.int64)
+        # Only vehicle and person ignore small boxes; mAP and WDS count every one.
+        merged, true_merged = class_ids >= len(self._names), truth.class_ids >= len(self._names)
+        true_areas = areas(truth.boxes)
+        true_small = true_merged & (true_areas < truth.small_area)
+        small = merged & (areas(boxes) < truth.small_area)
+        outcomes, partners = match(
+            overlaps(boxes, truth.boxes), class_ids, small, truth.class_ids, true_small
+        )
+        found = partners[(partners >= 0) & ~merged & (scores >= MIN_SCORE)]
+        found_area, true_area = float(true_areas[found].sum()), float(true_areas[~true_merged].sum())
+        return Verdict(scores, class_ids, outcomes, truth.class_ids[~true_small], found_area, true_area)
+
+    def ap50(self, tally: "Tally", user: RoadUser, draws: NDArray[np.int32]) -> NDArray[np.float64]:
+        return tally.average_precision(len(self._names) + ROAD_USERS.index(user), 0, draws)
+
+    def scores(self, tally: "Tally") -> DetectionScores:
+        once = np.ones((1, tally.run_count), np.int32)
+        curves = {
+            self._names[class_id]: [
+                float(tally.average_precision(class_id, step, once)[0]) for step in range(len(IOU_THRESHOLDS))
+            ]
+            for class_id in np.intersect1d(self._scored, tally.true_class_ids)
+        }
+        shown = tally.outcomes[(tally.class_ids < len(self._names)) & (tally.scores >= MIN_SCORE), 0]
+        hits = (shown == HIT).sum()
+        vehicle, person = (float(self.ap50(tally, user, once)[0]) for user in ROAD_USERS)
+        return DetectionScores(
+            vehicle_ap50=None if np.isnan(vehicle) else vehicle,
+            person_ap50=None if np.isnan(person) else person,
+            precision=_share(hits, (shown != IGNORED).sum()),
+            recall=_share(hits, (tally.true_class_ids < len(self._names)).sum()),
+            map50=_share(sum(curve[0] for curve in curves.values()), len(curves)),
+            map50_95=_share(sum(map(sum, curves.values())), len(curves) * len(IOU_THRESHOLDS)),
+            wds=_share(tally.found_area, tally.true_area),
+            class_ap50={name: curve[0] for name, curve in curves.items()},
+        )
+
+
+class Tally:
+    """The verdicts of all frames in one ranking. `runs` gives each frame's run, counting from 0."""
+
+    def __init__(self, verdicts: Sequence[Verdict], runs: NDArray[np.int64]) -> None:
+        scores = np.concatenate([verdict.scores for verdict in verdicts])
+        order = np.argsort(-scores, kind="stable")
+        self.scores = scores[order]
+        self.class_ids = np.concatenate([verdict.class_ids for verdict in verdicts])[order]
+        self.outcomes = np.concatenate([verdict.outcomes for verdict in verdicts])[order]
+        self.true_class_ids = np.concatenate([verdict.true_class_ids for verdict in verdicts])
+        self.found_area = sum(verdict.found_area for verdict in verdicts)
+        self.true_area = sum(verdict.true_area for verdict in verdicts)
+        self.run_count = int(runs[-1]) + 1
+        self._runs = runs.repeat([len(verdict.scores) for verdict in verdicts])[order]
+        self._true_runs = runs.repeat([len(verdict.true_class_ids) for verdict in verdicts])
+
+    def average_precision(self, class_id: int, step: int, draws: NDArray[np.int32]) -> NDArray[np.float64]:
+        rows = self.class_ids == class_id
+        true_counts = np.bincount(self._true_runs[self.true_class_ids == class_id], minlength=self.run_count)
+        return average_precision(self.outcomes[rows, step], self._runs[rows], true_counts, draws)
+
+
+def vehicle_ap50(
+    detector: Detector, pictures: Iterable[Rgb], labels: Iterable[Labels], class_names: Sequence[str]
+) -> float | None:
+    """The headline score of decoded pictures; None if the labels hold no vehicle that counts."""
+    judge = Judge(detector, class_names)
+    verdicts = [
+        judge.verdict(judge.look(rgb), judge.truth(frame_labels, rgb.shape[1], rgb.shape[0]))
+        for rgb, frame_labels in zip(pictures, labels, strict=True)
+    ]
+    return judge.scores(Tally(verdicts, np.arange(len(verdicts)))).vehicle_ap50 if verdicts else None
+
+
+def _plain(class_name: str) -> str:
+    name = class_name.strip().casefold().replace("_", " ")
+    return _SYNONYMS.get(name, name)
+
+
+def _share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None

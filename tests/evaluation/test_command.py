@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from roadcast.cli.main import app
+from roadcast.codec import Codec
+from roadcast.evaluation import perceptual
+from roadcast.evaluation.measures import psnr_db
+from roadcast.media.pictures import write_picture
+from roadcast.media.video import VideoWriter
+from tests.evaluation.scenes import HEIGHT, WIDTH, scene, write_scenes
+from tests.perception.tiny_detector import write_tiny_detector
+
+QUICK = ("--measures", "detection,psnr")
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROADCAST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ROADCAST_DETECTOR", str(write_tiny_detector(tmp_path / "tiny.onnx", (HEIGHT, WIDTH))))
+    return write_scenes(tmp_path / "data")
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["eval", *map(str, arguments)], catch_exceptions=False).stdout
+
+
+def report(*arguments):
+    return json.loads(run(*arguments, "--json"))
+
+
+def test_our_rows_hold_the_real_streams_and_meet_the_peers(data, tmp_path):
+    text = run(data, "--depths", "2,4,8", "--peers", "jpeg,hevc-roi", *QUICK, "-o", tmp_path / "out")
+    found = json.loads((tmp_path / "out/results.json").read_text())
+    codec, pictures = Codec.load(), [scene(index)[0] for index in range(3)]
+    for variant, focus in (("focus on", True), ("focus off", False)):
+        [row] = [row for row in found["rows"] if (row["variant"], row["level"]) == (variant, 4)]
+        streams = [codec.encode(rgb, 4, focus=focus) for rgb in pictures]
+        assert row["frame_bytes"] == [len(stream) for stream in streams]
+        assert row["bits_per_pixel"] == pytest.approx(8 * row["size_bytes"] / (WIDTH * HEIGHT))
+        assert row["psnr_db"] == pytest.approx(
+            np.mean(list(map(psnr_db, pictures, map(codec.decode, streams))))
+        )
+    assert (found["original"]["vehicle_ap50"], found["original"]["person_ap50"]) == (1, 1)
+    assert {one["rival"] for one in found["comparisons"] if one["headline"]} == {
+        "best peer",
+        "jpeg",
+        "hevc-roi",
+    }
+    assert "Mean of depths 2, 4, 8" in text
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.count('src="data:') == page.count("src=") == 1 + 3 * 3
+
+
+def test_a_cached_run_equals_a_fresh_one(data):
+    options = (data, "--depths", "none", "--peers", "jpeg", "--measures", "detection,psnr,ssim")
+    first = report(*options)
+    assert report(*options) == first
+    untimed = {"encode_ms": 0, "decode_ms": 0}
+    fresh = report(*options, "--no-cache")
+    assert [row | untimed for row in fresh["rows"]] == [row | untimed for row in first["rows"]]
+
+
+def test_an_outside_codec_is_scored_and_its_name_stays_text(data, tmp_path):
+    folder = tmp_path / "<b>$x^$"
+    for level, shade in (("exact", 1), ("black", 0)):
+        (folder / level).mkdir(parents=True)
+        for index in range(3):
+            write_picture(folder / level / f"f{index}.png", scene(index)[0] * shade)
+            (folder / level / f"f{index}.bin").write_bytes(bytes(100 + 100 * shade))
+    options = (data, "--depths", "none", "--peers", "none", "--external", folder, *QUICK)
+    black, exact = report(*options, "-o", tmp_path / "out")["rows"]
+    assert (black["size_bytes"], black["vehicle_ap50"], black["wds"]) == (100, 0, 0)
+    assert (exact["size_bytes"], exact["person_ap50"], exact["psnr_db"]) == (200, 1, 100)
+    assert "<b>" not in (tmp_path / "out/report.html").read_text()
+
+
+def test_clips_are_thinned_and_judged_by_agreement(data, tmp_path):
+    with VideoWriter(tmp_path / "a.mp4", 20) as writer:
+        for _ in range(24):
+            writer.write(scene(0)[0])
+    found = report(tmp_path / "a.mp4", "--depths", "none", "--peers", "hevc-video", *QUICK)
+    assert (found["frames"], found["key_frames"], found["labels"]) == (12, [0, 10], "model-labelled")
+    best = found["rows"][-1]
+    assert best["vehicle_ap50"] == 1
+    assert best["frame_bytes"][10] > 3 * best["frame_bytes"][9]
+
+
+def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch):
+    monkeypatch.setattr(perceptual, "LPIPS_BACKBONE", "absent")
+    monkeypatch.setattr(perceptual, "FID_BACKBONE", "absent")
+    options = (data, "--depths", "none", "--peers", "jpeg", "--frames", 1)
+    found = report(*options)
+    assert found["rows"][0]["lpips"] is None
+    assert any(note.startswith("LPIPS is left out") for note in found["notes"])
+    with pytest.raises(OSError, match="ROADCAST_OFFLINE"):
+        run(*options, "--measures", "fid")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--depths", "99"), "no depth 99"),
+        (("--depths", "two"), "whole numbers"),
+        (("--peers", "vvc"), "no peer 'vvc'"),
+        (("--peers", "hevc-video"), "needs clips"),
+        (("--depths", "none", "--peers", "none"), "nothing to evaluate"),
+    ],
+)
+def test_a_wrong_choice_is_named(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        run(data, *QUICK, *options)

@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from roadcast.evaluation.cache import Cache
+from roadcast.evaluation.coding import code_run
+from roadcast.evaluation.external import external_settings
+from roadcast.evaluation.material import Shot
+from roadcast.evaluation.measures import psnr_db
+from roadcast.evaluation.peers import HALF, Avif, Jpeg, peer_settings
+from roadcast.evaluation.x265 import X265RoundTrip
+from roadcast.media.pictures import write_picture
+from tests.evaluation.scenes import HEIGHT, WIDTH, scene
+
+SHOT = Shot("f0", scene(0)[0])
+
+
+@pytest.fixture
+def cache(tmp_path):
+    cache = Cache(tmp_path / "cache")
+    yield cache
+    cache.close()
+
+
+@pytest.mark.parametrize("name", ["jpeg", "hevc", "avif", "hevc-video"])
+def test_more_bytes_give_a_better_picture_at_an_odd_size(name, cache):
+    shot = Shot("odd", SHOT.rgb[:-1, :-3].copy())
+    ladder = [peer for peer in peer_settings(name) if peer.variant == HALF]
+    low, high = (code_run(peer, [shot], cache)[0] for peer in (ladder[0], ladder[-1]))
+    assert 0 < low.cost.size_bytes < high.cost.size_bytes
+    assert 15 < psnr_db(shot.rgb, low.picture()) < psnr_db(shot.rgb, high.picture())
+
+
+def test_avifs_container_is_not_counted():
+    peer = Avif("avif", HALF, 30)
+    data = peer.encoder(SHOT)(SHOT)
+    assert 200 < len(data) - peer.size_bytes(data, SHOT) < 400
+
+
+def test_x265_spends_its_bytes_where_the_map_says(cache):
+    shot = Shot("texture", scene(0)[0][32:64].repeat(4, 0))
+    left = np.float32([[1, 0]])
+    for importance, sign in ((left, 1), (1 - left, -1)):
+        *_, peer = peer_settings("hevc-roi", lambda _, importance=importance: importance)
+        rgb = code_run(peer, [shot], cache)[0].picture()
+        halves = [psnr_db(*pair) for pair in zip(np.hsplit(shot.rgb, 2), np.hsplit(rgb, 2), strict=True)]
+        assert sign * (halves[0] - halves[1]) > 3
+
+
+@pytest.mark.parametrize("video", [False, True])
+def test_the_timing_recipe_answers_each_frame_at_once(video):
+    x265 = X265RoundTrip(WIDTH, HEIGHT, video=video)
+    streams = [x265.encode(SHOT.rgb) for _ in range(3)]
+    assert all(psnr_db(SHOT.rgb, x265.decode(data)) > 20 for data in streams)
+    assert (len(streams[2]) < len(streams[0]) / 3) == video
+
+
+def test_the_cache_is_keyed_by_content_and_setting(cache, monkeypatch):
+    peer = Jpeg("jpeg", HALF, 20)
+    [first] = code_run(peer, [SHOT], cache)
+    monkeypatch.setattr(Jpeg, "encoder", lambda *_: 1 / 0)
+    [again] = code_run(peer, [Shot("renamed", SHOT.rgb.copy())], cache)
+    assert again.cost == first.cost
+    np.testing.assert_array_equal(again.picture(), first.picture())
+    for other, shot in ((replace(peer, level=21), SHOT), (peer, Shot("f0", scene(1)[0]))):
+        with pytest.raises(ZeroDivisionError):
+            code_run(other, [shot], cache)
+
+
+def outside(folder, name, text):
+    write_picture(folder / "f0.png", SHOT.rgb)
+    (folder / name).write_bytes(text.encode())
+    return external_settings(folder, ["f0"])[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f0.bin", "x" * 1234),
+        ("sizes.csv", "f0,1234"),
+        ("Sizes.CSV", '\ufeffMy codec\r\n\r\nName;Bytes\r\n"f0.png"; 1234;\r\n;\r\n'),
+        ("sizes.csv", "out/f0.jpg\t1234.0\n"),
+    ],
+)
+def test_outside_sizes_however_they_were_saved(tmp_path, name, text):
+    assert outside(tmp_path, name, text).size_bytes(b"", SHOT) == 1234
+
+
+@pytest.mark.parametrize("text", ['f0,"1,234"', "f0;1.234", "f0,0.05,1234", "f0,1\nf0,2", "f1,5", "f0,0"])
+def test_an_unclear_outside_size_is_refused(tmp_path, text):
+    with pytest.raises(ValueError, match=r"sizes\.csv"):
+        outside(tmp_path, "sizes.csv", text)

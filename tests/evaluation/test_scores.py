@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+import torch
+from faster_coco_eval import COCO, COCOeval_faster
+from torchmetrics.image.fid import _compute_fid
+
+from roadcast.evaluation.judge import Judge, Tally, Truth, vehicle_ap50
+from roadcast.evaluation.measures import frechet_distance, psnr_db, ssim
+from roadcast.evaluation.ratios import Point, bytes_needed, compare
+from roadcast.media.labels import Labels
+from roadcast.perception import Detector
+from tests.evaluation.scenes import HEIGHT, WIDTH, scene
+from tests.perception.tiny_detector import write_tiny_detector
+
+CAR, VEHICLE = 1, 2
+
+
+@pytest.fixture
+def detector(tmp_path):
+    return Detector.load(write_tiny_detector(tmp_path / "tiny.onnx", (HEIGHT, WIDTH)))
+
+
+def random_frames(seed):
+    """Crowded true boxes around the size limit, and jittered, repeated detections of them."""
+    random = np.random.default_rng(seed)
+    for _ in range(6):
+        corners = random.uniform(0, 60, (random.integers(0, 9), 2))
+        true = np.hstack([corners, corners + random.uniform(20, 50, corners.shape)])
+        found = true.repeat(3, 0) + random.normal(0, 3, (3 * len(true), 4))
+        found = np.vstack([random.permutation(found)[2:], [300, 300, 360, 360]])
+        yield np.float32(true), np.float32(found), -np.sort(-np.float32(random.random(len(found))))
+
+
+def coco_precision(frames, least_area):
+    def objects(part):
+        for image, frame in enumerate(frames):
+            for index, (x1, y1, x2, y2) in enumerate(frame[part].tolist()):
+                fields = {"score": float(frame[2][index])} if part else {"area": (x2 - x1) * (y2 - y1)}
+                box = [x1, y1, x2 - x1, y2 - y1]
+                yield {
+                    "id": 100 * image + index + 1,
+                    "image_id": image,
+                    "category_id": 1,
+                    "bbox": box,
+                    **fields,
+                }
+
+    images = [{"id": index} for index in range(len(frames))]
+    truth = COCO({"images": images, "categories": [{"id": 1}], "annotations": list(objects(0))})
+    coco = COCOeval_faster(truth, truth.loadRes(list(objects(1))), "bbox")
+    coco.params.areaRng, coco.params.areaRngLbl = [[least_area, 1e10]], ["all"]
+    coco.evaluate()
+    coco.accumulate()
+    return coco.eval["precision"][:, :, 0, 0, -1]
+
+
+def tally(judge, frames, class_id):
+    verdicts = [
+        judge.verdict(
+            np.float32(np.column_stack([found, scores, np.full(len(found), class_id)])),
+            Truth(true, np.full(len(true), class_id), 32 * 32),
+        )
+        for true, found, scores in frames
+    ]
+    return Tally(verdicts, np.arange(len(frames)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_average_precision_is_cocos(detector, seed):
+    judge, frames = Judge(detector), list(random_frames(seed))
+    cars, precision = judge.scores(tally(judge, frames, CAR)), coco_precision(frames, 0)
+    assert (cars.map50, cars.map50_95) == pytest.approx((precision[0].mean(), precision.mean()))
+    vehicles = judge.scores(tally(judge, frames, VEHICLE))
+    assert vehicles.vehicle_ap50 == pytest.approx(coco_precision(frames, 32 * 32)[0].mean())
+    assert vehicles.person_ap50 is None
+
+
+def test_a_resample_scores_as_its_frames_would(detector):
+    judge, frames = Judge(detector), list(random_frames(0))
+    counts = np.int32([[2, 0, 1, 3, 0, 0]])
+    drawn = [frames[index] for index in np.arange(6).repeat(counts[0])]
+    resampled = judge.ap50(tally(judge, frames, VEHICLE), "vehicle", counts)
+    assert resampled[0] == pytest.approx(coco_precision(drawn, 32 * 32)[0].mean())
+
+
+def test_precision_recall_and_wds_of_a_worked_case(detector):
+    true = np.float32([[0, 0, 30, 10], [50, 50, 60, 60]])
+    found = np.float32([true[0], true[0], [90, 90, 99, 99], true[1]])
+    judge = Judge(detector)
+    scores = judge.scores(tally(judge, [(true, found, np.float32([0.9, 0.8, 0.7, 0.1]))], CAR))
+    assert (scores.precision, scores.recall, scores.wds) == pytest.approx((1 / 3, 1 / 2, 3 / 4))
+
+
+def test_vehicle_ap50_merges_classes_by_name(detector):
+    rgb = scene(0)[0]
+    labels = [Labels(np.float32([[0, 0, 32 / WIDTH, 32 / HEIGHT]]), np.int64([0]))]
+    assert vehicle_ap50(detector, [rgb], labels, ["Bus"]) == 1
+    assert vehicle_ap50(detector, [rgb * 0], labels, ["Bus"]) == 0
+    assert vehicle_ap50(detector, [rgb], labels, ["rider"]) is None
+    with pytest.raises(ValueError, match="knows none"):
+        vehicle_ap50(detector, [rgb], labels, ["cone"])
+
+
+def test_psnr_and_ssim_of_a_known_error():
+    dark, light = np.full((16, 16, 3), 100, np.uint8), np.full((16, 16, 3), 110, np.uint8)
+    assert psnr_db(dark, light) == pytest.approx(20 * np.log10(25.5))
+    assert psnr_db(dark, dark) == 100
+    assert ssim(dark, light) == pytest.approx(
+        (2 * 100 * 110 + 2.55**2) / (100**2 + 110**2 + 2.55**2), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("count", [5, 60])
+def test_frechet_distance_is_torchmetrics(count):
+    sets = np.random.default_rng(0).normal(size=(2, count, 12)) * [[[1]], [[2]]]
+    moments = [torch.tensor(moment) for rows in sets for moment in (rows.mean(0), np.cov(rows.T))]
+    assert frechet_distance(*sets) == pytest.approx(float(_compute_fid(*moments)), rel=1e-5)
+
+
+def curve(codec, variant, *points):
+    return [
+        Point(codec, variant, level, np.full(2, float(size)), {"vehicle_ap50": np.full(2, score)})
+        for level, size, score in points
+    ]
+
+
+HALF = curve("hevc", "half", (0, 1000, 0.2), (0, 4000, 0.6), (0, 16000, 0.7))
+FULL = curve("avif", "full", (0, 3000, 0.3), (0, 6000, 0.7), (0, 24000, 0.8))
+
+
+@pytest.mark.parametrize(
+    ("score", "size", "bound"),
+    [(0.4, 2000, None), (0.75, 12000, None), (0.1, 1000, "at most"), (0.9, 16000, "at least")],
+)
+def test_the_cheapest_curve_is_interpolated_in_log_bytes(score, size, bound):
+    needed, found_bound = bytes_needed([HALF, FULL], "vehicle_ap50", np.full(2, score))
+    assert (needed[0], found_bound) == (pytest.approx(size), bound)
+
+
+def test_the_headline_is_a_geometric_mean_against_the_plain_peers():
+    ours = curve("roadcast", "focus on", (2, 2000, 0.4), (4, 2000, 0.6), (8, 3000, 0.75), (16, 9000, 0.8))
+    even = curve("roadcast", "focus off", (2, 1, 0.4))
+    aided = curve("hevc-roi", "half", (0, 10, 0.1), (0, 20, 0.9))
+    best = next(compare([*ours, *even, *HALF, *FULL, *aided]))
+    assert best.rival == "best peer"
+    assert best.headline.value == pytest.approx((1 * 2 * 4) ** (1 / 3))
