@@ -53,6 +53,7 @@ def simulate(
     codec: Annotated[str, _option(_CODEC, "roadcast, or paper: its published sizes and times.")] = "roadcast",
     model: Annotated[Path | None, _option(_CODEC, "A model folder, for its profile.")] = None,
     peers: Annotated[bool, _option(_CODEC, "Run JPEG and HEVC too.")] = True,
+    peer_trials: Annotated[int, _option(_CODEC, "The most trials to spend on each.", min=1)] = 2000,
     peers_from: Annotated[Path | None, _option(_CODEC, "Your own `roadcast eval --json` of them.")] = None,
     size_factor: Annotated[float, _option(_CODEC, "Your frames' bytes over the profile's.")] = 1.0,
     size_spread: Annotated[float | None, _option(_CODEC, "Deviation of size over its mean.")] = None,
@@ -115,7 +116,7 @@ def simulate(
     if len(traces) + (sinr_db is not None) > 1:
         raise ValueError("a run takes its SINR from one place: give --sinr-db or a single --trace")
     settings = replace(settings, trace=next(iter(traces.values()), None))
-    _run(at_paper_deadline(settings) if codec == "paper" else settings, rivals, as_json=as_json)
+    _run(at_paper_deadline(settings) if codec == "paper" else settings, rivals, peer_trials, as_json=as_json)
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -127,7 +128,7 @@ def _check_choice(option: str, value: str, *choices: str) -> None:
         raise ValueError(f"{option} is {' or '.join(choices)}, not {value!r}")
 
 
-def _run(settings: "Settings", peers: "list[CodecModel]", *, as_json: bool) -> None:
+def _run(settings: "Settings", peers: "list[CodecModel]", peer_trials: int, *, as_json: bool) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -136,15 +137,12 @@ def _run(settings: "Settings", peers: "list[CodecModel]", *, as_json: bool) -> N
     from roadcast.simulation.tables import comparison
 
     with Console(stderr=True).status("simulating"):
-        runs = beside_peers(settings, peers)
+        runs = beside_peers(settings, peers, peer_trials)
     if as_json:
         typer.echo(json.dumps(_json(settings, runs)))
         return
     scenario = settings.scenario
-    title = (
-        f"{scenario.name}, {settings.policy.name} policy, deadline {scenario.deadline_ms:g} ms, "
-        f"{settings.trials:,} trials (95% intervals)"
-    )
+    title = f"{scenario.name}, {settings.policy.name} policy, deadline {scenario.deadline_ms:g} ms (95% intervals)"
     result = comparison(title, runs)
     table = Table(*result.header, title=Text(result.title))
     for label, *cells in result.rows:
@@ -160,7 +158,6 @@ def _json(settings: "Settings", runs: "dict[str, Measures]") -> dict[str, Any]:
         "policy": settings.policy.name,
         "codec": codec,
         "deadline_ms": settings.scenario.deadline_ms,
-        "trials": settings.trials,
         "seed": settings.seed,
         **ours.as_json(),
         "peers": {name: run.as_json() for name, run in peers},

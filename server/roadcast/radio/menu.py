@@ -84,6 +84,12 @@ class Menu:
         times_ms = np.zeros(len(sizes)), self.decode_ms[kept]
         return Menu(depths, sizes, self.quality[kept], *times_ms, self.layered, self.quality_span, False)
 
+    def only(self, option: int) -> "Menu":
+        """That one option, sent whole."""
+        kept = slice(option, option + 1)
+        columns = self.size_bytes[kept], self.quality[kept], self.encode_ms[kept], self.decode_ms[kept]
+        return Menu(self.depths[kept], *columns, False, self.quality_span)
+
     def option(self, depth: int) -> int:
         """Where `depth` stands in the arrays."""
         if depth not in self.depths:

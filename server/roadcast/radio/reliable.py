@@ -144,7 +144,10 @@ def search(
     promised, main_mcs = _promise(problem, worth, group_mcs, served, target)
     if promised < 0:
         rescue_mcs, served = _rescue(problem, group_mcs, covered)
-        promised, main_mcs = _promise(problem, worth, rescue_mcs, served, target)
+        holding = np.sum(problem.mcs_rows[NEEDED_DB] <= problem.sinr_db[served - 1])
+        promised, main_mcs = _promise(problem, worth, max(rescue_mcs, holding - 1), served, target)
+        if promised < 0:
+            main_mcs = rescue_mcs
     mcs, audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
     if promised >= 0:
         # A sturdier first layer survives an old report, and reaches receivers outside the coverage.

@@ -42,7 +42,7 @@ class CodecModel:
 
     def frames(self, rng: np.random.Generator, count: int) -> Iterator[FrameCosts]:
         """A codec without layers is granted perfect rate control: it knows its sizes before it encodes."""
-        sizes = draw_positive(rng, 1.0, self.size_spread, count)
+        sizes = draw_positive(rng.spawn(1)[0], 1.0, self.size_spread, count)
         encodes = draw_positive(rng, self.encode.factor, self.encode.spread, count)
         for size, encode_factor in zip(sizes.tolist(), encodes.tolist(), strict=True):
             actual = self.menu.scaled(size)

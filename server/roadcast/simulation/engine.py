@@ -56,11 +56,14 @@ def simulate(settings: Settings) -> Outcomes:
 class _Simulation:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # Separate streams give every codec and policy the very same groups, which sharpens comparisons.
-        self._world, costs, self._luck = np.random.default_rng(settings.seed).spawn(3)
+        # With a stream for each purpose, trial n has the same group whatever the codec, the policy and
+        # the number of trials, which sharpens comparisons.
+        sizes, loads, channels, self._places, costs, self._luck = np.random.default_rng(settings.seed).spawn(
+            6
+        )
         scenario, frames = settings.scenario, settings.trials * settings.frames
-        receivers = self._world.integers(*scenario.receivers, settings.trials, endpoint=True)
-        self._flows = self._world.integers(*scenario.flows, frames, endpoint=True).tolist()
+        receivers = sizes.integers(*scenario.receivers, settings.trials, endpoint=True)
+        self._flows = loads.integers(*scenario.flows, frames, endpoint=True).tolist()
         self._costs = settings.codec.frames(costs, frames)
         self._names = tuple(map(str, range(scenario.receivers[1])))
         self._gains_db = settings.link.gains_db.tolist()
@@ -68,7 +71,7 @@ class _Simulation:
         self._starts = [0, *receivers.cumsum().tolist()]
         pairs, decode = self._starts[-1], settings.codec.decode
         self._decode_factors = draw_positive(costs, decode.factor, decode.spread, pairs)
-        self._sinr_db = scenario.draw_sinr_db(self._world, pairs)
+        self._sinr_db = scenario.draw_sinr_db(channels, pairs)
         self._outcomes = Outcomes(
             receivers=receivers,
             option=np.full(frames, -1),
@@ -88,7 +91,7 @@ class _Simulation:
     def _trial(self, first: int) -> None:
         settings = self._settings
         receivers = self._starts[first + 1] - self._starts[first]
-        offsets_s = self._world.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
+        offsets_s = self._places.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
         self._transmitter = Transmitter(settings.link)
         self._flights: dict[int, _Flight] = {}
         interval_ms = 1000 / settings.frames_per_second

@@ -43,7 +43,10 @@ def share(hits: Floats, counts: Floats) -> Estimate:
     size = min(value * (1 - value) / variance, float(counts.sum())) if variance > 1e-20 else len(hits)
     centre = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     reach = _Z * math.sqrt(value * (1 - value) / size + (_Z / size / 2) ** 2) / (1 + _Z**2 / size)
-    return Estimate(value, min(max(centre - reach, 0.0), value), max(min(centre + reach, 1.0), value))
+    # However alike the trials were, one in this many could go wholly the other way and not have been seen.
+    unseen = _Z**2 / (len(hits) + _Z**2)
+    low, high = min(centre - reach, value * (1 - unseen)), max(centre + reach, value + (1 - value) * unseen)
+    return Estimate(value, max(low, 0.0), min(high, 1.0))
 
 
 def quantile(values: Floats, trial: Integers, trials: int, level: float) -> Estimate | None:

@@ -51,27 +51,30 @@ class Measures:
     mean_air_ms: Estimate | None
     attempts_per_block: Estimate | None
     dropped_ratio: Estimate
+    trials: int
     ap_by_trial: Floats | None = field(repr=False, compare=False)
 
     def text(self, name: str, *, interval: bool = True) -> str:
         estimate, spec = getattr(self, name), _LABELS_AND_FORMATS[name][1]
         if estimate is None:
             return "-"
-        bounds = f" ({estimate.low:{spec}} to {estimate.high:{spec}})"
+        bounds = f" ({estimate.low:{spec}}-{estimate.high:{spec}})"
         return f"{estimate.value:{spec}}{bounds if interval else ''}"
 
     def as_json(self) -> dict[str, Any]:
         estimates = {name: getattr(self, name) for name in LABELS}
         return {
+            "trials": self.trials,
             **{name: each and each.value for name, each in estimates.items()},
             "intervals": {name: each and [each.low, each.high] for name, each in estimates.items()},
         }
 
     def ap_over(self, other: "Measures") -> Estimate | None:
-        """Our timely AP over that of a run with the same seed and trials, paired trial by trial."""
+        """Our timely AP over that of a run with the same seed, paired over the trials that both ran."""
         if self.ap_by_trial is None or other.ap_by_trial is None:
             return None
-        return ratio(self.ap_by_trial, other.ap_by_trial)
+        both = min(len(self.ap_by_trial), len(other.ap_by_trial))
+        return ratio(self.ap_by_trial[:both], other.ap_by_trial[:both])
 
 
 def measure(settings: Settings) -> Measures:
@@ -121,5 +124,6 @@ def measure(settings: Settings) -> Measures:
         mean_air_ms=frame_mean(outcomes.air_ms),
         attempts_per_block=ratio(by_frame(outcomes.attempts_per_block), by_frame(outcomes.air_ms > 0)),
         dropped_ratio=share(by_frame(~sent), by_frame(np.ones_like(sent))),
+        trials=trials,
         ap_by_trial=ap,
     )

@@ -34,7 +34,7 @@ def report_writer(path: Path) -> Callable[[Studies], object]:
 
 def html_report(studies: Studies) -> str:
     base, link = studies.base, studies.base.link
-    labels = list(studies.scenarios["collision"])
+    labels = list(studies.scenarios["cruise"])
     colours = dict(zip(labels, _PALETTE, strict=False))
     names = [name.title() for name in studies.scenarios]
     drawn = studies.coverage.curves

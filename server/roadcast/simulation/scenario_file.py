@@ -42,7 +42,7 @@ def read_range(text: str) -> tuple[int, int]:
 
 def _parse(text: str, default_name: str) -> Scenario:
     # Nodes, not values: loading would drop a repeated key in silence, and read 010 as 8.
-    root = yaml.compose(text.expandtabs(2), yaml.SafeLoader)
+    root = yaml.compose(text.expandtabs(2).replace("\u00a0", " "), yaml.SafeLoader)
     if not isinstance(root, yaml.MappingNode):
         raise ValueError("a scenario is lines of `key: value`, such as `deadline_ms: 100`")
     values: dict[str, Any] = {}

@@ -39,10 +39,11 @@ class Studies:
     """In Collision."""
 
 
-def beside_peers(settings: Settings, peers: Sequence[CodecModel]) -> dict[str, Measures]:
+def beside_peers(settings: Settings, peers: Sequence[CodecModel], peer_trials: int) -> dict[str, Measures]:
     """Peers choose by the same rule; they have no depth to fix, so then they choose reliably."""
     policy = settings.policy if settings.policy.depth is None else Policy(target=settings.policy.target)
-    runs = [settings, *(replace(settings, codec=peer, policy=policy) for peer in peers)]
+    trials = min(peer_trials, settings.trials)
+    runs = [settings, *(replace(settings, codec=peer, policy=policy, trials=trials) for peer in peers)]
     return {run.codec.name: measure(run) for run in runs}
 
 
@@ -50,6 +51,10 @@ def at_paper_deadline(settings: Settings) -> Settings:
     """The paper's codec alone takes longer than our deadlines, so it has its own."""
     scenario = settings.scenario
     return _with_scenario(settings, deadline_ms=scenario.paper_deadline_ms or scenario.deadline_ms)
+
+
+def _shortened(settings: Settings) -> Settings:
+    return replace(settings, trials=-(-settings.trials // 4))
 
 
 def _with_scenario(settings: Settings, **changes: Any) -> Settings:
@@ -111,19 +116,37 @@ def run_studies(
 
     def sweep(entries: dict[str, Settings], axis: str, values: tuple[float, ...], change: _Change) -> Sweep:
         curves = {
-            label: [
-                run(axis, change(replace(settings, trials=-(-base.trials // 4)), value)) for value in values
-            ]
+            label: [run(axis, change(_shortened(settings), value)) for value in values]
             for label, settings in entries.items()
         }
         return Sweep(axis, values, curves)
 
+    def best_single_setting(peer: CodecModel) -> Measures:
+        """The rule puts the deadline first. This shows what a peer gains by putting timely AP first."""
+        settings = contenders("collision")[peer_label(peer.name)]
+        singles = [
+            replace(settings, codec=replace(peer, menu=peer.menu.only(option)))
+            for option in range(len(peer.menu.depths))
+        ]
+
+        def timely_ap(single: Settings) -> float:
+            estimate = run(peer.name, _shortened(single)).timely_ap
+            return estimate.value if estimate else 0.0
+
+        return run(peer.name, max(singles, key=timely_ap))
+
+    scenarios = {
+        name: {label: run(name, each) for label, each in contenders(name).items()} for name in SCENARIOS
+    }
+    scenarios["collision"] |= {
+        f"{peer.name.upper()}, best single setting": best_single_setting(peer) for peer in peers
+    }
     junction = {label: contenders("junction")[label] for label in SWEPT}
     rivals = {*SWEPT, peer_label("jpeg"), peer_label("jpeg", "paper"), peer_label("hevc")}
     collision = {label: each for label, each in contenders("collision").items() if label in rivals}
     return Studies(
         base,
-        {name: {label: run(name, each) for label, each in contenders(name).items()} for name in SCENARIOS},
+        scenarios,
         {
             name: {load: run(name, replace(contenders(load)[RELIABLE], trace=trace)) for load in SCENARIOS}
             for name, trace in traces.items()

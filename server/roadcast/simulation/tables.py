@@ -21,11 +21,12 @@ class Table(NamedTuple):
 
 def _ap_over(ours: Measures, theirs: Measures) -> str:
     ratio = ours.ap_over(theirs)
-    return f"{ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else "-"
+    return f"{ratio.value:.2f} ({ratio.low:.2f}-{ratio.high:.2f})" if ratio else "-"
 
 
 def every_measure(title: str, runs: Mapping[str, Measures]) -> Table:
     rows = [[label, *(run.text(name) for run in runs.values())] for name, label in LABELS.items()]
+    rows.append(["Trials", *(f"{run.trials:,}" for run in runs.values())])
     return Table(title, ["", *runs], [row for row in rows if set(row[1:]) != {"-"}])
 
 

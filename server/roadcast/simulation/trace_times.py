@@ -23,6 +23,8 @@ _SOME_DAY = datetime(2000, 1, 1)
 
 
 def read_times_s(stamps: Sequence[str], lines: Sequence[int], name_words: Sequence[str]) -> Floats:
+    if (unit := re.fullmatch(r"[\d.,]+ ?(\w+)", stamps[0])) and unit[1] in _UNITS_S:
+        stamps, name_words = [stamp.removesuffix(unit[1]) for stamp in stamps], [unit[1]]
     try:
         read_number(stamps[0])
     except ValueError:
@@ -34,6 +36,11 @@ def read_times_s(stamps: Sequence[str], lines: Sequence[int], name_words: Sequen
         if not abs(numbers[row]) < 1e20:
             raise ValueError(f"line {lines[row]}: the time {stamp!r} is not a number")
     unit_s = next((_UNITS_S[word] for word in name_words if word in _UNITS_S), None) or _unit_s(numbers)
+    # Seconds are often written to three decimals, and finer units often in thousands.
+    doubtful = [row for row, stamp in enumerate(stamps) if re.fullmatch(r"[1-9]\d{0,2},\d{3}", stamp)]
+    if doubtful and unit_s < 1:
+        row = doubtful[0]
+        raise ValueError(f"line {lines[row]}: the comma in {stamps[row]} may mark thousands or decimals")
     return np.asarray((numbers - numbers.min()) * unit_s)
 
 

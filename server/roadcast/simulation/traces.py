@@ -17,6 +17,8 @@ from roadcast.simulation.trace_times import read_times_s
 MAX_TRACE_MB = 256
 _SEPARATORS = "\t;,| "
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A|##+[,;\t])")
+"""Not a spreadsheet's error value, such as #VALUE!."""
 _TITLE_LINES = 100
 _TIME_WORDS = {
     "time",
@@ -65,8 +67,10 @@ def read_trace(path: Path, column: str | None = None) -> Trace:
             raise ValueError("it has no SINR value")
         numbers, stamps, values = zip(*rows, strict=True)
         times_s = read_times_s(stamps, numbers, layout.time_words) if layout.time else np.array(stamps, float)
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+    except csv.Error as error:
+        raise ValueError(f"{path}: its quotes do not pair up: {error}") from error
     if len(rows) > 2 and times_s.min() == times_s.max():
         raise ValueError(f"{path}: every row has the time {stamps[0]}; a spreadsheet may have rounded them")
     order = np.argsort(times_s, kind="stable")
@@ -77,11 +81,16 @@ def read_trace(path: Path, column: str | None = None) -> Trace:
     return Trace(times_s, sinr_db, float(times_s[-1]) + step_s)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, with the count of lines read so far: a quoted cell may hold a line break."""
     if separator == " ":
-        line = line.strip().replace("\t", " ")
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+        lines = (line.strip().replace("\t", " ") for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(_split([line], separator))[1]
 
 
 def _words(name: str) -> list[str]:
@@ -97,31 +106,32 @@ def _is_number(text: str) -> bool:
 
 def _find_layout(lines: list[str], column: str | None) -> _Layout:
     """The header is the last line to name the SINR before numbers start under it; a title may name it too."""
-    found: _Layout | None = None
-    for number, line in enumerate(lines[:_TITLE_LINES]):
-        if found and _is_number("".join(_cells(line, found.separator)[found.sinr :][:1])):
+    header: tuple[str, int, list[str]] | None = None
+    choices: list[int] = []
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        if header and _is_number("".join(_cells(line, header[0])[choices[0] :][:1])):
             break
-        line = line.lstrip("# ")
-        separator = next((each for each in _SEPARATORS if each in line), ";")
+        separator = _separator(line.lstrip("# "))
         # Where spaces separate, a unit in brackets belongs to the name before it.
-        names = _cells(re.sub(r" +(?=[(\[])", "", line), separator)
-        candidates = [
-            index
-            for index, name in enumerate(names)
-            if (_squeeze(name) == _squeeze(column) if column else {"sinr", "snr"} & set(_words(name)))
-        ]
-        if candidates:
-            found, choices = (
-                _layout(separator, number + 1, names, candidates[0]),
-                [names[i] for i in candidates],
-            )
-    if found is None:
+        names = _cells(re.sub(r" +(?=[(\[])", "", line.lstrip("# ")), separator)
+        if found := [index for index, name in enumerate(names) if _names_sinr(name, column)]:
+            header, choices = (separator, number, names), found
+    if header is None:
         if column:
             raise ValueError(f"no column is named {column!r}")
         return _headless_layout(lines)
     if len(choices) > 1:
-        raise ValueError(f"{' and '.join(choices)} could each be the SINR; name one with --trace-column")
-    return found
+        rivals = " and ".join(header[2][index] for index in choices)
+        raise ValueError(f"{rivals} could each be the SINR; name one with --trace-column")
+    return _layout(*header, choices[0])
+
+
+def _separator(line: str) -> str:
+    return next((each for each in _SEPARATORS if each in line.strip(" ")), ";")
+
+
+def _names_sinr(name: str, column: str | None) -> bool:
+    return _squeeze(name) == _squeeze(column) if column else bool({"sinr", "snr"} & set(_words(name)))
 
 
 def _squeeze(name: str) -> str:
@@ -144,7 +154,7 @@ def _layout(separator: str, first_line: int, names: list[str], sinr: int) -> _La
 
 def _headless_layout(lines: list[str]) -> _Layout:
     number, line = next(((number, line) for number, line in enumerate(lines) if _has_data(line)), (0, ""))
-    separator = next((each for each in _SEPARATORS if each in line.strip()), ";")
+    separator = _separator(line)
     cells = _cells(line, separator)
     if not 1 <= len(cells) <= 2 or not _is_number(cells[-1]):
         raise ValueError("no column is named SINR or SNR; add a header, or name one with --trace-column")
@@ -152,17 +162,16 @@ def _headless_layout(lines: list[str]) -> _Layout:
 
 
 def _has_data(line: str) -> bool:
-    return bool(line.strip(_SEPARATORS + '"\x1a')) and not line.lstrip().startswith("#")
+    return bool(line.strip(_SEPARATORS + '"\x1a')) and not _COMMENT.match(line)
 
 
 def _rows(lines: list[str], layout: _Layout) -> Iterator[tuple[int, str, float]]:
     """Line number, time as written, and SINR. Without a time column the rows are a second apart."""
     header = _cells(lines[layout.first_line - 1], layout.separator) if layout.first_line else None
-    data = [(n, line) for n, line in enumerate(lines, 1) if n > layout.first_line and _has_data(line)]
-    for count, (number, line) in enumerate(data):
-        cells = _cells(line, layout.separator)
-        if cells == header:
-            continue
+    data = ("" if _COMMENT.match(line) else line.rstrip(" \x1a") for line in lines[layout.first_line :])
+    rows = _split(data, layout.separator, strict=True)
+    for count, (read, cells) in enumerate(row for row in rows if any(row[1]) and row[1] != header):
+        number = layout.first_line + read
         if any(cells[layout.width :]) or (layout.separator == " " and len(cells) < layout.width):
             raise ValueError(f"line {number} has {len(cells)} columns, where {layout.width} were expected")
         cells += [""] * (layout.width - len(cells))
