@@ -228,7 +228,7 @@ async def test_the_direct_link_loses_nothing_and_keeps_to_the_rate():
         shown = await take(watch)
     blocks = -(-receipt.size_bytes // link.payload_bytes[link.mcs_for(3.0)])
     assert shown.depth == 8 and blocks > 3
-    assert shown.latency_ms >= (blocks - 1) * link.slot_period_ms(10)
+    assert shown.latency_ms >= (blocks - 2) * link.slot_period_ms(10)
     assert receiver.metrics()["roadcast_receiver_blocks_total", "lost"] == 0
 
 

@@ -1,8 +1,12 @@
 """Bad and oversized requests get a status that names the cause, and the services go on."""
 
 import asyncio
+import base64
+import json
 import math
+import shutil
 import struct
+import subprocess
 import zlib
 
 import grpc
@@ -16,7 +20,7 @@ from roadcast.client.connection import MAX_MESSAGE_BYTES
 from roadcast.media.pictures import picture_bytes
 from roadcast.server import limits, rpc
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
-from tests.services.rig import picture, rig, status_of
+from tests.services.rig import picture, rig, status_of, until
 
 
 def png_claiming(width, height):
@@ -130,3 +134,23 @@ async def test_health_and_reflection():
                     each.name for each in listed.list_services_response.service
                 }
                 assert described.file_descriptor_response.file_descriptor_proto
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
+async def test_grpcurl_lists_and_calls():
+    def grpcurl(*arguments):
+        return asyncio.to_thread(subprocess.check_output, ["grpcurl", "-plaintext", *arguments], text=True)
+
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender)
+        assert "roadcast.v1.Sender" in await grpcurl(sender.address, "list")
+        frame = json.dumps({"data": base64.b64encode(picture_bytes(picture(), "jpeg")).decode(), "depth": 2})
+        request = '{"encoding": "ENCODING_NONE"}'
+        watching = asyncio.create_task(grpcurl("-d", request, receiver.address, "roadcast.v1.Pictures/Watch"))
+        await until(lambda: receiver.metrics()["roadcast_receiver_watchers",])
+        assert (
+            json.loads(await grpcurl("-d", frame, sender.address, "roadcast.v1.Sender/Publish"))["depth"] == 2
+        )
+        await until(lambda: receiver.metrics()["roadcast_receiver_depth_count",])
+    assert json.loads(await watching)["width"] == 160

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -175,3 +176,35 @@ async def test_two_minutes_of_silence_end_nothing(monkeypatch):
         await asyncio.sleep(120 / 20)
         await sender.client.publish(picture(), depth=1)
         assert (await take(watch)).frame == 1
+
+
+async def test_after_a_partition_delivery_resumes_with_fresh_frames():
+    """A connection that has met the partition stays dead and says nothing, as when TCP backs off."""
+    cut, dead, writers = False, set(), []
+
+    async def relay(reader, writer):
+        async def copy(source, sink):
+            with suppress(ConnectionError):
+                while data := await source.read(65536):
+                    if cut:
+                        dead.add(writer)
+                    if writer not in dead:
+                        sink.write(data)
+
+        far_reader, far_writer = await asyncio.open_connection(*connection.split_address(sender.address))
+        writers.extend((writer, far_writer))
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async with rig() as live, await asyncio.start_server(relay, "127.0.0.1", 0) as network:
+        sender = await live.sender()
+        receiver = await live.receiver(f"127.0.0.1:{network.sockets[0].getsockname()[1]}")
+        watch = receiver.client.watch()
+        cut = True
+        await sender.client.publish(picture(1), depth=1)
+        await until(sender.has)
+        cut = False
+        await until(lambda: sender.has("car"))
+        receipt = await sender.client.publish(picture(2), depth=1)
+        assert (await take(watch)).frame == receipt.frame == 2
+        for writer in writers:
+            writer.close()

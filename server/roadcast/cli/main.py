@@ -12,11 +12,14 @@ from roadcast.cli import bench, coding, demo, detector, evaluate, services, simu
 
 _TRAINING_MODULES = {
     "faster_coco_eval",
+    "huggingface_hub",
+    "jinja2",
     "matplotlib",
-    "onnx",
     "onnxscript",
+    "skimage",
     "timm",
     "torch",
+    "torchmetrics",
     "torchvision",
     "ultralytics",
 }

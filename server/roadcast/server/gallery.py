@@ -39,6 +39,10 @@ class Gallery:
         self._has_detector = has_detector
         self._watchers: set[_Watcher] = set()
 
+    @property
+    def watchers(self) -> int:
+        return len(self._watchers)
+
     def show(self, shown: Shown) -> None:
         """With a detector, each picture comes here once decoded, and again if the detector gets to it."""
         detected = shown.facts.HasField("detections")
@@ -72,6 +76,7 @@ class Gallery:
                 if (shown := await watcher.pictures.take()) is None:
                     return
                 yield await _encoded(shown, request.encoding or pictures_pb2.ENCODING_RAW)
+                del shown  # or each waiting watcher would keep a picture
         finally:
             self._watchers.discard(watcher)
 

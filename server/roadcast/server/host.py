@@ -1,11 +1,9 @@
 """Puts a service on its ports, with health and reflection, and takes it off them in good order."""
 
 import asyncio
-import gc
 import os
 import signal
 import socket
-import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -19,7 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
 from roadcast.client.connection import SERVER_OPTIONS, split_address
-from roadcast.server import web
+from roadcast.server import tuning, web
 from roadcast.server.access import Access
 from roadcast.server.logs import event
 from roadcast.server.rpc import Gate
@@ -99,14 +97,14 @@ def run(make: Callable[[], Service], ports: Ports, *, until_stdin_closes: bool =
         ports.check()
         service = make()
         async with hosted(service, ports) as bound:
-            gc.freeze()  # a full collection over the libraries' objects would take a frame's deadline
+            tuning.after_warm_up()
             security = {"tls": bool(ports.access.cert), "credentials": not ports.access.is_open}
             event("ready", listen=bound.listen, http=bound.http, **security, **service.describe())
             await stop.wait()
             event("draining")
         event("stopped")
 
-    sys.setswitchinterval(0.001)  # a slot must not wait 5 ms for a worker thread to yield
+    tuning.before_loading()
     asyncio.run(serve())
 
 

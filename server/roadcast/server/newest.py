@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Collection
 from typing import Generic, TypeVar
 
+from roadcast.server.limits import MAX_STREAMS
+
 T = TypeVar("T")
 
 
@@ -22,6 +24,8 @@ class Newest(Generic[T]):
     def put(self, stream: str, item: T) -> T | None:
         """Returns the item that this one displaced."""
         displaced = self._items.get(stream)
+        if displaced is None and len(self._items) >= MAX_STREAMS:  # names come and go while a consumer stalls
+            displaced = self._items.pop(next(iter(self._items)))
         self._items[stream] = item
         self._changed.set()
         return displaced

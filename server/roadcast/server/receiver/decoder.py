@@ -43,16 +43,17 @@ class Decoder:
 
     async def run(self) -> None:
         while arrival := await self.waiting.take():
-            try:
-                rgb, size = await asyncio.get_running_loop().run_in_executor(
-                    self.thread, self._decode, arrival
-                )
-            except ValueError as error:
-                self._lose(arrival, link_pb2.Ack.LOSS_UNDECODABLE)
-                if self._log_rate.take():
-                    event("cannot decode", logging.ERROR, frame=arrival.facts.frame, cause=error)
-            else:
-                self._deliver(arrival, rgb, size)
+            await self._handle(arrival)
+
+    async def _handle(self, arrival: Arrival) -> None:
+        try:
+            rgb, size = await asyncio.get_running_loop().run_in_executor(self.thread, self._decode, arrival)
+        except ValueError as error:
+            self._lose(arrival, link_pb2.Ack.LOSS_UNDECODABLE)
+            if self._log_rate.take():
+                event("cannot decode", logging.ERROR, frame=arrival.facts.frame, cause=error)
+        else:
+            self._deliver(arrival, rgb, size)
 
     def _decode(self, arrival: Arrival) -> tuple[Rgb, int]:
         depth = arrival.depth if arrival.menu.layered else None

@@ -109,6 +109,9 @@ class Receiver:
 
     def _collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
+            "roadcast_receiver_watchers", "Callers watching its pictures.", self._gallery.watchers
+        )
+        yield GaugeMetricFamily(
             "roadcast_receiver_subscribed", "1 while it hears a sender.", self._subscription.live
         )
         if (sinr_db := self._sinr.now_db()) is not None:

@@ -9,8 +9,10 @@ from roadcast.server.metrics import Metrics
 from roadcast.server.sender.ledger import Entry, Ledger
 from roadcast.v1 import link_pb2
 
-_RECEIVERS_PER_MS = 20
-"""About how many writes a millisecond holds. Blocks due within one round of writes share a message."""
+_BURST_MS = 5.0
+"""A direct link may run this far ahead of its slots: a timer for each block would be a delay of our own."""
+_WRITES_PER_MS = 20
+"""With many receivers a round of writes takes longer than that, and the blocks due in it go together."""
 
 
 class Air:
@@ -19,14 +21,15 @@ class Air:
         self.transmitter = Transmitter(link)
         self._ledger, self._clock = ledger, clock
         self._timer: asyncio.TimerHandle | None = None
-        self._gather_ms = 0
+        self._ahead_ms = 0.0
         self._blocks = metrics.counters("blocks", "Transport blocks sent.", "attempt", ("first", "repeat"))
 
     def send(self, entry: Entry, announcement: link_pb2.Announcement, data: bytes, plan: Plan) -> None:
         entry.announcement = link_pb2.Downlink(frames=[announcement]).SerializeToString()
         deadline_at_ms = announcement.received_ms + announcement.deadline_ms
         self.transmitter.submit(announcement.frame, data, plan, self._clock(), deadline_at_ms)
-        self._gather_ms = len(entry.waiting) // _RECEIVERS_PER_MS if self.link.direct else 0
+        if self.link.direct:
+            self._ahead_ms = max(_BURST_MS, len(entry.waiting) / _WRITES_PER_MS)
         self._pump()
 
     def nack(self, receiver: str, nack: link_pb2.Nack) -> None:
@@ -40,16 +43,16 @@ class Air:
     def _pump(self) -> None:
         self.stop()
         now_ms = self._clock()
-        if (wake_ms := self.transmitter.wake_ms()) is not None and wake_ms + self._gather_ms <= now_ms:
+        if (wake_ms := self.transmitter.wake_ms()) is not None and wake_ms <= now_ms:
             self._transmit(now_ms)
             wake_ms = self.transmitter.wake_ms()
         if wake_ms is not None:
-            wait_ms = wake_ms + self._gather_ms - self._clock()
+            wait_ms = wake_ms - self._clock()
             self._timer = asyncio.get_running_loop().call_later(wait_ms / 1000, self._pump)
 
     def _transmit(self, now_ms: float) -> None:
         by_frame: dict[int, link_pb2.Downlink] = defaultdict(link_pb2.Downlink)
-        for sent in self.transmitter.poll(now_ms):
+        for sent in self.transmitter.poll(now_ms + self._ahead_ms):
             by_frame[sent.block.frame_id].blocks.add(
                 block=sent.block.to_bytes(), mcs=sent.mcs, attempt=sent.attempt
             )

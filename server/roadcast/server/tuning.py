@@ -1,0 +1,26 @@
+"""Process-wide settings that keep the allocator and the interpreter out of a frame's deadline."""
+
+import ctypes
+import gc
+import platform
+import sys
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def before_loading() -> None:
+    sys.setswitchinterval(0.001)  # a slot must not wait 5 ms for a worker thread to yield
+    if _GLIBC:
+        # Left alone, glibc hands each frame's buffers back to the kernel, and faulting them in again doubles
+        # the cost of receiving a frame. Keep those of up to 1080p, in one pool for all threads.
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 24 * 2**20)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def after_warm_up() -> None:
+    gc.collect()
+    gc.freeze()  # a full collection over the libraries' objects takes as long as a deadline
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)  # what loading and compiling left behind
