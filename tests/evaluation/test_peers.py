@@ -6,11 +6,12 @@ import pytest
 from roadcast.evaluation.cache import Cache
 from roadcast.evaluation.coding import code_run
 from roadcast.evaluation.external import external_settings
-from roadcast.evaluation.material import Shot
+from roadcast.evaluation.material import Shot, read_material
 from roadcast.evaluation.measures import psnr_db
 from roadcast.evaluation.peers import HALF, Avif, Jpeg, peer_settings
 from roadcast.evaluation.x265 import X265RoundTrip
 from roadcast.media.pictures import write_picture
+from roadcast.media.video import VideoWriter
 from tests.evaluation.scenes import HEIGHT, WIDTH, scene
 
 SHOT = Shot("f0", scene(0)[0])
@@ -91,3 +92,11 @@ def test_outside_sizes_however_they_were_saved(tmp_path, name, text):
 def test_an_unclear_outside_size_is_refused(tmp_path, text):
     with pytest.raises(ValueError, match=r"sizes\.csv"):
         outside(tmp_path, "sizes.csv", text)
+
+
+@pytest.mark.parametrize(("fps", "kept"), [(25, [0, 2, 5, 7, 10]), (30, [0, 3, 6, 9, 12]), (5, range(13))])
+def test_a_clip_gives_the_frame_on_show_at_each_tenth_of_a_second(tmp_path, fps, kept):
+    with VideoWriter(tmp_path / "a.mkv", fps) as writer:
+        for _ in range(13):
+            writer.write(SHOT.rgb)
+    assert sum(read_material([tmp_path]).names, ()) == tuple(f"a-{index:06d}" for index in kept)

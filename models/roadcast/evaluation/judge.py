@@ -63,6 +63,8 @@ class Judge:
             np.int64,
         )
         self.unknown_classes = tuple(name for name in label_names if _plain(name) not in own)
+        # Where precision, recall and WDS are read: the originals must agree fully with themselves.
+        self._shown_score = MIN_SCORE if label_names else MODEL_LABEL_SCORE
         self._scored = np.arange(len(names))
         if label_names:
             if (self._label_ids < 0).all():
@@ -107,7 +109,7 @@ class Judge:
         outcomes, partners = match(
             overlaps(boxes, truth.boxes), class_ids, small, truth.class_ids, true_small
         )
-        found = partners[(partners >= 0) & ~merged & (scores >= MIN_SCORE)]
+        found = partners[(partners >= 0) & ~merged & (scores > self._shown_score)]
         found_area, true_area = float(true_areas[found].sum()), float(true_areas[~true_merged].sum())
         return Verdict(scores, class_ids, outcomes, truth.class_ids[~true_small], found_area, true_area)
 
@@ -122,7 +124,7 @@ class Judge:
             ]
             for class_id in np.intersect1d(self._scored, tally.true_class_ids)
         }
-        shown = tally.outcomes[(tally.class_ids < len(self._names)) & (tally.scores >= MIN_SCORE), 0]
+        shown = tally.outcomes[(tally.class_ids < len(self._names)) & (tally.scores > self._shown_score), 0]
         hits = (shown == HIT).sum()
         vehicle, person = (float(self.ap50(tally, user, once)[0]) for user in ROAD_USERS)
         return DetectionScores(

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from roadcast.media.video import is_video
 
 CLIP_FPS = 10
 KEY_INTERVAL = 10
+_ROUNDING_S = 6e-4
 
 
 def digest(array: NDArray[np.generic]) -> str:
@@ -78,11 +80,20 @@ def _clips_in(source: Path) -> list[Path]:
 
 def _clip_runs(clips: Sequence[Path], limit: int | None) -> Iterator[Run]:
     for clip in clips:
-        kept = itertools.islice(frames(str(clip), fps=CLIP_FPS), limit)
+        kept = itertools.islice(_at_ticks(frames(str(clip))), limit)
         for _, same_size in itertools.groupby(kept, _shape):
             shots = (Shot(frame.name, frame.rgb) for frame in same_size)
             while run := list(itertools.islice(shots, KEY_INTERVAL)):
                 yield run
+
+
+def _at_ticks(clip: Iterator[Frame]) -> Iterator[Frame]:
+    """The frame on show at each tenth of a second, none twice."""
+    for frame, following in itertools.pairwise(itertools.chain(clip, [None])):
+        assert frame is not None
+        tick_s = math.ceil((frame.time_s - _ROUNDING_S) * CLIP_FPS) / CLIP_FPS
+        if tick_s < (following.time_s - _ROUNDING_S if following else frame.time_s + _ROUNDING_S):
+            yield frame
 
 
 def _shape(frame: Frame) -> tuple[int, ...]:
