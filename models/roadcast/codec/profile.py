@@ -1,6 +1,7 @@
 """What each depth costs and gives, measured when a model is exported."""
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -30,3 +31,9 @@ def read_profile(model: Path = SHIPPED_MODEL) -> Profile:
 
 def write_profile(model: Path, profile: Profile) -> None:
     (model / "profile.json").write_text(json.dumps([asdict(row) for row in profile], indent=1) + "\n")
+
+
+def size_scale(height: int, width: int) -> float:
+    """A stream's size against the profile's. A small picture shows as much of the world, so it shrinks less."""
+    share = height * width / PROFILE_PIXELS
+    return max(share, math.sqrt(share))

@@ -1,6 +1,7 @@
 """The one place where ONNX Runtime sessions are opened."""
 
 import os
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
@@ -19,8 +20,8 @@ class ProviderError(RuntimeError):
     """ONNX Runtime cannot run where it was asked to."""
 
 
-def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider = "cpu") -> Session:
-    """A session that uses exactly `threads` threads, never spins, and never falls back to the CPU unseen."""
+@cache
+def check_runtime(threads: int, provider: Provider) -> None:
     if threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     if provider not in _PROVIDERS:
@@ -30,9 +31,14 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
             "both onnxruntime and onnxruntime-gpu are installed and overwrite each other: "
             "uninstall both, then install one"
         )
-    name = _PROVIDERS[provider]
-    if name not in onnxruntime.get_available_providers():
+    if _PROVIDERS[provider] not in onnxruntime.get_available_providers():
         raise ProviderError("CUDA was asked for, but this ONNX Runtime has none: install the gpu extra")
+
+
+def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider = "cpu") -> Session:
+    """A session that uses exactly `threads` threads, never spins, and never falls back to the CPU unseen."""
+    check_runtime(threads, provider)
+    name = _PROVIDERS[provider]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1

@@ -1,0 +1,71 @@
+"""Between the caller's picture and the working picture that the networks see."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from roadcast.codec.stream import size_fault
+
+Rgb = NDArray[np.uint8]
+
+ALIGNMENT = 32
+"""The coarsest token's side, in working pixels."""
+CELL = 16
+"""The side of a cell of the focus map, in working pixels."""
+
+# At a few kilobytes a frame, nothing finer than half size survives in a picture larger than this.
+_FULL_SIZE_PIXELS = 640 * 480
+
+cv2.setNumThreads(0)  # thread counts are the caller's choice, and OpenCV would take every core
+
+
+def checked(rgb: object) -> Rgb:
+    if not isinstance(rgb, np.ndarray):
+        raise ValueError(f"the picture must be a NumPy array, not {type(rgb).__name__}")
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
+        raise ValueError(f"the picture must be uint8, height x width x 3, not {rgb.dtype} {rgb.shape}")
+    if fault := size_fault(rgb.shape[1], rgb.shape[0]):
+        raise ValueError(fault)
+    return np.ascontiguousarray(rgb)
+
+
+def wants_half_size(height: int, width: int) -> bool:
+    return height * width > _FULL_SIZE_PIXELS
+
+
+def working_size(height: int, width: int, half_size: bool) -> tuple[int, int]:
+    """Before padding."""
+    return (-(-height // 2), -(-width // 2)) if half_size else (height, width)
+
+
+def padded_size(height: int, width: int) -> tuple[int, int]:
+    return height + -height % ALIGNMENT, width + -width % ALIGNMENT
+
+
+def shrink(rgb: Rgb, half_size: bool) -> Rgb:
+    if not half_size:
+        return rgb
+    height, width = working_size(*rgb.shape[:2], half_size)
+    even = extend(rgb, 2 * height, 2 * width)
+    return np.asarray(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def extend(rgb: Rgb, height: int, width: int) -> Rgb:
+    """Repeat the last row and column."""
+    below, right = height - rgb.shape[0], width - rgb.shape[1]
+    if not below and not right:
+        return rgb
+    return np.asarray(cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_REPLICATE), np.uint8)
+
+
+def pad(working: Rgb) -> Rgb:
+    return extend(working, *padded_size(*working.shape[:2]))
+
+
+def restore(padded: Rgb, height: int, width: int, half_size: bool) -> Rgb:
+    """Undo `shrink` and `pad`."""
+    rows, columns = working_size(height, width, half_size)
+    rgb = padded[:rows, :columns]
+    if half_size:
+        rgb = np.asarray(cv2.resize(rgb, (2 * columns, 2 * rows), interpolation=cv2.INTER_CUBIC), np.uint8)
+    return np.ascontiguousarray(rgb[:height, :width])

@@ -1,0 +1,1 @@
+"""Training and export, on torch. Nothing that runs a service imports this package."""

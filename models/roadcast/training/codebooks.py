@@ -1,0 +1,140 @@
+"""Codebooks and coding tables that follow the encoder as it learns: Lloyd's algorithm, run online."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from roadcast.codec import walk
+from roadcast.codec.jit import kernel
+from roadcast.codec.ngram import frequencies
+from roadcast.codec.quantizer import FOCUS_LEVELS, Quantizer, Run
+from roadcast.codec.rangecoder import FLAG_TOTAL
+from roadcast.codec.search import Floats
+from roadcast.codec.walk import Ints
+from roadcast.training.machine import Machine
+
+_UPDATE_EVERY = 8
+_DEAD_SHARE = 0.04
+"""A codeword used less than this share of its book's mean is replaced."""
+_FLAG_PRIOR = 8.0
+
+
+@dataclass(frozen=True)
+class Shape:
+    planes: tuple[tuple[int, int, int], ...]
+    """Stride, first pass, number of codebooks."""
+    dimensions: int
+    codewords: int
+    steps: tuple[float, ...]
+    skips: bool
+    passes_per_level: int = 0
+
+
+class Codebooks(nn.Module):
+    """Holds no parameters: it is a module so that checkpoints carry its state."""
+
+    def __init__(self, shape: Shape, where: Machine) -> None:
+        super().__init__()
+        self.shape = shape
+        self._where = where
+        size = (sum(books for _, _, books in shape.planes), shape.codewords)
+        start = np.random.default_rng(0).normal(size=(*size, shape.dimensions)) / np.sqrt(shape.dimensions)
+        self.vectors = start.astype(np.float32)
+        self.uses = np.zeros(size, np.float32)
+        groups = -(-len(shape.steps) // walk.PASS_GROUP)
+        classes = (walk.OWN_CLASSES, walk.ACTIVITY_CLASSES, walk.ACTIVITY_CLASSES)
+        self.flags = np.zeros((len(shape.planes), groups, *classes, 2), np.float32)
+        self.rounds = 0
+        self.new_flags = np.zeros(self.flags.shape, np.int32)
+        self._sums = np.zeros_like(self.vectors)
+        self._new_uses = np.zeros_like(self.uses)
+        self.quantizer = self._frozen()
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: torch.tensor(getattr(self, name)) for name in ("vectors", "uses", "flags", "rounds")}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.vectors, self.uses, self.flags = (
+            state[name].numpy().copy() for name in ("vectors", "uses", "flags")
+        )
+        self.rounds = int(state["rounds"])
+        self.quantizer = self._frozen()
+
+    def observe(self, run: Run, latents: Floats) -> None:
+        """`run` coded `latents`, with a log and with `new_flags` as its flag counts."""
+        _gather(run.log, latents.copy(), self.quantizer.tables, self._sums, self._new_uses)
+
+    def end_round(self) -> None:
+        self.rounds += 1
+        if self.rounds % _UPDATE_EVERY:
+            return
+        for array in (self._sums, self._new_uses, self.new_flags):
+            self._where.total(array)
+        # Memory grows with age: codewords move freely at first, and average over more as they settle.
+        keep = 1 - _UPDATE_EVERY / np.clip(self.rounds / 8, 2 * _UPDATE_EVERY, 2500)
+        self.uses = (keep * self.uses + self._new_uses).astype(np.float32)
+        self.flags = (keep * self.flags + self.new_flags).astype(np.float32)
+        pull = self._sums - self._new_uses[..., None] * self.vectors
+        self.vectors = self.vectors + pull / (self.uses[..., None] + 1)
+        self._split_busiest()
+        for array in (self._sums, self._new_uses, self.new_flags):
+            array[...] = 0
+        self.quantizer = self._frozen()
+
+    def _split_busiest(self) -> None:
+        rng = np.random.default_rng(self.rounds)  # the same in every process
+        for vectors, uses in zip(self.vectors, self.uses, strict=True):
+            dead = np.flatnonzero(uses < _DEAD_SHARE * uses.mean())[: len(uses) // 8]
+            busy = np.argsort(-uses)[: len(dead)]
+            dead, busy = dead[uses[busy] > 6], busy[uses[busy] > 6]
+            spread = np.sqrt(uses @ np.square(vectors) / (uses.sum() + 1e-9))
+            nudge = (0.15 * spread * rng.normal(size=vectors[busy].shape)).astype(np.float32)
+            vectors[dead], vectors[busy] = vectors[busy] + nudge, vectors[busy] - nudge
+            uses[dead] = uses[busy] = uses[busy] / 2
+
+    def _frozen(self) -> Quantizer:
+        shape = self.shape
+        books, signs = len(self.vectors), 1 + shape.skips
+        smoothed = self.uses + 1 + 0.05 * self.uses.mean(1, keepdims=True)
+        bits = np.log2(signs * smoothed.sum(1, keepdims=True) / smoothed)
+        return Quantizer(
+            planes=np.array(shape.planes, np.int32),
+            steps=np.array(shape.steps, np.float32),
+            codebooks=self.vectors,
+            codeword_bits=(bits * shape.skips).astype(np.float32),
+            flag_chances=flag_chances(self.flags) if shape.skips else np.zeros((1, 0, 0, 0, 0), np.uint16),
+            index_rows=np.arange(books, dtype=np.int32)
+            .repeat(signs * shape.codewords + 1)
+            .reshape(books, 1, -1),
+            index_frequencies=frequencies(smoothed.repeat(signs, 1)),
+            head_starts=shape.passes_per_level * np.arange(FOCUS_LEVELS, dtype=np.int32),
+        )
+
+
+def flag_chances(counts: Floats) -> np.ndarray[Any, np.dtype[np.uint16]]:
+    """A context that was seldom seen leans on a coarser one: without the pass, then without the other planes."""
+    chance = np.float32(0.1)
+    by_place = counts.sum(1, keepdims=True)
+    for seen in (by_place.sum(4, keepdims=True), by_place, counts):
+        chance = (seen[..., 1] + _FLAG_PRIOR * chance) / (seen[..., 0] + seen[..., 1] + _FLAG_PRIOR)
+    return np.clip(np.rint(chance * FLAG_TOTAL), 2, FLAG_TOTAL - 1024).astype(np.uint16)
+
+
+@kernel
+def _gather(log: Ints, residuals: Floats, tables: walk.Tables, sums: Floats, uses: Floats) -> None:
+    """Replay a run, adding to each codeword the residual that it stood for."""
+    for entry in log:
+        book, index = entry[walk.LOG_BOOK], entry[walk.LOG_INDEX]
+        scale = tables.steps[entry[walk.LOG_PASS]] * (-1 if tables.skips and index & 1 else 1)
+        index >>= tables.skips
+        residual = residuals[entry[walk.LOG_TOKEN]]
+        uses[book, index] += 1
+        for j in range(len(residual)):
+            sums[book, index, j] += min(max(residual[j] / scale, -_OUTLIER), _OUTLIER)
+            residual[j] -= scale * tables.codebooks[book, index, j]
+
+
+_OUTLIER = 6.0

@@ -1,0 +1,144 @@
+"""The encoder's own small network that finds road users, and the stage that trains it on boxes."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+import timm
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from roadcast.codec.picture import CELL, Rgb, extend
+from roadcast.media.dataset import Dataset, Sample
+from roadcast.media.labels import road_user
+from roadcast.training.frames import Pool, working_picture
+from roadcast.training.loop import Stage
+
+_BACKBONE = "mobilenetv3_small_100.lamb_in1k"
+_FROZEN_GROUPS = 1
+_CROP_HEIGHT, _CROP_WIDTH = 256, 384
+_BATCH = 8
+_MARGIN_PIXELS = 3.0
+
+# One output for each kind and size of object: (kind, least side in working pixels, worth of a cell).
+# A small object is lost first and is cheap to keep, so each of its cells is worth the most.
+_OUTPUTS = (
+    ("vehicle", 0, 0.35),
+    ("vehicle", 14, 1.0),
+    ("vehicle", 32, 0.45),
+    ("vehicle", 64, 0.15),
+    ("person", 0, 0.8),
+    ("person", 14, 2.5),
+    ("person", 32, 1.0),
+    ("signal", 0, 0.25),
+)
+
+Boxes = NDArray[np.float32]
+"""Rows of x1, y1, x2, y2 and the index of a kind."""
+_KINDS = ("vehicle", "person", "signal")
+
+
+class ImportanceNetwork(nn.Module):
+    def __init__(self, pretrained: bool = False) -> None:
+        super().__init__()
+        backbone = timm.create_model(_BACKBONE, pretrained=pretrained)
+        blocks = list(backbone.get_submodule("blocks").children())
+        stem = backbone.get_submodule("conv_stem"), backbone.get_submodule("bn1")
+        self.frozen = nn.Sequential(*stem, *blocks[:_FROZEN_GROUPS]).requires_grad_(False)
+        self.body = nn.Sequential(*blocks[_FROZEN_GROUPS:4])
+        self.near = nn.Sequential(nn.Conv2d(48, 64, 3, padding=1), nn.ReLU())
+        self.far = nn.Sequential(
+            *(nn.Conv2d(64, 64, 3, 2, 1), nn.ReLU(), nn.Conv2d(64, 64, 3, padding=1), nn.ReLU()),
+            nn.Upsample(scale_factor=2),
+        )
+        last = nn.Conv2d(48, len(_OUTPUTS), 1)
+        nn.init.constant_(last.get_parameter("bias"), -4.0)
+        self.head = nn.Sequential(nn.Conv2d(64, 48, 3, padding=1), nn.ReLU(), last)
+        self.eval()  # batch norm keeps ImageNet's statistics
+
+    def logits(self, pictures: Tensor) -> Tensor:
+        """From uint8 [batch, height, width, 3] to each output's share of each cell."""
+        scaled = (pictures.float() * (1 / 57.6) - 2.0).permute(0, 3, 1, 2)
+        near = self.near(self.body(self.frozen(scaled)))
+        logits: Tensor = self.head(near + self.far(near))
+        return logits
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """The expected worth of each cell, [batch, rows, columns], from 0 to 1."""
+        worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=pictures.device)
+        return (self.logits(pictures).sigmoid() * worth[:, None, None]).sum(1).clamp(max=1.0)
+
+
+class ImportanceStage(Stage):
+    def __init__(self, datasets: Sequence[Dataset], pretrained: bool) -> None:
+        super().__init__()
+        self.network = ImportanceNetwork(pretrained).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._datasets = datasets
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        network = self.network
+        new = [*network.near.parameters(), *network.far.parameters(), *network.head.parameters()]
+        groups = [{"params": network.body.parameters(), "lr": 6e-4}, {"params": new, "lr": 1.5e-3}]
+        return [torch.optim.AdamW(groups, weight_decay=0.02, fused=True)]
+
+    def batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        pool = Pool(self._datasets, _load, rng, draws_per_load=3)
+        while True:
+            pictures, targets = zip(*(_example(*pool.draw(), rng) for _ in range(_BATCH)), strict=True)
+            yield torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
+
+    def forward(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, dict[str, float]]:
+        device = next(self.parameters()).device
+        pictures, targets = (tensor.to(device) for tensor in batch)
+        worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=device)[:, None, None]
+        loss = functional.binary_cross_entropy_with_logits(self.network.logits(pictures), targets, worth)
+        return loss, {"loss": loss.item()}
+
+
+def has_road_users(dataset: Dataset) -> bool:
+    return any(map(road_user, dataset.class_names))
+
+
+def _kind(class_name: str) -> int:
+    name = class_name.casefold()
+    if kind := road_user(name):
+        return _KINDS.index(kind)
+    if "bike" in name or "cycle" in name or "motor" in name:
+        return _KINDS.index("person")
+    return _KINDS.index("signal") if "light" in name else -1
+
+
+def _load(sample: Sample, dataset: Dataset) -> tuple[Rgb, Boxes]:
+    assert sample.labels is not None
+    rgb = working_picture(sample.path)
+    kinds = np.array([_kind(name) for name in dataset.class_names], np.float32)[sample.labels.class_ids]
+    return rgb, np.column_stack([sample.labels.pixel_boxes(rgb.shape[1], rgb.shape[0]), kinds])[kinds >= 0]
+
+
+def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDArray[np.float32]]:
+    """A random crop, zoomed, mirrored and lit anew, with each output's share of each of its cells."""
+    zoom = float(np.exp(rng.uniform(-0.3, 0.35)))
+    rgb = extend(rgb, max(rgb.shape[0], 2), max(rgb.shape[1], 2))
+    rgb = np.asarray(cv2.resize(rgb, None, fx=zoom, fy=zoom), np.uint8)
+    rgb = extend(rgb, max(rgb.shape[0], _CROP_HEIGHT), max(rgb.shape[1], _CROP_WIDTH))
+    top, left = rng.integers(rgb.shape[0] - _CROP_HEIGHT + 1), rng.integers(rgb.shape[1] - _CROP_WIDTH + 1)
+    tone = (255 * np.linspace(0, 1, 256) ** np.exp(rng.uniform(-0.3, 0.3))).astype(np.uint8)
+    crop = np.asarray(cv2.LUT(rgb[top : top + _CROP_HEIGHT, left : left + _CROP_WIDTH], tone), np.uint8)
+
+    target = np.zeros((len(_OUTPUTS), _CROP_HEIGHT // CELL, _CROP_WIDTH // CELL), np.float32)
+    for x1, y1, x2, y2, kind in boxes * np.array([zoom, zoom, zoom, zoom, 1], np.float32):
+        side = np.sqrt(abs((x2 - x1) * (y2 - y1)))
+        output = max(
+            i for i, (name, least, _) in enumerate(_OUTPUTS) if name == _KINDS[int(kind)] and side >= least
+        )
+        rows = _overlap(y1 - top, y2 - top, target.shape[1])
+        columns = _overlap(x1 - left, x2 - left, target.shape[2])
+        np.maximum(target[output], np.outer(rows, columns), out=target[output])
+    return (crop[:, ::-1], target[:, :, ::-1]) if rng.random() < 0.5 else (crop, target)
+
+
+def _overlap(start: float, end: float, cells: int) -> NDArray[np.float64]:
+    edges = np.clip(np.arange(cells + 1) * CELL, start - _MARGIN_PIXELS, end + _MARGIN_PIXELS)
+    return np.diff(edges) / CELL

@@ -1,0 +1,103 @@
+"""The loop that every stage shares: schedule, processes, progress, and checkpoints that resume."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from roadcast.media.progress import progress
+from roadcast.training.machine import Machine
+
+_WARM_UP_STEPS = 50
+_DECAY_SHARE = 0.5
+_SAVE_EVERY_S = 60.0
+_GRADIENT_CLIP = 2.0
+"""In multiples of the running mean of the gradient's norm."""
+
+
+class Stage(nn.Module, ABC):
+    """Its `state_dict` is all that a checkpoint needs, besides the optimizers."""
+
+    @abstractmethod
+    def optimizers(self) -> list[torch.optim.Optimizer]: ...
+
+    @abstractmethod
+    def batches(self, rng: np.random.Generator) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def forward(self, batch: Any) -> tuple[Tensor, dict[str, float]]:
+        """The loss, and figures to show."""
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    return checkpoint
+
+
+def is_finished(path: Path, steps: int) -> bool:
+    return steps <= (read_checkpoint(path)["step"] if path.exists() else 0)
+
+
+def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -> None:
+    """Train up to `steps`, going on from the checkpoint at `path` if there is one."""
+    stage.to(where.device)
+    optimizers = stage.optimizers()
+    groups = [(index, group["lr"]) for index, group in enumerate(_groups(optimizers))]
+    done, seconds = 0, 0.0
+    if path.exists():
+        checkpoint = read_checkpoint(path)
+        stage.load_state_dict(checkpoint["stage"])
+        for optimizer, state in zip(optimizers, checkpoint["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        done, seconds = checkpoint["step"], checkpoint["seconds"]
+
+    def save(step: int) -> None:
+        partial = path.with_suffix(".partial")
+        states = [optimizer.state_dict() for optimizer in optimizers]
+        spent = seconds + time.monotonic() - started
+        torch.save(
+            {"stage": stage.state_dict(), "optimizers": states, "step": step, "seconds": spent}, partial
+        )
+        partial.replace(path)
+
+    model = DistributedDataParallel(stage) if where.processes > 1 else stage
+    batches = stage.batches(where.random(seed, done))
+    figures: defaultdict[str, list[float]] = defaultdict(list)
+    usual_norm = 0.0
+    started = saved = time.monotonic()
+    if where.rank == 0 and not path.exists():
+        save(0)
+    to_do = range(done, steps)
+    for step in progress(to_do, path.stem, len(to_do)) if where.rank == 0 else to_do:
+        pace = min((step + 1) / _WARM_UP_STEPS, 1.0, (steps - step) / (_DECAY_SHARE * steps))
+        for index, peak in groups:
+            _groups(optimizers)[index]["lr"] = peak * pace
+        loss, shown = model(next(batches))
+        loss.backward()
+        limit = _GRADIENT_CLIP * usual_norm or float("inf")
+        norm = float(nn.utils.clip_grad_norm_(stage.parameters(), limit, error_if_nonfinite=True))
+        usual_norm = 0.98 * usual_norm + 0.02 * min(norm, limit) if usual_norm else norm
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        for name, value in shown.items():
+            figures[name].append(value)
+        if where.rank == 0 and (step + 1 == steps or time.monotonic() - saved > _SAVE_EVERY_S):
+            save(step + 1)
+            saved = time.monotonic()
+            means = ", ".join(f"{name} {np.mean(values):.4g}" for name, values in figures.items())
+            Console(stderr=True).print(f"{path.stem} step {step + 1}: {means}", markup=False, soft_wrap=True)
+            figures.clear()
+    where.wait_for_all()  # the next stage reads this one's checkpoint
+
+
+def _groups(optimizers: list[torch.optim.Optimizer]) -> list[dict[str, Any]]:
+    return [group for optimizer in optimizers for group in optimizer.param_groups]
