@@ -1,14 +1,13 @@
 import pytest
 
-from roadcast.codec import Codec
 from roadcast.perception import Detector
 from tests.perception.tiny_detector import write_tiny_detector
+from tests.services.rig import shared_codec
 
 
 @pytest.fixture(scope="session")
 def codec():
-    """The tests' own, to work out what a receiver ought to show."""
-    return Codec.load()
+    return shared_codec()
 
 
 @pytest.fixture(scope="session")

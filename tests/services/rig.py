@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from queue import SimpleQueue
 from threading import Thread
 
@@ -29,6 +30,9 @@ PATIENCE_S = 120
 ROOMY_MS = 30_000.0
 """A deadline that holds on any machine."""
 COMMAND = (sys.executable, "-m", "roadcast.cli")
+
+
+shared_codec = cache(Codec.load)
 
 
 def picture(seed=0, width=160, height=96):
@@ -82,7 +86,7 @@ class Rig:
     async def sender(
         self, link=None, settings=None, *, listen="127.0.0.1:0", access=None, calling=None, **more
     ):
-        codec = more.pop("codec", None) or Codec.load()
+        codec = more.pop("codec", None) or shared_codec()
         service = Sender(codec, link or Link(direct=True), settings or Settings(deadline_ms=ROOMY_MS), **more)
         return await self._host(service, listen, access, calling)
 
@@ -91,7 +95,7 @@ class Rig:
     ):
         upstream = Upstream(getattr(sender, "address", sender), credentials or Credentials(), name, streams)
         access, calling = more.pop("access", None), more.pop("calling", None)
-        service = Receiver(more.pop("codec", None) or Codec.load(), detector, upstream, sinr, **more)
+        service = Receiver(more.pop("codec", None) or shared_codec(), detector, upstream, sinr, **more)
         running = await self._host(service, "127.0.0.1:0", access, calling)
         await running.client.receiver_status()  # connected now, so a watch starts ahead of any frame
         if wait:

@@ -6,13 +6,12 @@ import threading
 import numpy as np
 import pytest
 
-from roadcast.codec import Codec
 from roadcast.media.pictures import picture_bytes, read_picture
 from roadcast.radio import SCENARIOS, Link, Policy, Trace
 from roadcast.server.clocks import monotonic_ms
 from roadcast.server.sender import Settings
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
-from tests.services.rig import ROOMY_MS, Credentials, picture, rig, take, until
+from tests.services.rig import ROOMY_MS, Credentials, picture, rig, shared_codec, take, until
 
 
 class Gated:
@@ -119,7 +118,7 @@ async def test_a_stuck_detector_delays_no_picture_and_then_takes_the_newest(dete
 
 
 async def test_a_stuck_receiver_holds_up_nobody_and_then_shows_the_newest():
-    stuck = Gated(Codec.load(), "decode")
+    stuck = Gated(shared_codec(), "decode")
     async with rig() as live:
         sender = await live.sender()
         slow, quick = await live.receiver(sender, "slow", codec=stuck), await live.receiver(sender, "quick")
@@ -149,7 +148,7 @@ async def test_a_slow_watcher_gets_the_newest_picture_however_small():
 
 
 async def test_of_waiting_frames_the_newest_wins_and_the_rest_count_as_misses():
-    stuck = Gated(Codec.load(), "encode")
+    stuck = Gated(shared_codec(), "encode")
     frame = sender_pb2.Frame(data=picture().tobytes(), width=160, height=96, depth=1)
     async with rig() as live:
         sender = await live.sender(codec=stuck)
@@ -176,7 +175,7 @@ async def test_of_waiting_frames_the_newest_wins_and_the_rest_count_as_misses():
 
 @pytest.mark.parametrize("hours", [1, -1])
 async def test_latency_is_right_when_clocks_differ_by_an_hour(hours):
-    stuck = Gated(Codec.load(), "encode")
+    stuck = Gated(shared_codec(), "encode")
     async with rig() as live:
         sender = await live.sender(codec=stuck)
         receiver = await live.receiver(sender, clock=lambda: monotonic_ms() + hours * 3_600_000)

@@ -271,13 +271,15 @@ class Announcement(google.protobuf.message.Message):
     STREAM_FIELD_NUMBER: builtins.int
     RECEIVED_MS_FIELD_NUMBER: builtins.int
     DEADLINE_MS_FIELD_NUMBER: builtins.int
-    PIXELS_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
     SENT_DEPTH_FIELD_NUMBER: builtins.int
     frame: builtins.int
     stream: builtins.str
     received_ms: builtins.float
     deadline_ms: builtins.float
-    pixels: builtins.int
+    width: builtins.int
+    height: builtins.int
     sent_depth: builtins.int
     def __init__(
         self,
@@ -286,10 +288,11 @@ class Announcement(google.protobuf.message.Message):
         stream: builtins.str = ...,
         received_ms: builtins.float = ...,
         deadline_ms: builtins.float = ...,
-        pixels: builtins.int = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
         sent_depth: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "pixels", b"pixels", "received_ms", b"received_ms", "sent_depth", b"sent_depth", "stream", b"stream"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "received_ms", b"received_ms", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
 
 global___Announcement = Announcement
 

@@ -57,7 +57,8 @@ class Encoder:
         self, order: Order, receipt: sender_pb2.Receipt, stream: Stream, flows: int, streams: int
     ) -> None:
         """Fills in the receipt."""
-        link, menu = self._air.link, menu_for(self.menu, order.pixels, stream.detail)
+        height, width, _ = order.rgb.shape
+        link, menu = self._air.link, menu_for(self.menu, height, width, stream.detail)
         started_ms = self._clock()
         depth = order.policy.plan(link, menu, self._conditions(order, menu, flows, streams)).sent_depth
         job = partial(self._codec.encode, order.rgb, depth, focus=order.focus)
@@ -81,7 +82,8 @@ class Encoder:
             stream=order.stream,
             received_ms=order.received_ms,
             deadline_ms=order.deadline_ms,
-            pixels=order.pixels,
+            width=width,
+            height=height,
             sent_depth=plan.sent_depth,
         )
         entry = self._ledger.open(receipt, order.received_ms, audience, set(plan.group.names[plan.covered :]))

@@ -34,10 +34,6 @@ class Order:
     sinr_db: float | None
     focus: bool | NDArray[Any]
 
-    @property
-    def pixels(self) -> int:
-        return self.rgb.size // 3
-
 
 async def read_order(
     request: Bulky[sender_pb2.Frame], received_ms: float, settings: Settings, menu: Menu, reader: Executor
