@@ -134,5 +134,8 @@ def test_peers_come_from_an_evaluation(saved, tmp_path):
     evaluation = {"frames": 3, "rows": [{"codec": "avif"}, *(row | {"ssim": None} for row in rows)]}
     write_peers(saved(json.dumps(evaluation)), tmp_path / "peers.json")
     assert (tmp_path / "peers.json").read_text() == SHIPPED_PEERS.read_text()
+    measured = {key: value for key, value in rows[0].items() if key != "size_spread"}
+    measured |= {"size_bytes": 100, "frame_bytes": [80, 120]}
+    assert read_peers(saved(json.dumps({"rows": [measured]})))[0].size_spread == 0.2
     with pytest.raises(ValueError, match="labels and a detector"):
         read_peers(saved(json.dumps({"rows": [rows[0] | {"vehicle_ap50": None}]})))

@@ -141,8 +141,8 @@ def _run(settings: "Settings", peers: "list[CodecModel]", peer_trials: int, *, a
     if as_json:
         typer.echo(json.dumps(_json(settings, runs)))
         return
-    scenario = settings.scenario
-    title = f"{scenario.name}, {settings.policy.name} policy, deadline {scenario.deadline_ms:g} ms (95% intervals)"
+    scenario, policy = settings.scenario, settings.policy.name
+    title = f"{scenario.name}, {policy} policy, deadline {scenario.deadline_ms:g} ms (95% intervals)"
     result = comparison(title, runs)
     table = Table(*result.header, title=Text(result.title))
     for label, *cells in result.rows:

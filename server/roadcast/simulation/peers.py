@@ -7,6 +7,7 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
+from statistics import median, pstdev
 from typing import Any
 
 from roadcast.codec.profile import DepthProfile
@@ -27,7 +28,10 @@ def read_peers(path: Path | None = None) -> list[CodecModel]:
             profile = tuple(
                 DepthProfile(rank, *(row[key] for key in _FIGURES)) for rank, row in enumerate(own, 1)
             )
-            peers.append(replace(profiled_codec(profile, layered=False, name=name), has_depths=False))
+            codec = profiled_codec(profile, layered=False, name=name)
+            peers.append(
+                replace(codec, size_spread=median(row["size_spread"] for row in own), has_depths=False)
+            )
     return peers
 
 
@@ -36,11 +40,18 @@ def write_peers(evaluation: Path, path: Path) -> None:
     path.write_text(f'{{"rows": [\n{rows}\n]}}\n')
 
 
+def _size_spread(row: dict[str, Any]) -> float:
+    if "size_spread" in row:
+        return float(row["size_spread"])
+    return round(min(pstdev(row["frame_bytes"]) / float(row["size_bytes"]), 1.0), 2)
+
+
 def _rows(path: Path) -> list[dict[str, Any]]:
     try:
         rows = [
             {key: row[key] for key in ("codec", "variant", "level")}
             | {key: round(float(row[key]), 3) for key in _FIGURES}
+            | {"size_spread": _size_spread(row)}
             for row in json.loads(read_text(path, limit_mb=256))["rows"]
             if row["codec"] in PEERS
         ]
