@@ -40,10 +40,15 @@ def falls(estimates: Sequence[Estimate]) -> bool:
     return estimates[-1].high < estimates[0].low and all(b.low <= a.high for a, b in pairwise(estimates))
 
 
+def _noise(first: Estimate, last: Estimate) -> str:
+    return ", within the noise" if first.low <= last.high and last.low <= first.high else ""
+
+
 def _trend(runs: Sequence[Measures], measure: str, *, rising: bool) -> Verdict:
     estimates = _estimates(runs, measure)
     ends = (run.text(measure, interval=False) for run in (runs[0], runs[-1]))
-    return Verdict(falls(estimates[::-1] if rising else estimates), " to ".join(ends))
+    evidence = " to ".join(ends) + _noise(estimates[0], estimates[-1])
+    return Verdict(falls(estimates[::-1] if rising else estimates), evidence)
 
 
 def _by_scenario(runs: Sequence[Measures]) -> Verdict:
@@ -58,7 +63,8 @@ def _matters_little(runs: Sequence[Measures]) -> Verdict:
 
 def _ahead(ours: Measures, theirs: Measures, measure: str) -> Verdict:
     figures = (run.text(measure, interval=False) for run in (ours, theirs))
-    return Verdict(falls(_estimates([ours, theirs], measure)), " against ".join(figures))
+    estimates = _estimates([ours, theirs], measure)
+    return Verdict(falls(estimates), " against ".join(figures) + _noise(*estimates))
 
 
 def findings(studies: Studies) -> Iterator[Finding]:
