@@ -9,6 +9,7 @@ from roadcast.codec import Codec
 from roadcast.evaluation import perceptual
 from roadcast.evaluation.measures import psnr_db
 from roadcast.media.pictures import write_picture
+from roadcast.media.sources import frames
 from roadcast.media.video import VideoWriter
 from tests.evaluation.scenes import HEIGHT, WIDTH, scene, write_scenes
 from tests.perception.tiny_detector import write_tiny_detector
@@ -86,6 +87,20 @@ def test_clips_are_thinned_and_judged_by_agreement(data, tmp_path):
     best = found["rows"][-1]
     assert best["vehicle_ap50"] == 1
     assert best["frame_bytes"][10] > 3 * best["frame_bytes"][9]
+
+
+def test_clips_are_also_coded_with_prediction(data, tmp_path):
+    codec = Codec.load()
+    if not codec.predicts:
+        pytest.skip("the shipped model cannot predict")
+    with VideoWriter(tmp_path / "a.mp4") as writer:
+        for shift in range(3):
+            writer.write(np.roll(scene(0)[0], 2 * shift, 1))
+    found = report(tmp_path / "a.mp4", "--depths", "2", "--peers", "none", *QUICK)
+    [row] = [row for row in found["rows"] if (row["codec"], row["variant"]) == ("roadcast-video", "focus on")]
+    encoder = codec.video_encoder()
+    assert row["frame_bytes"] == [len(encoder.encode(one.rgb, 2)) for one in frames(str(tmp_path / "a.mp4"))]
+    assert {(one["codec"], one["rival"]) for one in found["comparisons"]} == {("roadcast-video", "roadcast")}
 
 
 def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch):

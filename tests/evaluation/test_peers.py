@@ -80,6 +80,7 @@ def outside(folder, name, text):
     [
         ("f0.bin", "x" * 1234),
         ("sizes.csv", "f0,1234"),
+        ("sizes.csv", "bpp,bytes,name\n0.01,1234,f0"),
         ("Sizes.CSV", '\ufeffMy codec\r\n\r\nName;Bytes\r\n"f0.png"; 1234;\r\n;\r\n'),
         ("sizes.csv", "out/f0.jpg\t1234.0\n"),
     ],
@@ -88,7 +89,9 @@ def test_outside_sizes_however_they_were_saved(tmp_path, name, text):
     assert outside(tmp_path, name, text).size_bytes(b"", SHOT) == 1234
 
 
-@pytest.mark.parametrize("text", ['f0,"1,234"', "f0;1.234", "f0,0.05,1234", "f0,1\nf0,2", "f1,5", "f0,0"])
+@pytest.mark.parametrize(
+    "text", ['f0,"1,234"', "name,bytes\nf0,1,234", "f0;1.234", "f0,0.05,1234", "f0,1\nf0,2", "f1,5", "f0,0"]
+)
 def test_an_unclear_outside_size_is_refused(tmp_path, text):
     with pytest.raises(ValueError, match=r"sizes\.csv"):
         outside(tmp_path, "sizes.csv", text)

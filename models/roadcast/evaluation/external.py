@@ -1,5 +1,6 @@
 """Another codec's output, scored from its pictures and sizes."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,6 @@ from roadcast.media.pictures import (
 
 SIZES_FILE = "sizes.csv"
 EXTERNAL = "external"
-_SIZE_ROW = re.compile(r'"?(?P<name>.+?)"?\s*[,;\t]\s*"?(?P<bytes>.*?)"?[,;\s]*')
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,29 @@ def _read_place(place: Path, names: Sequence[str]) -> tuple[dict[str, Path], dic
 
 
 def _read_sizes(table: Path, names: set[str]) -> dict[str, int]:
-    """Rows that name no frame, such as titles and headers, are passed over."""
+    """Rows that name no frame, such as titles, are passed over. Beyond two columns, one is headed `bytes`."""
     sizes: dict[str, int] = {}
+    column, width = None, 2
     for number, line in enumerate(table.read_text("utf-8-sig", errors="replace").splitlines(), 1):
-        if not (row := _SIZE_ROW.fullmatch(line.strip())):
-            continue
-        name = row["name"].strip() if row["name"].strip() in names else Path(row["name"]).stem
-        if name not in names:
+        delimiter = next((mark for mark in ";\t" if mark in line), ",")
+        cells = [
+            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+        if "bytes" in (headings := [cell.casefold() for cell in cells]):
+            column, width = headings.index("bytes"), len(cells)
+        if column is None:
+            labels, values = cells[:1], [cell for cell in cells[1:] if cell]
+        else:
+            labels, values = cells[:column] + cells[column + 1 :], cells[column : column + 1]
+        name = next((stem for label in labels for stem in (label, Path(label).stem) if stem in names), None)
+        if name is None:
             continue
         # 1,234 and 1.234 are each a thousand in one country and a fraction in another.
-        if not (whole := re.fullmatch(r"(\d+)(\.00?)?", row["bytes"].strip())):
-            raise ValueError(f"{table}, line {number}: write the bytes as plain digits, not {row['bytes']!r}")
+        whole = re.fullmatch(r"(\d+)(\.00?)?", " ".join(values))
+        if not whole or any(cells[width:]):
+            raise ValueError(
+                f"{table}, line {number}: expected a name and bytes in plain digits, not {line!r}"
+            )
         if sizes.setdefault(name, int(whole[1])) != int(whole[1]):
             raise ValueError(f"{table}, line {number}: {name} has two different sizes")
     return sizes

@@ -11,7 +11,7 @@ from roadcast.codec import Codec
 from roadcast.codec.picture import CELL, wants_half_size
 from roadcast.evaluation.material import KEY_INTERVAL, Shot
 from roadcast.evaluation.peers import Importance
-from roadcast.evaluation.results import EVEN, FOCUS, STILLS
+from roadcast.evaluation.results import EVEN, FOCUS, STILLS, VIDEO
 from roadcast.evaluation.settings import Decode, Encode, Setting
 
 _FINE_CELL = 8
@@ -32,12 +32,28 @@ class Still(Setting):
         return self.model.fixed_length_bytes(data)
 
 
-def our_settings(model: Codec, depths: Sequence[int] | None) -> list[Setting]:
+@dataclass(frozen=True)
+class Predicted(Setting):
+    level: int
+    model: Codec = field(compare=False)
+
+    def encoder(self, first: Shot) -> Encode:
+        encoder = self.model.video_encoder(KEY_INTERVAL)
+        return lambda shot: encoder.encode(shot.rgb, self.level, focus=self.variant == FOCUS)
+
+    def decoder(self) -> Decode:
+        decoder = self.model.video_decoder()
+        return lambda data, _: decoder.decode(data)
+
+
+def our_settings(model: Codec, depths: Sequence[int] | None, *, video: bool) -> list[Setting]:
     """`depths` defaults to all that the model offers."""
     offered = sorted(model.depths)
     if missing := sorted(set(depths or ()) - set(offered)):
         raise ValueError(f"the model has no depth {missing[0]}; it offers {', '.join(map(str, offered))}")
-    return [Still(STILLS, variant, depth, model) for variant in (FOCUS, EVEN) for depth in depths or offered]
+    choices = [(variant, depth) for variant in (FOCUS, EVEN) for depth in depths or offered]
+    stills: list[Setting] = [Still(STILLS, *choice, model) for choice in choices]
+    return stills + [Predicted(VIDEO, *choice, model) for choice in choices if video and model.predicts]
 
 
 def shared_importance(model: Codec) -> Importance:

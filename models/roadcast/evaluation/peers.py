@@ -117,7 +117,7 @@ class HevcVideo(Peer):
 
 
 _LADDERS: dict[str, tuple[type[Peer], dict[str, tuple[int, ...]]]] = {
-    "jpeg": (Jpeg, {HALF: (3, 8, 25, 50), FULL: (5, 20)}),
+    "jpeg": (Jpeg, {HALF: (3, 5, 6, 8, 12, 25, 50), FULL: (5, 20)}),
     "hevc": (Hevc, {HALF: (51, 48, 44, 41, 38, 33, 28, 23), FULL: (51, 48, 43, 38, 34, 28)}),
     "avif": (Avif, {HALF: (0, 3, 15, 30, 45), FULL: (10, 22, 35)}),
     HEVC_VIDEO: (HevcVideo, {HALF: (51, 46, 42, 39, 36, 31, 26, 21), FULL: (48, 42, 36, 30)}),

@@ -75,7 +75,9 @@ def _settings(plan: Plan, material: Material, notes: list[str]) -> list[Setting]
         codec = Codec.load(plan.model, provider=plan.provider)
         codec.warm_up()
         importance = shared_importance(codec)
-        settings += our_settings(codec, plan.depths) if ours else []
+        settings += our_settings(codec, plan.depths, video=material.is_video) if ours else []
+        if material.is_video and not codec.predicts:
+            notes.append("This model cannot predict from earlier frames, so only its stills are shown.")
     settings += [setting for name in peers for setting in peer_settings(name, importance)]
     if HEVC_ROI in peers:
         notes.append(f"{HEVC_ROI} is x265 given roadcast's importance map as regions of interest.")
