@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from roadcast.codec.stream import read_stream, write_stream
 from roadcast.media.pictures import picture_bytes, read_picture
 from roadcast.radio import SCENARIOS, Link, Policy, Trace
 from roadcast.server.clocks import monotonic_ms
@@ -317,3 +319,42 @@ async def test_the_sender_shows_its_source():
         receipt = await sender.client.publish(picture(4))
         assert receipt.receivers == 0 and receipt.depth >= 1
         np.testing.assert_array_equal((await take(watch)).rgb, picture(4))
+
+
+async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(codec):
+    class Whole:
+        layered = False
+        profile = tuple(row for row in codec.profile if row.depth in (2, 5))
+        encode, decode, warm_up = codec.encode, codec.decode, codec.warm_up
+
+    async with rig() as live:
+        sender = await live.sender(Link(), codec=Whole())
+        watch = (await live.receiver(sender, sinr=40.0, codec=Whole())).client.watch()
+        with pytest.raises(ValueError, match="2, 5"):
+            await sender.client.publish(picture(), depth=3)
+        for options, depth in (({}, 5), ({"depth": 2}, 2)):
+            assert (await sender.client.publish(picture(), **options)).sent_depth == depth
+            shown = await take(watch)
+            assert shown.depth == depth
+            np.testing.assert_array_equal(shown.rgb, codec.decode(codec.encode(picture(), depth)))
+
+
+async def test_a_stream_of_another_model_shows_nothing_and_the_receiver_goes_on(codec):
+    class Foreign:
+        model_id = "000000"
+        layered, profile, warm_up = True, codec.profile, codec.warm_up
+
+        def encode(self, *arguments, **options):
+            stream = read_stream(codec.encode(*arguments, **options))
+            header = replace(stream.header, model_id=self.model_id or stream.header.model_id)
+            return write_stream(header, stream.payloads)
+
+    foreign = Foreign()
+    async with rig() as live:
+        sender = await live.sender(codec=foreign)
+        watch = (await live.receiver(sender)).client.watch()
+        await sender.client.publish(picture(), depth=1)
+        await until(lambda: sender.metrics()["roadcast_sender_drops_total", "undecodable"])
+        foreign.model_id = None
+        await sender.client.publish(picture(), depth=1)
+        assert (await take(watch)).frame == 2

@@ -35,7 +35,8 @@ def car_sprite(paint: Colour) -> NDArray[np.float32]:
         light = np.interp(rows, span, shade)[:, None, None]
         # Past 1, light is a reflection of the sky and whitens the colour.
         rgb = np.array(colour) * np.minimum(light, 1) + (255 - np.array(colour)) * np.maximum(light - 1, 0)
-        sprite[:] = sprite * (1 - alpha) + alpha * np.concatenate([rgb, np.ones_like(light)], 2)
+        rgba, band = np.concatenate([rgb, np.ones_like(light)], 2, dtype=np.float32), alpha.any((1, 2))
+        sprite[band] += alpha[band] * (rgba[band] - sprite[band])
 
     black = (14, 14, 17)
     part([(50, 352), (14, 402)], black, [0.6], soft=7)

@@ -104,12 +104,14 @@ class Record:
         profiled_bytes = {row.depth: row.size_bytes for row in self.parts.profile}
         encode_ms = [receipt.queue_ms + receipt.encode_ms for receipt in encoded]
         decode_ms = [delivery.decode_ms for delivery in decoded]
+        sizes = [each.size_bytes / profiled_bytes[each.sent_depth] for each in encoded]
         figures = {
             "encode_ms": fmean(encode_ms),
             "encode_spread_ms": pstdev(encode_ms),
             "decode_ms": fmean(decode_ms),
             "decode_spread_ms": pstdev(decode_ms),
-            "size_factor": fmean(each.size_bytes / profiled_bytes[each.sent_depth] for each in encoded),
+            "size_factor": fmean(sizes),
+            "size_spread": min(pstdev(sizes) / fmean(sizes), 1),
         }
         return {name: round(value, 3) for name, value in figures.items()}
 

@@ -28,7 +28,7 @@ async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
     record = Record(setup, find_parts(setup))
     for line in record.parts.missing:
         console.print(line, style="yellow", soft_wrap=True)
-    console.print(f"Starting a sender and {setup.receivers} receivers (the first start compiles the codec)")
+    console.print("Starting the sender and its receivers (the first start compiles the codec)")
 
     async with AsyncExitStack() as clients, AsyncExitStack() as listeners, AsyncExitStack() as services:
         sender, receivers = await _start(record, services)
@@ -50,6 +50,7 @@ async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
                 await services.aclose()
                 await asyncio.wait(tasks)
             live.update(live_table(record), refresh=True)
+    console.line()
     return record.summary()
 
 

@@ -32,7 +32,7 @@ _CARS: Sequence[tuple[Colour, float, float, float, float]] = (
 
 def road_frames(fps: float, stop: threading.Event) -> Generator[Frame, None, None]:
     """Paced like a camera: a slow consumer skips frames."""
-    _backdrop()
+    draw_road(0)  # the first drawing also makes the backdrop and the sprites
     start_s, index = time.monotonic(), 0
     while True:
         rgb = draw_road(index / fps)

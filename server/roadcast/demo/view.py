@@ -47,16 +47,18 @@ def live_table(record: Record) -> Table:
 
 def summary_text(summary: dict[str, Any]) -> str:
     settings = summary["settings"]
+    if not summary["frames_published"]:
+        return "\n".join(["No frames were published.", *summary["errors"]])
     rows = {
         "Published": f"{summary['frames_published']} frames at {settings['fps']:g} a second",
         "Source": settings["source"],
-        "Decoded": f"{summary['frames_decoded']} pictures at {settings['receivers']} receivers",
+        "Decoded": f"{summary['frames_decoded']} pictures, over all receivers",
         "On time": _shown(summary["deadline_meet_ratio"], "{:.1%}")
         + f" ({summary['late']} late, {summary['dropped']} dropped)",
         "Mean depth": _shown(summary["mean_depth"], "{:.1f}")
         + _shown(summary["mean_bytes"], ", {:,.0f} bytes a frame"),
         "Latency": _shown(summary["median_latency_ms"], "median {:.0f} ms")
-        + _shown(summary["p99_latency_ms"], ", 99th percentile {:.0f} ms"),
+        + _shown(summary["p99_latency_ms"], ", 99th percentile {:.0f} ms", ""),
     }
     for name, seat in summary["receivers"].items():
         if seat["frames_searched"]:
@@ -71,5 +73,5 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {label}" for label, count in counts.items())
 
 
-def _shown(value: float | None, form: str) -> str:
-    return "-" if value is None else form.format(value)
+def _shown(value: float | None, form: str, absent: str = "-") -> str:
+    return absent if value is None else form.format(value)

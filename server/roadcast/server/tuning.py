@@ -13,9 +13,9 @@ def before_loading() -> None:
     sys.setswitchinterval(0.001)  # a slot must not wait 5 ms for a worker thread to yield
     if _GLIBC:
         # Left alone, glibc hands each frame's buffers back to the kernel, and faulting them in again doubles
-        # the cost of receiving a frame. Keep those of up to 1080p, in one pool for all threads.
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 24 * 2**20)
+        # the cost of receiving a frame. Keep those smaller than a 4K frame, in one pool for all threads.
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 22 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 48 * 2**20)
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 

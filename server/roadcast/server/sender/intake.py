@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.client.wire import Bulky
 from roadcast.codec.stream import size_fault
-from roadcast.media.pictures import Rgb, read_picture
+from roadcast.media.pictures import Rgb, picture_bytes, read_picture
 from roadcast.radio import Menu, Policy
 from roadcast.radio.limits import check_deadline, check_sinr
 from roadcast.server.limits import MAX_FOCUS_BOXES, checked_name, over_limit
@@ -62,6 +62,12 @@ async def read_order(
         raise ValueError("encoding must be raw, JPEG or PNG")
     sinr_db = frame.sinr_db if frame.HasField("sinr_db") else None
     return Order(rgb, stream, received_ms, deadline_ms, policy, sinr_db, _focus(frame, rgb))
+
+
+def warm_up_reading() -> None:
+    """Pillow loads its readers on first use."""
+    for kind in ("jpeg", "png"):
+        read_picture(picture_bytes(np.zeros((8, 8, 3), np.uint8), kind))
 
 
 def _raw(frame: sender_pb2.Frame, data: bytes | memoryview) -> Rgb:

@@ -27,7 +27,7 @@ from roadcast.server.rpc import Call, allow
 from roadcast.server.sender import roster
 from roadcast.server.sender.air import Air
 from roadcast.server.sender.encoder import Encoder, Stream
-from roadcast.server.sender.intake import Order, read_order
+from roadcast.server.sender.intake import Order, read_order, warm_up_reading
 from roadcast.server.sender.ledger import DROP_CAUSES, Ledger
 from roadcast.server.sender.settings import Settings
 from roadcast.server.tasks import alongside
@@ -92,6 +92,7 @@ class Sender:
     async def running(self) -> AsyncIterator[None]:
         with self._reader, self._encoder.thread:
             await asyncio.get_running_loop().run_in_executor(self._encoder.thread, self._encoder.warm_up)
+            await asyncio.get_running_loop().run_in_executor(self._reader, warm_up_reading)
             async with alongside(self._work(), self._tidy()) as (work, _):
                 try:
                     yield
