@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from roadcast.codec.stream import MAX_DEPTH, StreamError, read_stream
+from roadcast.codec.stream import MAX_DEPTH, MissingReferenceError, StreamError, read_stream
 
 if TYPE_CHECKING:
     from roadcast.codec.codec import Codec
 
-__all__ = ["MAX_DEPTH", "Codec", "StreamError", "read_stream"]
+__all__ = ["MAX_DEPTH", "Codec", "MissingReferenceError", "StreamError", "read_stream"]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,6 @@ LAYER_BYTES = 1000
 
 _STEP_DECAY = 0.7
 """On an average frame, the step reached at depth d is about `reference_step / d ** _STEP_DECAY`."""
-_MOST_STRETCH = 2.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class Budget:
     reference_step: float
     elasticity: float
     """At 0 every frame gets the same bytes; the higher, the more a busy frame gets and an empty one saves."""
+    most_stretch: float = 2.0
+    """How far from the average, as a factor either way, a frame may be."""
 
     @classmethod
     def typical(cls, steps_reached: list[float], depth: int, elasticity: float) -> "Budget":
@@ -29,11 +30,14 @@ class Budget:
         step = float(np.mean(np.power(steps_reached, power)) ** (1 / power))
         return cls(round(step * math.pow(depth, _STEP_DECAY), 2), elasticity)
 
+    def usual_step(self, depth: float) -> float:
+        return self.reference_step / math.pow(depth, _STEP_DECAY)
+
     def stream_bytes(self, steps: Floats, depth: float, layer_bytes: float) -> Floats:
         """For each pass, the size at which a stream that is in that pass has reached `depth`."""
-        stretch = (steps * math.pow(depth, _STEP_DECAY) / self.reference_step) ** self.elasticity
+        stretch = (steps / self.usual_step(depth)) ** self.elasticity
         return np.asarray(
-            depth * layer_bytes * np.clip(stretch, 1 / _MOST_STRETCH, _MOST_STRETCH), np.float32
+            depth * layer_bytes * np.clip(stretch, 1 / self.most_stretch, self.most_stretch), np.float32
         )
 
 

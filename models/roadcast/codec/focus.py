@@ -25,6 +25,10 @@ _CHANGE_PRICE = 0.14
 """In squared levels, for differing from a neighbour: a smooth map takes fewer bytes."""
 
 
+def is_off(focus: Focus) -> bool:
+    return isinstance(focus, bool | np.bool_) and not focus
+
+
 def find_road_users(network: Session, working: Rgb) -> Floats:
     """The importance of each cell of the padded working picture. A large one is looked at shrunk."""
     height, width = working.shape[:2]
@@ -41,7 +45,7 @@ def find_road_users(network: Session, working: Rgb) -> Floats:
     return np.asarray(cells, np.float32)
 
 
-def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tuple[int, int]) -> Floats:
+def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tuple[int, ...]) -> Floats:
     """The caller's boxes or mask on `shape` cells of `cell` pixels. A cell counts if any of it does."""
     try:
         array = np.asarray(focus, np.float32)

@@ -1,58 +1,96 @@
-"""A run through the quantizer, cut into the payloads of a stream's layers and read back from them."""
+"""A run through the quantizer, cut into the layers of a stream and read back from them."""
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from roadcast.codec.quantizer import Run
 from roadcast.codec.rangecoder import Coder
 from roadcast.codec.search import Floats
-from roadcast.codec.stream import HEADER_BYTES, LAYER_OVERHEAD_BYTES, MAX_PAYLOAD_BYTES, StreamError
+from roadcast.codec.stream import (
+    LAYER_OVERHEAD_BYTES,
+    MAX_DEPTH,
+    MAX_PAYLOAD_BYTES,
+    Header,
+    Stream,
+    StreamError,
+    write_stream,
+)
+
+DEFAULT_DEPTH = 4
+LEAST_STREAM_BYTES = 32
 
 _TAKES = struct.Struct(">H")
 _MOST_TAKES = 0xFFFF
 _FRAME_BYTES = LAYER_OVERHEAD_BYTES + _TAKES.size
 _MOST_CODED_BYTES = MAX_PAYLOAD_BYTES - _TAKES.size
 
-LEAST_STREAM_BYTES = 32
+
+def deepest(depth: int | None, max_bytes: int | None = None) -> int:
+    """Check a caller's limits, and give the last layer that they allow."""
+    if max_bytes is not None and not (_is_whole(max_bytes) and max_bytes >= LEAST_STREAM_BYTES):
+        raise ValueError(
+            f"max_bytes must be a whole number, at least {LEAST_STREAM_BYTES}, not {max_bytes!r}"
+        )
+    if depth is None:
+        return DEFAULT_DEPTH if max_bytes is None else MAX_DEPTH
+    if not (_is_whole(depth) and 1 <= depth <= MAX_DEPTH):
+        raise ValueError(f"depth must be a whole number from 1 to {MAX_DEPTH}, not {depth!r}")
+    return int(depth)
 
 
-def first_coder() -> Coder:
-    """For the first layer, into which the caller writes its side information."""
+def _is_whole(number: object) -> bool:
+    return isinstance(number, int | np.integer) and not isinstance(number, bool)
+
+
+def layer_writer() -> Coder:
+    """The caller puts its side information into the first layer's."""
     return Coder.writer(_MOST_CODED_BYTES)
 
 
+def leaves_room(header: Header, coder: Coder, max_bytes: int | None) -> bool:
+    """Whether the side information in `coder` leaves half of what is allowed to the codewords."""
+    return 2 * coder.position <= _room(header.size_bytes + _FRAME_BYTES, max_bytes)
+
+
+def _room(used: int, max_bytes: int | None) -> int:
+    return _MOST_CODED_BYTES if max_bytes is None else min(int(max_bytes) - used, _MOST_CODED_BYTES)
+
+
 def write_layers(
-    run: Run, coder: Coder, targets: Iterable[Floats | None], max_bytes: int | None
-) -> Iterator[bytes]:
+    header: Header, coder: Coder, run: Run, targets: Iterable[Floats | None], max_bytes: int | None
+) -> bytes:
     """A layer for each target: the stream's size at which it ends, by pass; or None for one whole pass."""
-    used = HEADER_BYTES
-    for index, target in enumerate(targets):
+    payloads: list[bytes] = []
+    used = header.size_bytes
+    for target in targets:
         used += _FRAME_BYTES
-        room = _MOST_CODED_BYTES if max_bytes is None else min(max_bytes - used, _MOST_CODED_BYTES)
+        room = _room(used, max_bytes)
         if target is None:
             takes = run.advance(coder, len(run.tokens.values))
         else:
-            enough = np.minimum(target - used, 0.9 * _MOST_CODED_BYTES)
-            takes = run.advance(coder, _MOST_TAKES, enough, room)
-        coded = coder.finish() if takes or not index else b""
-        if index and (len(coded) > room or (run.out_of_room and not takes)):
-            return
+            takes = run.advance(coder, _MOST_TAKES, np.minimum(target - used, 0.9 * _MOST_CODED_BYTES), room)
+        coded = coder.finish() if takes or not payloads else b""
+        if payloads and (len(coded) > room or (run.out_of_room and not takes)):
+            break
         used += len(coded)
-        yield _TAKES.pack(takes) + coded
-        coder = first_coder()
+        payloads.append(_TAKES.pack(takes) + coded)
+        coder = layer_writer()
+    return write_stream(header, payloads)
 
 
-def read_layers(payloads: Iterable[bytes], start: Callable[[Coder], Run]) -> Iterator[Run]:
-    """The same run after each layer. `start` reads the side information at the head of the first."""
-    run = None
-    for layer, payload in enumerate(payloads, 1):
-        if len(payload) < _TAKES.size:
-            raise StreamError(f"layer {layer} is too short to hold its count of codewords")
+def layer_reader(stream: Stream, layer: int = 0) -> Coder:
+    """The caller reads its side information from the first layer's."""
+    if len(stream.payloads[layer]) < _TAKES.size:
+        raise StreamError(f"layer {layer + 1} is too short to hold its count of codewords")
+    return Coder.reader(stream.payloads[layer][_TAKES.size :])
+
+
+def read_layers(stream: Stream, coder: Coder, run: Run) -> Run:
+    for layer, payload in enumerate(stream.payloads):
+        coder = layer_reader(stream, layer) if layer else coder
         (takes,) = _TAKES.unpack_from(payload)
-        coder = Coder.reader(payload[_TAKES.size :])
-        run = run or start(coder)
         if run.advance(coder, takes) != takes:
-            raise StreamError(f"layer {layer} claims more codewords than its passes hold")
-        yield run
+            raise StreamError(f"layer {layer + 1} claims more codewords than its passes hold")
+    return run

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec.stream import size_fault
+from roadcast.codec.stream import Header, size_fault
 
 Rgb = NDArray[np.uint8]
 
@@ -62,10 +62,12 @@ def pad(working: Rgb) -> Rgb:
     return extend(working, *padded_size(*working.shape[:2]))
 
 
-def restore(padded: Rgb, height: int, width: int, half_size: bool) -> Rgb:
-    """Undo `shrink` and `pad`."""
+def restore(padded: Rgb, header: Header) -> Rgb:
+    """Undo `shrink` and `pad`. The result never shares memory with `padded`."""
+    height, width, half_size = header.height, header.width, header.half_size
     rows, columns = working_size(height, width, half_size)
     rgb = padded[:rows, :columns]
     if half_size:
         rgb = np.asarray(cv2.resize(rgb, (2 * columns, 2 * rows), interpolation=cv2.INTER_CUBIC), np.uint8)
-    return np.ascontiguousarray(rgb[:height, :width])
+        return np.ascontiguousarray(rgb[:height, :width])
+    return rgb.copy()

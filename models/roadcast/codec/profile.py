@@ -34,6 +34,6 @@ def write_profile(model: Path, profile: Profile) -> None:
 
 
 def size_scale(height: int, width: int) -> float:
-    """A stream's size against the profile's. A small picture shows as much of the world, so it shrinks less."""
+    """A stream's size against the profile's. A small picture shows as much, so it shrinks less."""
     share = height * width / PROFILE_PIXELS
     return max(share, math.sqrt(share))

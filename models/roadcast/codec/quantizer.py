@@ -14,7 +14,7 @@ from roadcast.codec.rangecoder import Coder
 from roadcast.codec.search import Floats
 from roadcast.codec.walk import Ints
 
-_Number = TypeVar("_Number", np.int32, np.float32)
+_Number = TypeVar("_Number", np.uint8, np.int32, np.float32)
 
 FOCUS_LEVELS = 4
 _BYTES_FOR_A_TAKE = 9

@@ -42,6 +42,10 @@ class Coder:
         start = int.from_bytes(data[: _BITS // 8].ljust(_BITS // 8, b"\0"))
         return cls(np.frombuffer(data, np.uint8).copy(), (start, _TOP, _BITS // 8), decoding=True)
 
+    @property
+    def position(self) -> int:
+        return self.state[2]
+
     def finish(self) -> bytes:
         length = _flush(self.state, self.buffer)
         if length > len(self.buffer):

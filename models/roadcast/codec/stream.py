@@ -20,12 +20,16 @@ _LENGTH = struct.Struct(">HB")
 _CHECKSUM = struct.Struct(">I")
 _HALF_SIZE, _PREDICTED = 1, 2
 
-HEADER_BYTES = _HEADER.size
 LAYER_OVERHEAD_BYTES = _LENGTH.size + _CHECKSUM.size
+MAX_STREAM_BYTES = _HEADER.size + _CHECKSUM.size + MAX_DEPTH * (LAYER_OVERHEAD_BYTES + MAX_PAYLOAD_BYTES)
 
 
 class StreamError(ValueError):
     """The bytes cannot be decoded; the message says why."""
+
+
+class MissingReferenceError(StreamError):
+    """The frame is sound, but is predicted from one that the decoder never had or no longer holds."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,16 @@ class Header:
     height: int
     half_size: bool = False
     """The picture was halved before coding."""
-    predicted: bool = False
-    """The stream needs an earlier frame."""
+    reference: int | None = None
+    """For a predicted frame, the last checksum of the earlier stream that it starts from."""
+
+    @property
+    def predicted(self) -> bool:
+        return self.reference is not None
+
+    @property
+    def size_bytes(self) -> int:
+        return _HEADER.size + _CHECKSUM.size * self.predicted
 
 
 @dataclass(frozen=True)
@@ -48,10 +60,15 @@ class Stream:
     payloads: tuple[bytes, ...]
     layer_ends: tuple[int, ...]
     """`data[:layer_ends[d - 1]]` is the depth-d stream."""
+    checksums: tuple[int, ...]
+    """Each covers all that comes before it, so a predicted frame names its reference by one."""
 
     @property
     def depth(self) -> int:
         return len(self.payloads)
+
+    def cut(self, depth: int) -> "Stream":
+        return Stream(self.header, self.payloads[:depth], self.layer_ends[:depth], self.checksums[:depth])
 
 
 def size_fault(width: int, height: int) -> str | None:
@@ -67,7 +84,9 @@ def write_stream(header: Header, payloads: Iterable[bytes]) -> bytes:
     flags = _HALF_SIZE * header.half_size | _PREDICTED * header.predicted
     model_id = bytes.fromhex(header.model_id)
     parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, model_id, flags, header.width, header.height)]
-    checksum = zlib.crc32(parts[0])
+    if header.reference is not None:
+        parts.append(_CHECKSUM.pack(header.reference))
+    checksum = zlib.crc32(b"".join(parts))
     for payload in payloads:
         checksum = zlib.crc32(payload, checksum)
         parts += [_LENGTH.pack(len(payload), _length_check(len(payload))), payload, _CHECKSUM.pack(checksum)]
@@ -76,11 +95,13 @@ def write_stream(header: Header, payloads: Iterable[bytes]) -> bytes:
 
 def read_stream(data: bytes, depth: int | None = None) -> Stream:
     """Check and split `data`, up to `depth` layers. A last layer that is cut short is left out."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise StreamError(f"a stream must be bytes, not {type(data).__name__}")
     if not data:
         raise StreamError("the stream is empty")
     if data[0] != _MAGIC:
         raise StreamError("not a roadcast stream: its first byte is wrong")
-    if len(data) < HEADER_BYTES:
+    if len(data) < _HEADER.size + _CHECKSUM.size:
         raise StreamError("the stream is cut short inside its header")
     _, version, model_id, flags, width, height = _HEADER.unpack_from(data)
     if version != FORMAT_VERSION:
@@ -90,10 +111,14 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
     if flags & ~(_HALF_SIZE | _PREDICTED):
         raise StreamError(f"the stream's header has unknown flags {flags:#04x}")
 
+    reference = _CHECKSUM.unpack_from(data, _HEADER.size)[0] if flags & _PREDICTED else None
+    header = Header(model_id.hex(), width, height, bool(flags & _HALF_SIZE), reference)
+
     payloads: list[bytes] = []
     ends: list[int] = []
-    checksum = zlib.crc32(data[:HEADER_BYTES])
-    position = HEADER_BYTES
+    checksums: list[int] = []
+    checksum = zlib.crc32(data[: header.size_bytes])
+    position = header.size_bytes
     while position < len(data) and len(payloads) != depth:
         layer = len(payloads) + 1
         if layer > MAX_DEPTH:
@@ -113,10 +138,10 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
             raise StreamError(f"layer {layer} is damaged: its checksum does not match")
         payloads.append(payload)
         ends.append(position)
+        checksums.append(checksum)
     if not payloads:
         raise StreamError("the stream is cut short inside its first layer")
-    header = Header(model_id.hex(), width, height, bool(flags & _HALF_SIZE), bool(flags & _PREDICTED))
-    return Stream(header, tuple(payloads), tuple(ends))
+    return Stream(header, tuple(payloads), tuple(ends), tuple(checksums))
 
 
 def _length_check(length: int) -> int:

@@ -82,10 +82,11 @@ def reason(error: Exception) -> str:
 class VideoWriter:
     """H.264 in the container that the suffix names, at the size of the first frame."""
 
-    def __init__(self, path: Path, fps: float = 10.0) -> None:
+    def __init__(self, path: Path, fps: float = 10.0, comment: str = "") -> None:
         if not 0 < fps <= 1000:
             raise ValueError(f"fps must be above 0 and at most 1000, not {fps}")
         self._container = av.open(str(path.absolute()), "w")
+        self._container.metadata["comment"] = comment
         rate = Fraction(fps).limit_denominator(1001)
         self._stream = self._container.add_stream("libx264", rate, {"crf": "16", "preset": "veryfast"})
         self._stream.codec_context.time_base = _TIME_BASE

@@ -20,6 +20,7 @@ _UPDATE_EVERY = 8
 _DEAD_SHARE = 0.04
 """A codeword used less than this share of its book's mean is replaced."""
 _FLAG_PRIOR = 8.0
+_OUTLIER = 6.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Codebooks(nn.Module):
         )
         self.rounds = int(state["rounds"])
         self.quantizer = self._frozen()
+
+    def forget(self) -> None:
+        """Keep the codewords as a start, but let new data outweigh all that was counted."""
+        self.uses *= 20 / max(self.uses.mean(), 20)
+        self.flags *= 1e5 / max(self.flags.sum(), 1e5)
 
     def observe(self, run: Run, latents: Floats) -> None:
         """`run` coded `latents`, with a log and with `new_flags` as its flag counts."""
@@ -115,7 +121,7 @@ class Codebooks(nn.Module):
 
 
 def flag_chances(counts: Floats) -> np.ndarray[Any, np.dtype[np.uint16]]:
-    """A context that was seldom seen leans on a coarser one: without the pass, then without the other planes."""
+    """A context seldom seen leans on a coarser one: without the pass, then without the other planes."""
     chance = np.float32(0.1)
     by_place = counts.sum(1, keepdims=True)
     for seen in (by_place.sum(4, keepdims=True), by_place, counts):
@@ -135,6 +141,3 @@ def _gather(log: Ints, residuals: Floats, tables: walk.Tables, sums: Floats, use
         for j in range(len(residual)):
             sums[book, index, j] += min(max(residual[j] / scale, -_OUTLIER), _OUTLIER)
             residual[j] -= scale * tables.codebooks[book, index, j]
-
-
-_OUTLIER = 6.0

@@ -2,66 +2,90 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
+from numpy.typing import NDArray
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 from torch.export import Dim
 
 from roadcast.codec.picture import ALIGNMENT, CELL
 from roadcast.training.importance import ImportanceNetwork
 from roadcast.training.networks import HINTS, Autoencoder
+from roadcast.training.skeleton import PATCH, Skeleton, from_patches, from_tokens, to_tokens
+
+Feed = dict[str, NDArray[Any]]
 
 _ROWS, _COLUMNS = 3, 5
+_ANY_SIZE = 1 << 30
+_LEARNED = ("Conv", "Head", "_Block", "_Trunk")
+_LEARNED_PREFIX = "learned"
 
 
-class _Encoder(nn.Module):
-    def __init__(self, autoencoder: Autoencoder) -> None:
+class _Function(nn.Module):
+    """The exporter takes only modules, and finds their weights among their children."""
+
+    def __init__(self, owner: nn.Module, function: Callable[..., Tensor]) -> None:
         super().__init__()
-        self.autoencoder = autoencoder
+        self.owner = owner
+        self._function = function
 
-    def forward(self, picture: Tensor) -> Tensor:
-        return self.autoencoder.encode(picture)
-
-
-class _Decoder(nn.Module):
-    def __init__(self, autoencoder: Autoencoder) -> None:
-        super().__init__()
-        self.autoencoder = autoencoder
-
-    def forward(self, tokens: Tensor, hints: Tensor) -> Tensor:
-        return (self.autoencoder.decode(tokens, hints) + 0.5).clamp(0, 255).to(torch.uint8)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self._function(self.owner, *inputs)
 
 
 def importance_graph(network: ImportanceNetwork) -> bytes:
-    return _picture_graph(network)
+    return _picture_graph(_Function(network, ImportanceNetwork.forward), torch.uint8)
 
 
 def encoder_graph(autoencoder: Autoencoder) -> bytes:
-    return _picture_graph(_Encoder(autoencoder))
+    return _picture_graph(_Function(autoencoder, type(autoencoder).encode), torch.uint8)
 
 
 def decoder_graph(autoencoder: Autoencoder) -> bytes:
+    def decode(autoencoder: Autoencoder, tokens: Tensor, hints: Tensor) -> Tensor:
+        return (autoencoder.decode(tokens, hints) + 0.5).clamp(0, 255).to(torch.uint8)
+
+    return _token_graph(_Function(autoencoder, decode), autoencoder.encode(_example_picture(torch.uint8)))
+
+
+def analysis_graph(skeleton: Skeleton) -> bytes:
+    return _picture_graph(_Function(skeleton, _analyse), torch.float32)
+
+
+def synthesis_graph(skeleton: Skeleton) -> bytes:
+    def synthesise(skeleton: Skeleton, tokens: Tensor, hints: Tensor) -> Tensor:
+        patches, _ = skeleton.synthesise(from_tokens(tokens, hints))
+        return from_patches(patches, PATCH).clamp(0, 255)
+
+    return _token_graph(_Function(skeleton, synthesise), _analyse(skeleton, _example_picture(torch.float32)))
+
+
+def _analyse(skeleton: Skeleton, picture: Tensor) -> Tensor:
+    return to_tokens(skeleton.analyse(picture)[0])
+
+
+def _example_picture(dtype: torch.dtype) -> Tensor:
+    return torch.zeros(1, ALIGNMENT * _ROWS, ALIGNMENT * _COLUMNS, 3, dtype=dtype)
+
+
+def _picture_graph(network: _Function, dtype: torch.dtype) -> bytes:
+    shape = {1: ALIGNMENT * Dim("rows"), 2: ALIGNMENT * Dim("columns")}
+    return _graph(network, {"picture": _example_picture(dtype)}, (shape,))
+
+
+def _token_graph(network: _Function, tokens: Tensor) -> bytes:
     cells = ALIGNMENT // CELL
-    inputs = {
-        "tokens": autoencoder.encode(_example_picture()).detach(),
-        "hints": torch.zeros(1, HINTS, cells * _ROWS, cells * _COLUMNS),
-    }
-    shapes = [{1: Dim.DYNAMIC}, {2: cells * Dim("rows"), 3: cells * Dim("columns")}]
-    return _graph(_Decoder(autoencoder), inputs, shapes)
+    inputs = {"tokens": tokens.detach(), "hints": torch.zeros(1, HINTS, cells * _ROWS, cells * _COLUMNS)}
+    return _graph(network, inputs, ({1: Dim.DYNAMIC}, {2: cells * Dim("rows"), 3: cells * Dim("columns")}))
 
 
-def _example_picture() -> Tensor:
-    return torch.zeros(1, ALIGNMENT * _ROWS, ALIGNMENT * _COLUMNS, 3, dtype=torch.uint8)
-
-
-def _picture_graph(network: nn.Module) -> bytes:
-    shapes = [{1: ALIGNMENT * Dim("rows"), 2: ALIGNMENT * Dim("columns")}]
-    return _graph(network, {"picture": _example_picture()}, shapes)
-
-
-def _graph(network: nn.Module, inputs: dict[str, Tensor], shapes: list[Any]) -> bytes:
+def _graph(network: nn.Module, inputs: dict[str, Tensor], shapes: tuple[object, ...]) -> bytes:
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -69,16 +93,21 @@ def _graph(network: nn.Module, inputs: dict[str, Tensor], shapes: list[Any]) -> 
             network.eval(),
             tuple(inputs.values()),
             input_names=list(inputs),
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,),
+            optimize=False,
             verbose=False,
         )
     assert program is not None
-    return _without_notes(program.model_proto).SerializeToString()
-
-
-def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The exporter notes a stack trace on every node, with the paths of the machine that it ran on."""
+    # The default limits would leave large weights behind a reshape, where nothing sees them as constants.
+    optimize_ir(program.model, input_size_limit=_ANY_SIZE, output_size_limit=_ANY_SIZE)
+    model = program.model_proto
     graph = model.graph
+    for index, node in enumerate(graph.node):
+        learned = any(
+            "training.networks." + name in note.value for note in node.metadata_props for name in _LEARNED
+        )
+        node.name = f"{_LEARNED_PREFIX if learned else 'node'}{index}"
+    # The exporter notes a stack trace on everything, with the paths of the machine that it ran on.
     for part in (
         model,
         graph,
@@ -90,4 +119,37 @@ def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
     ):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
-    return model
+    serialized: bytes = model.SerializeToString()
+    return serialized
+
+
+class _Feeds(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, feeds: Iterable[Feed]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self._feeds, None)
+
+
+def write_8_bit(graph: bytes, path: Path, feeds: Iterable[Feed]) -> None:
+    """The correcting networks in 8 bits, four times as fast. The skeleton needs its precision and keeps it.
+
+    Weights take 7 bits: with 8, a CPU that lacks VNNI would overflow and give other pictures.
+    """
+    model = onnx.load_from_string(graph)
+    nodes = [node.name for node in model.graph.node if node.name.startswith(_LEARNED_PREFIX)]
+    logging.disable(logging.WARNING)  # it advises a pre-processing that the exporter has done
+    try:
+        quantize_static(
+            model,
+            path,
+            _Feeds(feeds),
+            op_types_to_quantize=["Conv", "Add", "Relu"],
+            nodes_to_quantize=nodes,
+            per_channel=True,
+            reduce_range=True,
+            activation_type=QuantType.QUInt8,
+            extra_options={"CalibMovingAverage": True},
+        )
+    finally:
+        logging.disable(logging.NOTSET)

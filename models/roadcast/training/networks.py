@@ -147,7 +147,7 @@ class PyramidAutoencoder(Autoencoder):
 
     def decode(self, tokens: Tensor, hints: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):
-            bands = from_tokens(tokens, hints.shape[2] // 2, hints.shape[3] // 2)
+            bands = from_tokens(tokens, hints)
             patches, coarse = self.skeleton.synthesise(bands)
             fine, *others = self._inputs(bands, coarse)
             hints = functional.interpolate(6 * hints - 3, scale_factor=2.0).permute(0, 2, 3, 1)

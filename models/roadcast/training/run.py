@@ -17,8 +17,6 @@ from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, PyramidAutoencoder
 from roadcast.training.skeleton import DIMENSIONS
 
-LAYERED_VARIANTS = ("even", "focus")
-
 _PYRAMID = Shape(
     planes=((32, 0, 8), (16, 4, 6), (8, 6, 5), (8, 10, 3), (8, 12, 2)),
     dimensions=DIMENSIONS,

@@ -101,8 +101,9 @@ def to_tokens(bands: list[Tensor]) -> Tensor:
     return torch.cat([plane.flatten(1, 2) for band in bands[::-1] for plane in band.split(DIMENSIONS, 3)], 1)
 
 
-def from_tokens(tokens: Tensor, rows: int, columns: int) -> list[Tensor]:
-    """`rows` and `columns` are the coarsest plane's."""
+def from_tokens(tokens: Tensor, cells: Tensor) -> list[Tensor]:
+    """`cells` gives the size: its last two sides are the stride-16 grid's."""
+    rows, columns = cells.shape[-2] // 2, cells.shape[-1] // 2
     bands, start = [], 0
     for factor, channels in zip((1, 2, 4), BAND_CHANNELS[::-1], strict=True):
         planes = []

@@ -51,7 +51,7 @@ def check_options(order: int, smoothing: float) -> None:
 
 
 def _group_contexts(counts: NDArray[np.float32], groups: int) -> NDArray[np.int64]:
-    """Contexts that are followed by much the same indices share a row, which keeps tables small and well filled.
+    """Contexts that are followed by much the same indices share a row, so tables stay small and full.
 
     This is k-means on the leading singular vectors of the table, the rest of which is mostly noise.
     """

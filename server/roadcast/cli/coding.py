@@ -1,3 +1,100 @@
+"""`roadcast encode` and `roadcast decode`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from roadcast.cli.options import Model, Provider, ProviderName, no_thread_pools
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from roadcast.cli.batch import Outcome
+
 app = typer.Typer()
+
+Out = Annotated[Path, typer.Option("--out", "-o", help="The folder to write to.")]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Files at a time. By default, one for each core.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not a line for each file.")]
+
+
+@app.command()
+def encode(
+    inputs: Annotated[list[Path], typer.Argument(help="Pictures, videos, or folders of them.")],
+    out: Out,
+    depth: Annotated[
+        int | None, typer.Option(help="From 1 to 16, about 1 KB a step at 720p. By default, 4.")
+    ] = None,
+    max_bytes: Annotated[
+        int | None, typer.Option(help="As deep as fits into this many bytes a frame.")
+    ] = None,
+    focus: Annotated[bool, typer.Option(help="Spend bytes where road users are, or evenly.")] = True,
+    box: Annotated[
+        list[str] | None, typer.Option(metavar="X1,Y1,X2,Y2", help="Focus here instead; may be repeated.")
+    ] = None,
+    mask: Annotated[Path | None, typer.Option(help="Focus where this picture is bright instead.")] = None,
+    fps: Annotated[float | None, typer.Option(help="Thin a video to this many frames a second.")] = None,
+    key_interval: Annotated[int, typer.Option(min=1, help="A video has a still every so many frames.")] = 10,
+    model: Model = None,
+    provider: ProviderName = Provider.cpu,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
+    """Code each picture or video into OUT/<stem>.rcs."""
+    no_thread_pools()
+    from roadcast.cli.batch import Encoding, chosen_focus, run_all
+    from roadcast.codec import Codec
+
+    codec = Codec.load(model, provider=provider.value)
+    work = Encoding(codec, out, depth, max_bytes, chosen_focus(focus, box, mask), fps, key_interval)
+    _report(run_all(work, inputs, out, jobs), as_json)
+
+
+@app.command()
+def decode(
+    files: Annotated[list[Path], typer.Argument(help=".rcs files, or folders of them.")],
+    out: Out,
+    depth: Annotated[int | None, typer.Option(help="Use only the first so many layers.")] = None,
+    pictures: Annotated[
+        bool, typer.Option("--pictures", help="Write a video as OUT/<stem>/<frame>.png.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace even files that decode did not write.")
+    ] = False,
+    model: Model = None,
+    provider: ProviderName = Provider.cpu,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
+    """Turn each stream into OUT/<stem>.png, or OUT/<stem>.mp4 if it is a video."""
+    no_thread_pools()
+    from roadcast.cli.batch import Decoding, run_all
+    from roadcast.codec import Codec
+
+    _report(
+        run_all(
+            Decoding(Codec.load(model, provider=provider.value), out, depth, pictures, overwrite),
+            files,
+            out,
+            jobs,
+        ),
+        as_json,
+    )
+
+
+def _report(outcomes: "Iterable[Outcome]", as_json: bool) -> None:
+    """A bad file is named and passed over, and shows in the exit status."""
+    seen = []
+    for outcome in outcomes:
+        seen.append(outcome)
+        if outcome.error:
+            typer.echo(f"error: {outcome.error}", err=True)
+        elif not as_json:
+            frames = f"{outcome.frames} frames, " * (outcome.frames > 1)
+            typer.echo(f"{outcome.output}: {frames}depth {outcome.depth}, {outcome.size_bytes:,} bytes coded")
+    if as_json:
+        typer.echo(json.dumps({"files": [vars(outcome) for outcome in seen]}, default=str))
+    if any(outcome.error for outcome in seen):
+        raise typer.Exit(1)

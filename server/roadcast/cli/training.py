@@ -36,6 +36,9 @@ def export(
     profile_frames: Annotated[
         int, typer.Option(min=1, help="Set-aside frames to measure the profile on.")
     ] = 256,
+    clip: Annotated[
+        list[Path] | None, typer.Option(help="A video to fit predicted frames on; may be repeated.")
+    ] = None,
     detector: Annotated[
         Path | None, typer.Option(help="An ONNX detector, to put vehicle AP50 in the profile.")
     ] = None,
@@ -43,4 +46,4 @@ def export(
     """Write a model folder: ONNX networks, codebooks, n-gram tables and the profile."""
     from roadcast.training.export import Options, export
 
-    export(run, out, Options(order, smoothing, fit_frames, profile_frames, detector))
+    export(run, out, Options(order, smoothing, fit_frames, profile_frames, clip or [], detector))

@@ -1,0 +1,98 @@
+"""A frame that is coded alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roadcast.codec import picture
+from roadcast.codec.budget import layer_bytes
+from roadcast.codec.focus import Focus, find_road_users, given_importance, is_off, to_levels
+from roadcast.codec.grids import Grid, blank_grid, code_grid
+from roadcast.codec.layers import deepest, layer_reader, layer_writer, leaves_room, read_layers, write_layers
+from roadcast.codec.model import Model, Variant, depth_name
+from roadcast.codec.picture import CELL, Rgb
+from roadcast.codec.quantizer import FOCUS_LEVELS, Run
+from roadcast.codec.stream import Header, Stream, StreamError
+
+
+@dataclass(frozen=True)
+class Request:
+    """A picture made ready for coding, alone or from a prediction."""
+
+    variant: Variant
+    header: Header
+    padded: Rgb
+    levels: Grid
+    depth: int
+    max_bytes: int | None
+
+    @classmethod
+    def checked(
+        cls, model: Model, rgb: Rgb, depth: int | None, max_bytes: int | None, focus: Focus
+    ) -> "Request":
+        rgb = picture.checked(rgb)
+        height, width = rgb.shape[:2]
+        depth = deepest(depth, max_bytes)
+        if max_bytes is None and depth not in model.depths:
+            raise ValueError(f"this model offers depths {', '.join(map(str, model.depths))}, not {depth}")
+        variant = model.still_variant(not is_off(focus))
+        half_size = model.layered and picture.wants_half_size(height, width)
+        header = Header(variant.settings.model_id, width, height, half_size)
+        working = picture.shrink(rgb, half_size)
+        levels = blank_grid(header)
+        if model.layered and not is_off(focus):
+            if isinstance(focus, bool | np.bool_):
+                levels = to_levels(find_road_users(model.importance, working))
+            else:
+                levels = to_levels(given_importance(focus, height, width, CELL << half_size, levels.shape))
+        return cls(variant, header, picture.pad(working), levels, depth, max_bytes)
+
+
+def encode(model: Model, request: Request) -> bytes:
+    if not model.layered:
+        return _encode_fixed(model, request)
+    variant, header, levels = request.variant, request.header, request.levels
+    coder = layer_writer()
+    code_grid(coder, levels, FOCUS_LEVELS)
+    if not leaves_room(header, coder, request.max_bytes):
+        coder = layer_writer()
+        levels = code_grid(coder, blank_grid(header), FOCUS_LEVELS)
+    run = Run(variant.quantizer, levels, variant.latents(request.padded))
+    size = layer_bytes(header.height, header.width)
+    targets = (
+        variant.budget.stream_bytes(variant.quantizer.steps, d, size) for d in range(1, request.depth + 1)
+    )
+    return write_layers(header, coder, run, targets, request.max_bytes)
+
+
+def _encode_fixed(model: Model, request: Request) -> bytes:
+    """Each depth has its own networks, so the deepest that fits is found by trying."""
+    for depth in [depth for depth in model.depths[::-1] if depth <= request.depth]:
+        variant = model.variants[depth_name(depth)]
+        coder = layer_writer()
+        run = Run(
+            variant.quantizer, code_grid(coder, request.levels, FOCUS_LEVELS), variant.latents(request.padded)
+        )
+        header = replace(request.header, model_id=variant.settings.model_id)
+        data = write_layers(header, coder, run, [None] * depth, None)
+        if request.max_bytes is None or len(data) <= request.max_bytes:
+            return data
+    raise ValueError(f"no depth of this model fits this picture into {request.max_bytes} bytes")
+
+
+def read(model: Model, stream: Stream) -> tuple[Variant, Run]:
+    variant = model.variant_for(stream.header)
+    if variant.settings.depth not in (None, stream.depth):
+        raise StreamError(
+            f"this model is not layered: it needs {variant.settings.depth} layers, not {stream.depth}"
+        )
+    coder = layer_reader(stream)
+    levels = code_grid(coder, blank_grid(stream.header), FOCUS_LEVELS)
+    return variant, read_layers(stream, coder, Run(variant.quantizer, levels))
+
+
+def decode(model: Model, stream: Stream) -> Rgb:
+    """The padded working picture."""
+    variant, run = read(model, stream)
+    padded: Rgb = variant.pixels(run.tokens.values, run.hints())
+    return padded

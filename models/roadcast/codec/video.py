@@ -1,0 +1,153 @@
+"""A camera's frames in turn, each a still or predicted from an earlier one that both ends hold."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roadcast.codec import picture, predicted, still
+from roadcast.codec.focus import Focus
+from roadcast.codec.layers import deepest
+from roadcast.codec.model import Model
+from roadcast.codec.picture import Rgb
+from roadcast.codec.search import Floats
+from roadcast.codec.stream import Header, MissingReferenceError, Stream, read_stream
+
+KEY_INTERVAL = 10
+FRAMES_HELD = 12
+"""Both ends hold this many frames, counting from when each was last coded or predicted from."""
+
+_PICTURES_HELD = 3
+
+
+@dataclass(frozen=True)
+class _Frame:
+    stream: Stream
+    start: Floats | None
+    """The tokens that a predicted frame starts from. With them it decodes at any depth by itself."""
+
+
+class _History:
+    """A frame at a depth goes by its last layer's checksum, which no restart or renumbering can confuse."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._frames: OrderedDict[int, _Frame] = OrderedDict()
+        self._pictures: OrderedDict[int, NDArray[Any]] = OrderedDict()
+
+    def add(self, stream: Stream, start: Floats | None) -> None:
+        if not self.holds(stream.checksums[-1]):
+            _put(self._frames, stream.checksums[-1], _Frame(stream, start), FRAMES_HELD)
+
+    def holds(self, name: int) -> bool:
+        return any(name in frame.stream.checksums for frame in self._frames.values())
+
+    def picture(self, name: int) -> NDArray[Any]:
+        key, frame = next(item for item in self._frames.items() if name in item[1].stream.checksums)
+        self._frames.move_to_end(key)
+        padded = self._pictures.get(name)
+        if padded is None:
+            stream = frame.stream.cut(frame.stream.checksums.index(name) + 1)
+            if frame.start is None:
+                padded = still.decode(self._model, stream)
+            else:
+                padded = predicted.decode(self._model.variant_for(stream.header), stream, frame.start)
+        _put(self._pictures, name, padded, _PICTURES_HELD)
+        return padded
+
+    def reference(self, name: int, header: Header) -> Floats | None:
+        """None unless it is held, and of the same size."""
+        earlier = next((f.stream.header for f in self._frames.values() if name in f.stream.checksums), None)
+        if earlier is None or _size(earlier) != _size(header):
+            return None
+        return np.asarray(self.picture(name), np.float32)
+
+
+def _size(header: Header) -> tuple[int, int, bool]:
+    return header.width, header.height, header.half_size
+
+
+def _put(held: OrderedDict[int, Any], key: int, value: object, most: int) -> None:
+    held[key] = value
+    held.move_to_end(key)
+    if len(held) > most:
+        held.popitem(last=False)
+
+
+class VideoEncoder:
+    """For one stream of frames, and one thread at a time."""
+
+    def __init__(self, model: Model, key_interval: int) -> None:
+        if key_interval < 1:
+            raise ValueError(f"key_interval must be at least 1, not {key_interval}")
+        self._model = model
+        self._key_interval = key_interval
+        self._history = _History(model)
+        self._previous: bytes | None = None
+        self._since_key = 0
+
+    def encode(
+        self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
+    ) -> bytes:
+        """Predict from the whole of the frame before, with a still at least every `key_interval` frames."""
+        reference = self._previous if self._since_key < self._key_interval else None
+        self._previous = self.encode_from(reference, rgb, depth, max_bytes=max_bytes, focus=focus)
+        self._since_key = self._since_key + 1 if read_stream(self._previous, 1).header.predicted else 1
+        return self._previous
+
+    def encode_from(
+        self,
+        reference: bytes | None,
+        rgb: Rgb,
+        depth: int | None = None,
+        *,
+        max_bytes: int | None = None,
+        focus: Focus = True,
+    ) -> bytes:
+        """Predict from `reference`: an earlier result, cut to the layers that the receivers hold.
+
+        Gives a still if there is none, if it is too old or of another size, or if the scene has changed.
+        """
+        request = still.Request.checked(self._model, rgb, depth, max_bytes, focus)
+        coded = None
+        if reference is not None and self._model.predicted:
+            name = read_stream(reference).checksums[-1]
+            if (earlier := self._history.reference(name, request.header)) is not None:
+                coded = predicted.encode(self._model.predicted, request, name, earlier)
+        data, start = coded or (still.encode(self._model, request), None)
+        self._history.add(read_stream(data), start)
+        return data
+
+    def prepare(self, reference: bytes) -> None:
+        """Rebuild a reference's picture between frames, so that `encode_from` need not."""
+        name = read_stream(reference).checksums[-1]
+        if self._history.holds(name):
+            self._history.picture(name)
+
+
+class VideoDecoder:
+    """For one stream of frames, and one thread at a time. Frames may be lost, cut short or out of order."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._history = _History(model)
+
+    def decode(self, data: bytes, depth: int | None = None) -> Rgb:
+        """Raises `MissingReferenceError`, and stays usable, if the frame starts from one that is not held.
+
+        Layers past `depth` are not shown, but later frames may still be predicted from them.
+        """
+        stream = read_stream(data)
+        header, start = stream.header, None
+        shown = stream if depth is None else stream.cut(deepest(depth))
+        variant = self._model.variant_for(header)
+        if header.reference is not None and not self._history.holds(stream.checksums[-1]):
+            earlier = self._history.reference(header.reference, header)
+            if earlier is None:
+                raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
+            start = predicted.start_of(variant, stream, earlier)
+        self._history.add(stream, start)
+        padded = self._history.picture(shown.checksums[-1])
+        return picture.restore(predicted.rounded(padded) if header.predicted else padded, header)

@@ -1,0 +1,61 @@
+"""The `predicted` variant: the linear skeleton, with codebooks and tables refitted to what motion leaves."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from roadcast.codec import predicted, still
+from roadcast.codec.model import (
+    DECODER_FILE,
+    ENCODER_FILE,
+    PREDICTED,
+    QUANTIZER_FILE,
+    Model,
+    Variant,
+    write_settings,
+)
+from roadcast.codec.picture import Rgb
+from roadcast.codec.quantizer import Run
+from roadcast.codec.stream import read_stream
+from roadcast.media.progress import progress
+from roadcast.training.codebooks import Codebooks
+from roadcast.training.graphs import analysis_graph, synthesis_graph
+from roadcast.training.motions import LENGTH
+from roadcast.training.skeleton import Skeleton
+
+_MOST_TAKES = 1 << 15
+_DEPTHS = (2, 4, 4, 8, 12)
+
+
+def write_predicted(
+    folder: Path, skeleton: Skeleton, codebooks: Codebooks, sequences: Iterator[list[Rgb]], frames: int
+) -> None:
+    """`folder` already holds the stills' variants, and `codebooks` start as one of theirs."""
+    model, variant = Model(folder), Variant(folder / PREDICTED)
+    variant.folder.mkdir()
+    (variant.folder / ENCODER_FILE).write_bytes(analysis_graph(skeleton))
+    (variant.folder / DECODER_FILE).write_bytes(synthesis_graph(skeleton))
+    codebooks.forget()
+    count = -(-frames // LENGTH)
+    for index, pictures in enumerate(progress(islice(sequences, count), "Fitting predicted frames", count)):
+        depth, focus = _DEPTHS[index % len(_DEPTHS)], index % 4 > 0
+        first, *later = (still.Request.checked(model, rgb, depth, None, focus) for rgb in pictures)
+        earlier = still.decode(model, read_stream(still.encode(model, first))).astype(np.float32)
+        for request in later:
+            quantizer = codebooks.quantizer
+            plan = predicted.plan(variant, quantizer, request, earlier)
+            run = Run(
+                quantizer,
+                request.levels,
+                plan.residuals.copy(),
+                log_rows=_MOST_TAKES,
+                flag_counts=codebooks.new_flags,
+            )
+            run.advance(plan.coder, _MOST_TAKES, predicted.targets(request, quantizer.steps)[-1])
+            codebooks.observe(run, plan.residuals)
+            codebooks.end_round()
+            earlier = variant.pixels(plan.start + plan.residuals - run.tokens.values, run.hints())
+    (variant.folder / QUANTIZER_FILE).write_bytes(codebooks.quantizer.to_bytes())
+    write_settings(variant.folder)

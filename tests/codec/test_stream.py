@@ -1,0 +1,115 @@
+"""The container, and what the decoder makes of bytes that no encoder wrote."""
+
+import io
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from roadcast.codec import StreamError, read_stream, recording
+from roadcast.codec.stream import Header, write_stream
+
+FUZZ_INPUTS = int(os.environ.get("ROADCAST_FUZZ_INPUTS", 20_000))
+
+
+def random_stream(rng):
+    reference = int(rng.integers(2**32)) if rng.random() < 0.5 else None
+    width, height = rng.integers(1, 4000, 2).tolist()
+    header = Header(rng.bytes(3).hex(), width, height, bool(rng.integers(2)), reference)
+    payloads = tuple(rng.bytes(rng.integers(0, 30)) for _ in range(rng.integers(1, 17)))
+    return header, payloads, write_stream(header, payloads)
+
+
+def test_the_layout_is_the_documented_one():
+    data = write_stream(Header("abcdef", 1280, 720, half_size=True), [b"\x00\x01\x80"])
+    assert data[:16].hex(" ") == "ca 01 ab cd ef 01 05 00 02 d0 00 03 a6 00 01 80"
+    assert len(data) == 20
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_cut_gives_the_whole_layers_before_it(seed):
+    header, payloads, data = random_stream(np.random.default_rng(seed))
+    ends = read_stream(data).layer_ends
+    for length in range(len(data) + 1):
+        whole = sum(end <= length for end in ends)
+        if whole:
+            stream = read_stream(data[:length])
+            assert (stream.header, stream.payloads) == (header, payloads[:whole])
+        else:
+            with pytest.raises(StreamError, match=r"empty|cut short"):
+                read_stream(data[:length])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_changed_byte_goes_unnoticed(seed):
+    rng = np.random.default_rng(seed)
+    *_, data = random_stream(rng)
+    for position in range(len(data)):
+        for change in (1, 2, 0x80, 0xFF, rng.integers(1, 256)):
+            damaged = bytearray(data)
+            damaged[position] ^= change
+            with pytest.raises(StreamError):
+                read_stream(damaged)
+
+
+def test_fuzzed_streams_are_refused_or_are_a_true_beginning():
+    rng = np.random.default_rng(0)
+    originals = [random_stream(rng) for _ in range(50)]
+    refused = 0
+    for which, start, cut, added in rng.integers((50, 300, 9, 9), size=(FUZZ_INPUTS, 4)).tolist():
+        header, payloads, data = originals[which]
+        try:
+            stream = read_stream(data[:start] + rng.bytes(added) + data[start + cut :])
+        except StreamError:
+            refused += 1
+        else:
+            assert (stream.header, stream.payloads) == (header, payloads[: stream.depth])
+    assert refused > FUZZ_INPUTS / 3
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"width": 65535, "height": 65535}, "65535x65535 picture is over the limit"),
+        ({"width": 0}, "empty"),
+        ({"model_id": "000000"}, "needs model 000000"),
+        ({"reference": 1}, "predicted frame"),
+    ],
+)
+def test_a_header_that_cannot_be_served_names_the_cause(codec, road, change, cause):
+    stream = read_stream(codec.encode(road[:64, :64], 1))
+    with pytest.raises(StreamError, match=cause):
+        codec.decode(write_stream(replace(stream.header, **change), stream.payloads))
+
+
+def test_forged_layers_with_right_checksums_do_no_harm(codec, road):
+    rng = np.random.default_rng(0)
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    key, predicted = (encoder.encode(np.ascontiguousarray(road[400:440, 600:660]), 3) for _ in range(2))
+    decoder.decode(key)
+    headers = read_stream(key).header, read_stream(predicted).header
+    assert headers[1].predicted
+    outcomes = set()
+    for index in range(FUZZ_INPUTS // 50):
+        takes = int(rng.choice([0, 5, 300, 65535])).to_bytes(2)
+        payloads = [(takes + rng.bytes(60))[: rng.integers(62)] for _ in range(rng.integers(1, 4))]
+        try:
+            outcomes.add(decoder.decode(write_stream(headers[index % 2], payloads)).shape)
+        except StreamError:
+            outcomes.add("refused")
+    assert outcomes == {(40, 60, 3), "refused"}
+
+
+def test_a_recording_gives_its_whole_frames_and_names_any_damage():
+    frames = [(0.0, b"first"), (0.125, b"second")]
+    data = recording.MARK + b"".join(recording.frame_record(*frame) for frame in frames)
+    assert list(recording.read_frames(io.BytesIO(data))) == frames
+    for damaged, cause in (
+        (data[:-1], "cut short at frame 2"),
+        (data[:-15] + b"\1" + data[-14:], "2 is damaged"),
+    ):
+        read = recording.read_frames(io.BytesIO(damaged))
+        assert next(read) == frames[0]
+        with pytest.raises(StreamError, match=cause):
+            next(read)

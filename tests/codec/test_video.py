@@ -1,0 +1,117 @@
+import cv2
+import numpy as np
+import pytest
+
+from roadcast.codec import MissingReferenceError, predicted, read_stream, still
+from roadcast.codec.video import FRAMES_HELD
+from roadcast.demo.scene import draw_road
+
+
+@pytest.fixture(scope="module")
+def drive():
+    return [
+        cv2.resize(draw_road(index / 30), (320, 180), interpolation=cv2.INTER_AREA) for index in range(30)
+    ]
+
+
+def is_predicted(data):
+    return read_stream(data).header.predicted
+
+
+def test_prediction_saves_bytes_and_keeps_a_key_frame_every_ten(codec, drive):
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    streams = [encoder.encode(rgb, 4, focus=False) for rgb in drive[:21]]
+    assert [index for index, data in enumerate(streams) if not is_predicted(data)] == [0, 10, 20]
+    for rgb, data in list(zip(drive, streams, strict=False))[:10]:
+        quality = cv2.PSNR(rgb, decoder.decode(data))
+        if is_predicted(data):
+            alone = codec.decode(codec.encode(rgb, max_bytes=2 * len(data), focus=False))
+            assert quality > cv2.PSNR(rgb, alone)
+
+
+def test_a_predicted_frame_is_layered_and_keeps_max_bytes(codec, drive):
+    encoder = codec.video_encoder()
+    key = encoder.encode(drive[0])
+    deep, shallow = (encoder.encode_from(key, drive[3], depth) for depth in (9, 2))
+    assert is_predicted(deep) and deep.startswith(shallow)
+    for limit in (32, 100, 300, 900):
+        assert 0.85 * limit <= len(encoder.encode_from(key, drive[3], max_bytes=limit)) <= limit
+
+
+def test_a_cut_a_new_size_and_a_forgotten_reference_give_stills(codec, drive):
+    encoder = codec.video_encoder()
+    first = encoder.encode(drive[0])
+    assert not is_predicted(encoder.encode(drive[1][::-1, :, ::-1]))
+    assert not is_predicted(encoder.encode_from(first, drive[1][:-1]))
+    assert not is_predicted(codec.video_encoder().encode_from(first, drive[1]))
+    for rgb in drive[1 : 1 + FRAMES_HELD]:
+        encoder.encode_from(None, rgb)
+    assert not is_predicted(encoder.encode_from(first, drive[1]))
+
+
+def test_a_reference_in_use_is_never_forgotten(codec, drive):
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    decoder.decode(key := encoder.encode(drive[0]))
+    for index in range(2 * FRAMES_HELD):
+        data = encoder.encode_from(key, np.roll(drive[0], index, 1))
+        assert is_predicted(data) and decoder.decode(data).shape == drive[0].shape
+
+
+@pytest.mark.parametrize("depth", [1, 4])
+def test_a_road_user_appears_at_once_and_leaves_no_ghost(codec, depth):
+    with_car = draw_road(0.0)
+    place = np.s_[560:660, 200:380]
+    empty = with_car.copy()
+    with_car[place] = (200, 30, 30)
+    with_car[580:610, 220:360] = (20, 20, 40)
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    change = with_car[place].astype(float) - empty[place]
+    for index, rgb in enumerate([empty, empty, with_car, with_car, empty]):
+        data = encoder.encode(rgb, depth)
+        assert is_predicted(data) == (index > 0)
+        shown = ((decoder.decode(data)[place] - empty[place].astype(float)) * change).sum() / (
+            change**2
+        ).sum()
+        assert shown > 0.85 if rgb is with_car else abs(shown) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_loss_every_picture_shown_is_one_that_the_sender_could_compute(codec, drive, seed):
+    rng = np.random.default_rng(seed)
+    encoder, witness = codec.video_encoder(), codec.video_decoder()
+    receivers = [codec.video_decoder() for _ in range(3)]
+    delayed, truth, reference, shown, refused = [], {}, None, 0, 0
+    for index, rgb in enumerate(drive):
+        data = encoder.encode_from(None if index % 8 == 0 else reference, rgb, 3)
+        cuts = [data[:end] for end in read_stream(data).layer_ends]
+        truth |= {cut: witness.decode(data, depth) for depth, cut in enumerate(cuts, 1)}
+        if rng.random() < 0.15:
+            receivers[rng.integers(3)] = codec.video_decoder()
+        delayed += [
+            (index + rng.choice([0, 0, 0, 2]), who, cuts[rng.integers(3)])
+            for who in range(3)
+            if rng.random() > 0.2
+        ]
+        for _, who, cut in (item for item in delayed if item[0] == index):
+            try:
+                assert (receivers[who].decode(cut) == truth[cut]).all()
+                shown += is_predicted(cut)
+                reference = cut if who == 0 else reference
+            except MissingReferenceError:
+                refused += 1
+    assert shown >= 10 and refused >= 3
+
+
+def test_a_difference_between_two_machines_fades(codec, drive):
+    encoder = codec.video_encoder(key_interval=100)
+    streams = [read_stream(encoder.encode(rgb, 4)) for rgb in drive + drive[::-1]]
+    here = still.decode(codec.model, streams[0]).astype(np.float32)
+    there = here + np.random.default_rng(0).integers(-1, 2, here.shape).astype(np.float32)
+    variant, gaps = codec.model.predicted, []
+    for stream in streams[1:]:
+        here, there = (
+            predicted.decode(variant, stream, predicted.start_of(variant, stream, earlier))
+            for earlier in (here, there)
+        )
+        gaps.append(np.square(here - there).mean())
+    assert max(gaps) < 2 / 3 and gaps[-1] < gaps[0] / 2
