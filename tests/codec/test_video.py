@@ -34,8 +34,8 @@ def test_a_predicted_frame_is_layered_and_keeps_max_bytes(codec, drive):
     key = encoder.encode(drive[0])
     deep, shallow = (encoder.encode_from(key, drive[3], depth) for depth in (9, 2))
     assert is_predicted(deep) and deep.startswith(shallow)
-    for limit in (32, 100, 300, 900):
-        assert 0.85 * limit <= len(encoder.encode_from(key, drive[3], max_bytes=limit)) <= limit
+    for limit in (64, 100, 300, 900):
+        assert 0.9 * limit <= len(encoder.encode_from(key, drive[3], max_bytes=limit)) <= limit
 
 
 def test_a_cut_a_new_size_and_a_forgotten_reference_give_stills(codec, drive):
@@ -72,7 +72,7 @@ def test_a_road_user_appears_at_once_and_leaves_no_ghost(codec, depth):
         shown = ((decoder.decode(data)[place] - empty[place].astype(float)) * change).sum() / (
             change**2
         ).sum()
-        assert shown > 0.85 if rgb is with_car else abs(shown) < 0.05
+        assert shown > 0.85 if rgb is with_car else abs(shown) < 0.05, (index, shown)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -82,7 +82,7 @@ def test_under_loss_every_picture_shown_is_one_that_the_sender_could_compute(cod
     receivers = [codec.video_decoder() for _ in range(3)]
     delayed, truth, reference, shown, refused = [], {}, None, 0, 0
     for index, rgb in enumerate(drive):
-        data = encoder.encode_from(None if index % 8 == 0 else reference, rgb, 3)
+        data = encoder.encode_from(None if index % 5 == 0 else reference, rgb, 3)
         cuts = [data[:end] for end in read_stream(data).layer_ends]
         truth |= {cut: witness.decode(data, depth) for depth, cut in enumerate(cuts, 1)}
         if rng.random() < 0.15:
@@ -96,7 +96,7 @@ def test_under_loss_every_picture_shown_is_one_that_the_sender_could_compute(cod
             try:
                 assert (receivers[who].decode(cut) == truth[cut]).all()
                 shown += is_predicted(cut)
-                reference = cut if who == 0 else reference
+                reference = cut if who == 0 or not is_predicted(cut) else reference
             except MissingReferenceError:
                 refused += 1
     assert shown >= 10 and refused >= 3

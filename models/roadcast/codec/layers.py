@@ -25,6 +25,8 @@ _TAKES = struct.Struct(">H")
 _MOST_TAKES = 0xFFFF
 _FRAME_BYTES = LAYER_OVERHEAD_BYTES + _TAKES.size
 _MOST_CODED_BYTES = MAX_PAYLOAD_BYTES - _TAKES.size
+_LEAST_ERROR = 1.0
+"""Below this the networks' own rounding rules, and another layer could as well make the picture worse."""
 
 
 def deepest(depth: int | None, max_bytes: int | None = None) -> int:
@@ -69,8 +71,12 @@ def write_layers(
         room = _room(used, max_bytes)
         if target is None:
             takes = run.advance(coder, len(run.tokens.values))
+        elif payloads and run.error_left() < _LEAST_ERROR:
+            takes = 0
         else:
-            takes = run.advance(coder, _MOST_TAKES, np.minimum(target - used, 0.9 * _MOST_CODED_BYTES), room)
+            enough = np.minimum(target - used, 0.9 * _MOST_CODED_BYTES)
+            enough[enough > room - 2 * _FRAME_BYTES] = room  # no further layer would fit, so fill this one
+            takes = run.advance(coder, _MOST_TAKES, enough, room)
         coded = coder.finish() if takes or not payloads else b""
         if payloads and (len(coded) > room or (run.out_of_room and not takes)):
             break

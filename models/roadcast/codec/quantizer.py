@@ -17,7 +17,7 @@ from roadcast.codec.walk import Ints
 _Number = TypeVar("_Number", np.uint8, np.int32, np.float32)
 
 FOCUS_LEVELS = 4
-_BYTES_FOR_A_TAKE = 9
+_BYTES_FOR_A_TAKE = 6
 """A flag, an index and the coder's last byte never need more."""
 _UNLIMITED = 1 << 30
 
@@ -131,6 +131,11 @@ class Run:
     def step(self) -> float:
         """Of the pass that the walk is in, for cells with no head start."""
         return float(self._quantizer.steps[self.tokens.cursor[walk.AT_PASS]])
+
+    def error_left(self) -> float:
+        """Encoding: the mean squared error, for each value of the picture, that more codewords could remove."""
+        values = self.tokens.values
+        return float(np.einsum("ij,ij->", values, values)) / (3 * CELL**2 * self.levels.size)
 
     @property
     def log(self) -> Ints:

@@ -17,7 +17,7 @@ from roadcast.codec.rangecoder import Coder
 from roadcast.codec.search import Floats
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.training.codebooks import Codebooks
-from roadcast.training.frames import Pool, working_picture
+from roadcast.training.frames import Pool, recoloured, working_picture
 from roadcast.training.loop import Stage
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, Conv, Head
@@ -25,6 +25,7 @@ from roadcast.training.networks import Autoencoder, Conv, Head
 Levels = NDArray[np.uint8]
 
 _MOST_TAKES = 1 << 14
+_RECOLOURED_SHARE = 0.17
 _TRAINING_BUDGET = Budget(reference_step=260.0, elasticity=1.0)
 
 
@@ -45,6 +46,8 @@ class AutoencodingStage(Stage):
     batch_size = 6
     crop = 256
     learning_rate = 0.0022
+    recolour_from = 0.65
+    """The share of the steps after which some crops get other colours."""
 
     def __init__(
         self, autoencoder: Autoencoder, codebooks: Codebooks, datasets: Sequence[Dataset], where: Machine
@@ -74,6 +77,8 @@ class AutoencodingStage(Stage):
             pictures, levels = zip(
                 *(self.cut(*pool.draw(), rng) for _ in range(self.batch_size)), strict=True
             )
+            share = _RECOLOURED_SHARE * (self.share_done >= self.recolour_from)
+            pictures = tuple(recoloured(rgb, rng) if rng.random() < share else rgb for rgb in pictures)
             depths = np.clip(rng.lognormal(np.log(4.5), 0.75, self.batch_size), 0.5, 24)
             yield Batch(torch.from_numpy(np.stack(pictures)).to(self._where.device), np.stack(levels), depths)
 

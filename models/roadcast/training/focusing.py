@@ -20,7 +20,8 @@ _WINDOW_CELLS = 8
 
 
 class FocusingStage(AutoencodingStage):
-    feature_share = 0.6
+    recolour_from = 0.0
+    feature_share = 0.75
     """Of the distortion, inside a window on the cells most in focus. Elsewhere it is squared error."""
 
     def __init__(

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from roadcast.codec.picture import Rgb, extend, shrink, wants_half_size
 from roadcast.media.dataset import Dataset, Sample, read_dataset
@@ -46,10 +46,6 @@ def working_picture(path: Path, *, may_halve: bool = True, least_side: int = 1) 
     return extend(rgb, max(rgb.shape[0], least_side), max(rgb.shape[1], least_side))
 
 
-def mirrored(array: NDArray[np.generic]) -> NDArray[np.generic]:
-    return np.ascontiguousarray(array[:, ::-1])
-
-
 class Pool(Generic[Item]):
     """Reading a picture costs as much as learning from a crop of it, so each is drawn several times."""
 
@@ -75,3 +71,12 @@ class Pool(Generic[Item]):
         if self._draws % self._draws_per_load == 0:
             self._items[self._draws // self._draws_per_load % self._size] = next(self._items_to_come)
         return self._items[self._rng.integers(self._size)]
+
+
+def recoloured(rgb: Rgb, rng: np.random.Generator) -> Rgb:
+    """Stronger colours, turned in hue and with a cast: one data set's cameras are much alike, and users' are not."""
+    grey = np.full((3, 3), 1 / 3)
+    turn = cv2.Rodrigues(np.full(3, rng.normal(0, 0.8) / np.sqrt(3)))[0]
+    matrix = rng.uniform(0.8, 1.4) * (grey + rng.uniform(1, 2.5) * turn @ (np.eye(3) - grey))
+    cast = rng.normal(0, 60 if rng.random() < 0.25 else 8, (3, 1))
+    return np.asarray(cv2.transform(np.ascontiguousarray(rgb), np.hstack([matrix, cast])), np.uint8)

@@ -26,6 +26,8 @@ _GRADIENT_CLIP = 2.0
 class Stage(nn.Module, ABC):
     """Its `state_dict` is all that a checkpoint needs, besides the optimizers."""
 
+    share_done = 0.0
+
     @abstractmethod
     def optimizers(self) -> list[torch.optim.Optimizer]: ...
 
@@ -80,6 +82,7 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
         pace = min((step + 1) / _WARM_UP_STEPS, 1.0, (steps - step) / (_DECAY_SHARE * steps))
         for index, peak in groups:
             _groups(optimizers)[index]["lr"] = peak * pace
+        stage.share_done = step / steps
         loss, shown = model(next(batches))
         loss.backward()
         limit = _GRADIENT_CLIP * usual_norm or float("inf")
