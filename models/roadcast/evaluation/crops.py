@@ -20,7 +20,7 @@ from roadcast.media.pictures import Rgb
 
 _FRAMES = 3
 _DEPTH = 4
-_SIZE = (240, 360)
+_SIZE = (248, 248)  # five fit across the page unscaled
 _NEAR = 1.15
 _LEVELS_BY_SIZE = {"jpeg": range(1, 96), "hevc": range(51, 9, -1), "avif": range(91)}
 

@@ -122,7 +122,7 @@ _LADDERS: dict[str, tuple[type[Peer], dict[str, tuple[int, ...]]]] = {
     "avif": (Avif, {HALF: (0, 3, 15, 30, 45), FULL: (10, 22, 35)}),
     HEVC_VIDEO: (HevcVideo, {HALF: (51, 46, 42, 39, 36, 31, 26, 21), FULL: (48, 42, 36, 30)}),
 }
-_ROI_LADDERS = {(HALF, 6): (51, 46, 41, 36, 31), (HALF, 12): (51, 46, 41, 36, 31), (FULL, 12): (51, 46, 41)}
+_ROI_LADDERS = {(HALF, 12): (51, 46, 41, 36, 31), (FULL, 12): (51, 46, 41), (FULL, 20): (51, 46)}
 
 
 def peer_settings(name: str, importance: Importance | None = None) -> Iterator[Peer]:
