@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -22,13 +22,21 @@ class Process:
 
 @asynccontextmanager
 async def started(
-    command: str, options: Mapping[str, object], on_error: Callable[[str], None]
+    command: str,
+    options: Mapping[str, object],
+    on_error: Callable[[str], None],
+    *,
+    prefix: Sequence[str] = (),
 ) -> AsyncIterator[Process]:
     """Yields once the service is ready, on free loopback ports. It ends with the scope, or with us."""
-    arguments = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    arguments = [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in options.items()
+        if value is not None
+    ]
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "roadcast.cli", command, *arguments),
-        *("--listen=127.0.0.1:0", "--log-json", "--until-stdin-closes"),
+        *(*prefix, sys.executable, "-P", "-m", "roadcast.cli", command),
+        *("--listen=127.0.0.1:0", "--log-json", "--until-stdin-closes", *arguments),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
