@@ -19,7 +19,7 @@ Focus = bool | NDArray[Any] | list[Any] | tuple[Any, ...]
 MOST_BOXES = 10_000
 
 _NETWORK_PIXELS = 640 * 384
-_CONTRAST = 20.0
+_CONTRAST = 57.0
 """How many times more an error weighs at importance 1 than at 0."""
 _CHANGE_PRICE = 0.14
 """In squared levels, for differing from a neighbour: a smooth map takes fewer bytes."""

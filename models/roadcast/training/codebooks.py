@@ -31,7 +31,7 @@ class Shape:
     codewords: int
     steps: tuple[float, ...]
     skips: bool
-    passes_per_level: int = 0
+    head_starts: tuple[int, ...] = (0,) * FOCUS_LEVELS
 
 
 class Codebooks(nn.Module):
@@ -116,7 +116,7 @@ class Codebooks(nn.Module):
             .repeat(signs * shape.codewords + 1)
             .reshape(books, 1, -1),
             index_frequencies=frequencies(smoothed.repeat(signs, 1)),
-            head_starts=shape.passes_per_level * np.arange(FOCUS_LEVELS, dtype=np.int32),
+            head_starts=np.array(shape.head_starts, np.int32),
         )
 
 

@@ -18,20 +18,21 @@ from roadcast.training.loop import Stage
 
 _BACKBONE = "mobilenetv3_small_100.lamb_in1k"
 _FROZEN_GROUPS = 1
-_CROP_HEIGHT, _CROP_WIDTH = 256, 384
-_BATCH = 8
+_CROP_HEIGHT, _CROP_WIDTH = 192, 320
+_BATCH = 12
 _MARGIN_PIXELS = 3.0
+_AROUND_AN_OBJECT = 0.7
 
 # One output for each kind and size of object: (kind, least side in working pixels, worth of a cell).
 # A small object is lost first and is cheap to keep, so each of its cells is worth the most.
 _OUTPUTS = (
-    ("vehicle", 0, 0.35),
+    ("vehicle", 0, 0.3),
     ("vehicle", 14, 1.0),
     ("vehicle", 32, 0.45),
     ("vehicle", 64, 0.15),
-    ("person", 0, 0.8),
-    ("person", 14, 2.5),
-    ("person", 32, 1.0),
+    ("person", 0, 1.0),
+    ("person", 14, 3.5),
+    ("person", 32, 2.0),
     ("signal", 0, 0.25),
 )
 
@@ -80,13 +81,15 @@ class ImportanceStage(Stage):
     def optimizers(self) -> list[torch.optim.Optimizer]:
         network = self.network
         new = [*network.near.parameters(), *network.far.parameters(), *network.head.parameters()]
-        groups = [{"params": network.body.parameters(), "lr": 6e-4}, {"params": new, "lr": 1.5e-3}]
+        groups = [{"params": network.body.parameters(), "lr": 8e-4}, {"params": new, "lr": 1.5e-3}]
         return [torch.optim.AdamW(groups, weight_decay=0.02, fused=True)]
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        pool = Pool(self._datasets, _load, rng, draws_per_load=3)
+        pool = Pool(self._datasets, _load, rng, draws_per_load=8)
         while True:
-            pictures, targets = zip(*(_example(*pool.draw(), rng) for _ in range(_BATCH)), strict=True)
+            # People are few and hard to find, so a frame without any is drawn again once.
+            frames = (max(pool.draw(), pool.draw(), key=_has_people) for _ in range(_BATCH))
+            pictures, targets = zip(*(_example(*frame, rng) for frame in frames), strict=True)
             yield torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, dict[str, float]]:
@@ -117,13 +120,23 @@ def _load(sample: Sample, dataset: Dataset) -> tuple[Rgb, Boxes]:
     return rgb, np.column_stack([sample.labels.pixel_boxes(rgb.shape[1], rgb.shape[0]), kinds])[kinds >= 0]
 
 
+def _has_people(frame: tuple[Rgb, Boxes]) -> bool:
+    return bool((frame[1][:, 4] == _KINDS.index("person")).any())
+
+
 def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDArray[np.float32]]:
     """A random crop, zoomed, mirrored and lit anew, with each output's share of each of its cells."""
     zoom = float(np.exp(rng.uniform(-0.3, 0.35)))
     rgb = extend(rgb, max(rgb.shape[0], 2), max(rgb.shape[1], 2))
     rgb = np.asarray(cv2.resize(rgb, None, fx=zoom, fy=zoom), np.uint8)
     rgb = extend(rgb, max(rgb.shape[0], _CROP_HEIGHT), max(rgb.shape[1], _CROP_WIDTH))
-    top, left = rng.integers(rgb.shape[0] - _CROP_HEIGHT + 1), rng.integers(rgb.shape[1] - _CROP_WIDTH + 1)
+    top = int(rng.integers(rgb.shape[0] - _CROP_HEIGHT + 1))
+    left = int(rng.integers(rgb.shape[1] - _CROP_WIDTH + 1))
+    if len(boxes) and rng.random() < _AROUND_AN_OBJECT:
+        odds = np.where(boxes[:, 4] == _KINDS.index("person"), 8.0, 1.0)
+        x, y = zoom * boxes[rng.choice(len(boxes), p=odds / odds.sum()), :4].reshape(2, 2).mean(0)
+        top = int(np.clip(y - rng.uniform(0.2, 0.8) * _CROP_HEIGHT, 0, rgb.shape[0] - _CROP_HEIGHT))
+        left = int(np.clip(x - rng.uniform(0.1, 0.9) * _CROP_WIDTH, 0, rgb.shape[1] - _CROP_WIDTH))
     tone = (255 * np.linspace(0, 1, 256) ** np.exp(rng.uniform(-0.3, 0.3))).astype(np.uint8)
     crop = np.asarray(cv2.LUT(rgb[top : top + _CROP_HEIGHT, left : left + _CROP_WIDTH], tone), np.uint8)
 

@@ -23,7 +23,7 @@ _PYRAMID = Shape(
     codewords=512,
     steps=tuple(3000 * 10 ** (-2.2 * np.arange(28) / 20)),
     skips=True,
-    passes_per_level=2,
+    head_starts=(0, 3, 5, 8),
 )
 _SOURCES_FILE = "sources.json"
 
