@@ -45,8 +45,9 @@ class AsyncClient:
         sinr_db: float | None = None,
         depth: int | None = None,
         focus: calls.Focus = True,
+        predict: bool | None = None,
     ) -> Receipt:
-        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus)
+        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus, predict)
         return Receipt.of(await self._call(self._to_sender, self._to_sender.publish, request))
 
     def watch(

@@ -46,9 +46,10 @@ class Client:
         sinr_db: float | None = None,
         depth: int | None = None,
         focus: calls.Focus = True,
+        predict: bool | None = None,
     ) -> Receipt:
         """Hand a frame to the sender, and return once it is encoded."""
-        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus)
+        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus, predict)
         return Receipt.of(self._call(self._to_sender, self._to_sender.publish, request))
 
     def watch(

@@ -57,9 +57,10 @@ def frame_request(
     sinr_db: float | None,
     depth: int | None,
     focus: Focus,
+    predict: bool | None = None,
 ) -> Bulky[sender_pb2.Frame]:
     frame = sender_pb2.Frame(
-        stream=stream, deadline_ms=deadline_ms, sinr_db=sinr_db, depth=_count("depth", depth)
+        stream=stream, deadline_ms=deadline_ms, sinr_db=sinr_db, depth=_count("depth", depth), predict=predict
     )
     data: bytes | memoryview
     if isinstance(image, bytes):

@@ -23,6 +23,8 @@ class Receipt:
     sent_depth: int
     """Spare slots carry deeper layers to strong receivers."""
     size_bytes: int
+    predicted: bool
+    """Coded from an earlier frame, and not as a still."""
     expected_latency_ms: float
     reason: str
     reason_code: str
@@ -56,6 +58,7 @@ class Picture:
     depth: int
     sent_depth: int
     size_bytes: int
+    predicted: bool
     latency_ms: float
     deadline_ms: float
     on_time: bool

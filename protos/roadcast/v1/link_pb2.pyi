@@ -149,6 +149,8 @@ class Ack(google.protobuf.message.Message):
         LOSS_OVERTAKEN: Ack._Loss.ValueType  # 2
         """A newer frame was ready first."""
         LOSS_UNDECODABLE: Ack._Loss.ValueType  # 3
+        LOSS_NO_REFERENCE: Ack._Loss.ValueType  # 4
+        """It is predicted from a frame that this receiver does not hold."""
 
     class Loss(_Loss, metaclass=_LossEnumTypeWrapper): ...
     LOSS_UNSPECIFIED: Ack.Loss.ValueType  # 0
@@ -157,6 +159,8 @@ class Ack(google.protobuf.message.Message):
     LOSS_OVERTAKEN: Ack.Loss.ValueType  # 2
     """A newer frame was ready first."""
     LOSS_UNDECODABLE: Ack.Loss.ValueType  # 3
+    LOSS_NO_REFERENCE: Ack.Loss.ValueType  # 4
+    """It is predicted from a frame that this receiver does not hold."""
 
     FRAME_FIELD_NUMBER: builtins.int
     DEPTH_FIELD_NUMBER: builtins.int
@@ -274,6 +278,7 @@ class Announcement(google.protobuf.message.Message):
     WIDTH_FIELD_NUMBER: builtins.int
     HEIGHT_FIELD_NUMBER: builtins.int
     SENT_DEPTH_FIELD_NUMBER: builtins.int
+    KEEP_FIELD_NUMBER: builtins.int
     frame: builtins.int
     stream: builtins.str
     received_ms: builtins.float
@@ -281,6 +286,8 @@ class Announcement(google.protobuf.message.Message):
     width: builtins.int
     height: builtins.int
     sent_depth: builtins.int
+    keep: builtins.bool
+    """Later frames of the stream may be predicted from this one, once it is acknowledged."""
     def __init__(
         self,
         *,
@@ -291,8 +298,9 @@ class Announcement(google.protobuf.message.Message):
         width: builtins.int = ...,
         height: builtins.int = ...,
         sent_depth: builtins.int = ...,
+        keep: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "received_ms", b"received_ms", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "keep", b"keep", "received_ms", b"received_ms", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
 
 global___Announcement = Announcement
 

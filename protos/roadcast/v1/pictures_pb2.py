@@ -24,25 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/pictures.proto\x12\x0broadcast.v1\"`\n\x0cWatchRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\'\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x15.roadcast.v1.Encoding\x12\x17\n\x0fskip_detections\x18\x03 \x01(\x08\"\xdd\x02\n\x07Picture\x12\x11\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\'\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x15.roadcast.v1.Encoding\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0e\n\x06stream\x18\x05 \x01(\t\x12\x0f\n\x07session\x18\x06 \x01(\x06\x12\r\n\x05\x66rame\x18\x07 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x08 \x01(\r\x12\x12\n\nsent_depth\x18\t \x01(\r\x12\x12\n\nsize_bytes\x18\n \x01(\r\x12\x12\n\nlatency_ms\x18\x0b \x01(\x01\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x0c \x01(\x01\x12\x0f\n\x07on_time\x18\r \x01(\x08\x12\x14\n\x07sinr_db\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12+\n\ndetections\x18\x0f \x01(\x0b\x32\x17.roadcast.v1.DetectionsB\x07\n\x05_dataB\n\n\x08_sinr_db\"F\n\nDetections\x12%\n\x05\x66ound\x18\x01 \x03(\x0b\x32\x16.roadcast.v1.Detection\x12\x11\n\tdetect_ms\x18\x02 \x01(\x01\"5\n\x03\x42ox\x12\n\n\x02x1\x18\x01 \x01(\x02\x12\n\n\x02y1\x18\x02 \x01(\x02\x12\n\n\x02x2\x18\x03 \x01(\x02\x12\n\n\x02y2\x18\x04 \x01(\x02\"H\n\tDetection\x12\r\n\x05label\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\x12\x1d\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.roadcast.v1.Box*n\n\x08\x45ncoding\x12\x18\n\x14\x45NCODING_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45NCODING_RAW\x10\x01\x12\x11\n\rENCODING_JPEG\x10\x02\x12\x10\n\x0c\x45NCODING_PNG\x10\x03\x12\x11\n\rENCODING_NONE\x10\x04\x32H\n\x08Pictures\x12<\n\x05Watch\x12\x19.roadcast.v1.WatchRequest\x1a\x14.roadcast.v1.Picture(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/pictures.proto\x12\x0broadcast.v1\"`\n\x0cWatchRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\'\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x15.roadcast.v1.Encoding\x12\x17\n\x0fskip_detections\x18\x03 \x01(\x08\"\xf0\x02\n\x07Picture\x12\x11\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\'\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x15.roadcast.v1.Encoding\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0e\n\x06stream\x18\x05 \x01(\t\x12\x0f\n\x07session\x18\x06 \x01(\x06\x12\r\n\x05\x66rame\x18\x07 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x08 \x01(\r\x12\x12\n\nsent_depth\x18\t \x01(\r\x12\x12\n\nsize_bytes\x18\n \x01(\r\x12\x12\n\nlatency_ms\x18\x0b \x01(\x01\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x0c \x01(\x01\x12\x0f\n\x07on_time\x18\r \x01(\x08\x12\x14\n\x07sinr_db\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12+\n\ndetections\x18\x0f \x01(\x0b\x32\x17.roadcast.v1.Detections\x12\x11\n\tpredicted\x18\x10 \x01(\x08\x42\x07\n\x05_dataB\n\n\x08_sinr_db\"F\n\nDetections\x12%\n\x05\x66ound\x18\x01 \x03(\x0b\x32\x16.roadcast.v1.Detection\x12\x11\n\tdetect_ms\x18\x02 \x01(\x01\"5\n\x03\x42ox\x12\n\n\x02x1\x18\x01 \x01(\x02\x12\n\n\x02y1\x18\x02 \x01(\x02\x12\n\n\x02x2\x18\x03 \x01(\x02\x12\n\n\x02y2\x18\x04 \x01(\x02\"H\n\tDetection\x12\r\n\x05label\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\x12\x1d\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.roadcast.v1.Box*n\n\x08\x45ncoding\x12\x18\n\x14\x45NCODING_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45NCODING_RAW\x10\x01\x12\x11\n\rENCODING_JPEG\x10\x02\x12\x10\n\x0c\x45NCODING_PNG\x10\x03\x12\x11\n\rENCODING_NONE\x10\x04\x32H\n\x08Pictures\x12<\n\x05Watch\x12\x19.roadcast.v1.WatchRequest\x1a\x14.roadcast.v1.Picture(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'roadcast.v1.pictures_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENCODING']._serialized_start=694
-  _globals['_ENCODING']._serialized_end=804
+  _globals['_ENCODING']._serialized_start=713
+  _globals['_ENCODING']._serialized_end=823
   _globals['_WATCHREQUEST']._serialized_start=43
   _globals['_WATCHREQUEST']._serialized_end=139
   _globals['_PICTURE']._serialized_start=142
-  _globals['_PICTURE']._serialized_end=491
-  _globals['_DETECTIONS']._serialized_start=493
-  _globals['_DETECTIONS']._serialized_end=563
-  _globals['_BOX']._serialized_start=565
-  _globals['_BOX']._serialized_end=618
-  _globals['_DETECTION']._serialized_start=620
-  _globals['_DETECTION']._serialized_end=692
-  _globals['_PICTURES']._serialized_start=806
-  _globals['_PICTURES']._serialized_end=878
+  _globals['_PICTURE']._serialized_end=510
+  _globals['_DETECTIONS']._serialized_start=512
+  _globals['_DETECTIONS']._serialized_end=582
+  _globals['_BOX']._serialized_start=584
+  _globals['_BOX']._serialized_end=637
+  _globals['_DETECTION']._serialized_start=639
+  _globals['_DETECTION']._serialized_end=711
+  _globals['_PICTURES']._serialized_start=825
+  _globals['_PICTURES']._serialized_end=897
 # @@protoc_insertion_point(module_scope)

@@ -89,6 +89,7 @@ class Picture(google.protobuf.message.Message):
     ON_TIME_FIELD_NUMBER: builtins.int
     SINR_DB_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
+    PREDICTED_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: global___Encoding.ValueType
     width: builtins.int
@@ -106,6 +107,8 @@ class Picture(google.protobuf.message.Message):
     deadline_ms: builtins.float
     on_time: builtins.bool
     sinr_db: builtins.float
+    predicted: builtins.bool
+    """Coded from an earlier frame, and not as a still."""
     @property
     def detections(self) -> global___Detections:
         """Absent if no detector ran on this picture."""
@@ -128,9 +131,10 @@ class Picture(google.protobuf.message.Message):
         on_time: builtins.bool = ...,
         sinr_db: builtins.float | None = ...,
         detections: global___Detections | None = ...,
+        predicted: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_data", b"_data", "_sinr_db", b"_sinr_db", "data", b"data", "detections", b"detections", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_sinr_db", b"_sinr_db", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "latency_ms", b"latency_ms", "on_time", b"on_time", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_sinr_db", b"_sinr_db", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "latency_ms", b"latency_ms", "on_time", b"on_time", "predicted", b"predicted", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_data", b"_data"]) -> typing.Literal["data"] | None: ...
     @typing.overload

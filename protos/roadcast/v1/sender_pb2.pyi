@@ -54,6 +54,7 @@ class Frame(google.protobuf.message.Message):
     FIND_ROAD_USERS_FIELD_NUMBER: builtins.int
     BOXES_FIELD_NUMBER: builtins.int
     MASK_FIELD_NUMBER: builtins.int
+    PREDICT_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: roadcast.v1.pictures_pb2.Encoding.ValueType
     width: builtins.int
@@ -68,6 +69,10 @@ class Frame(google.protobuf.message.Message):
     depth: builtins.int
     """A fixed depth, in place of the policy's choice."""
     find_road_users: builtins.bool
+    predict: builtins.bool
+    """Whether it may be predicted from earlier frames of its stream. If absent, it may when it names its
+    stream or comes by PublishStream; any other is a single request, and a still.
+    """
     @property
     def boxes(self) -> global___Boxes: ...
     @property
@@ -86,15 +91,18 @@ class Frame(google.protobuf.message.Message):
         find_road_users: builtins.bool = ...,
         boxes: global___Boxes | None = ...,
         mask: global___Mask | None = ...,
+        predict: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "mask", b"mask", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "predict", b"predict", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "mask", b"mask", "predict", b"predict", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_data", b"_data"]) -> typing.Literal["data"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_deadline_ms", b"_deadline_ms"]) -> typing.Literal["deadline_ms"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_depth", b"_depth"]) -> typing.Literal["depth"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_predict", b"_predict"]) -> typing.Literal["predict"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
     @typing.overload
@@ -153,6 +161,7 @@ class Receipt(google.protobuf.message.Message):
     REASON_CODE_FIELD_NUMBER: builtins.int
     SENT_DEPTH_FIELD_NUMBER: builtins.int
     QUEUE_MS_FIELD_NUMBER: builtins.int
+    PREDICTED_FIELD_NUMBER: builtins.int
     stream: builtins.str
     session: builtins.int
     frame: builtins.int
@@ -173,6 +182,8 @@ class Receipt(google.protobuf.message.Message):
     """At least `depth`: spare slots carry deeper layers to strong receivers. `size_bytes` counts them."""
     queue_ms: builtins.float
     """From the sender's receipt of the frame to the start of encoding."""
+    predicted: builtins.bool
+    """Coded from an earlier frame, and not as a still."""
     def __init__(
         self,
         *,
@@ -190,9 +201,10 @@ class Receipt(google.protobuf.message.Message):
         reason_code: builtins.str = ...,
         sent_depth: builtins.int = ...,
         queue_ms: builtins.float = ...,
+        predicted: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_group_sinr_db", b"_group_sinr_db", "group_sinr_db", b"group_sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_group_sinr_db", b"_group_sinr_db", "deadline_ms", b"deadline_ms", "depth", b"depth", "encode_ms", b"encode_ms", "expected_latency_ms", b"expected_latency_ms", "frame", b"frame", "group_sinr_db", b"group_sinr_db", "queue_ms", b"queue_ms", "reason", b"reason", "reason_code", b"reason_code", "receivers", b"receivers", "sent_depth", b"sent_depth", "session", b"session", "size_bytes", b"size_bytes", "stream", b"stream"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_group_sinr_db", b"_group_sinr_db", "deadline_ms", b"deadline_ms", "depth", b"depth", "encode_ms", b"encode_ms", "expected_latency_ms", b"expected_latency_ms", "frame", b"frame", "group_sinr_db", b"group_sinr_db", "predicted", b"predicted", "queue_ms", b"queue_ms", "reason", b"reason", "reason_code", b"reason_code", "receivers", b"receivers", "sent_depth", b"sent_depth", "session", b"session", "size_bytes", b"size_bytes", "stream", b"stream"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_group_sinr_db", b"_group_sinr_db"]) -> typing.Literal["group_sinr_db"] | None: ...
 
 global___Receipt = Receipt

@@ -44,6 +44,7 @@ class Encoder:
         self._metrics, self._clock = metrics, clock
         self._pace = PaceEstimator()
         self._reasons = metrics.counters("choices", "Depth choices, by what bounded them.", "reason", REASONS)
+        self._kinds = metrics.counters("coded_frames", "Frames encoded.", "kind", ("still", "predicted"))
         self._group_sinr = metrics.gauge("group_sinr_db", "What the last frame was planned for.")
         self._flows = metrics.gauge("flows", "Flows that shared the channel at the last frame.")
         self._group_sinr.set(np.nan)
@@ -125,6 +126,7 @@ class Encoder:
         self._metrics.depth.observe(receipt.depth)
         self._metrics.size.observe(receipt.size_bytes)
         self._reasons[receipt.reason_code].inc()
+        self._kinds["predicted" if receipt.predicted else "still"].inc()
         self._group_sinr.set(receipt.group_sinr_db)
         self._flows.set(flows)
 
