@@ -98,6 +98,7 @@ def test_clips_are_also_coded_with_prediction(data, tmp_path):
             writer.write(np.roll(scene(0)[0], 2 * shift, 1))
     found = report(tmp_path / "a.mp4", "--depths", "2", "--peers", "none", *QUICK)
     [row] = [row for row in found["rows"] if (row["codec"], row["variant"]) == ("roadcast-video", "focus on")]
+    assert found["comparisons"][0]["by_depth"]["2"]["low"] is None  # one second cannot be resampled
     encoder = codec.video_encoder()
     assert row["frame_bytes"] == [len(encoder.encode(one.rgb, 2)) for one in frames(str(tmp_path / "a.mp4"))]
     assert {(one["codec"], one["rival"]) for one in found["comparisons"]} == {("roadcast-video", "roadcast")}

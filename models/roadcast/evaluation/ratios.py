@@ -29,7 +29,7 @@ class Point:
 
 def draw_runs(count: int) -> NDArray[np.int32]:
     """How often each run counts: once in the first row, and as drawn with replacement in the others."""
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES * (count > 1))
     return np.vstack([np.ones(count), draws]).astype(np.int32)
 
 
@@ -92,5 +92,7 @@ def _comparison(ours: Sequence[Point], rival: str, curves: list[list[Point]], me
 
 
 def _ratio(values: Values, bound: Bound | None) -> Ratio:
+    if len(values) == 1:
+        return Ratio(float(values[0]), None, None, bound)
     low, high = np.nanpercentile(values[1:], [2.5, 97.5])
     return Ratio(float(values[0]), float(low), float(high), bound)

@@ -49,8 +49,9 @@ class Ratio:
     """A rival's bytes over ours for the same score, with its 95% bootstrap interval."""
 
     value: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
+    """None for a single picture or second, where there is nothing to resample."""
     bound: Bound | None
     """Set when our score lies outside the rival's curves."""
 

@@ -90,4 +90,6 @@ def _value(ratio: Ratio) -> str:
 
 
 def _with_interval(ratio: Ratio | None) -> str:
-    return f"{_value(ratio)} ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else ""
+    if ratio is None:
+        return ""
+    return _value(ratio) + ("" if ratio.low is None else f" ({ratio.low:.2f} to {ratio.high:.2f})")
