@@ -8,7 +8,7 @@ try:
 except ModuleNotFoundError:
     sys.exit("error: only the SDK is installed; for the commands, pip install 'roadcast[cpu]'")
 
-from roadcast.cli import bench, coding, demo, detector, evaluate, services, simulate, training, watching
+from roadcast.cli import bench, coding, demo, detector, evaluate, nac, services, simulate, training, watching
 
 _TRAINING_MODULES = {
     "faster_coco_eval",
@@ -30,7 +30,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, services, watching, coding, simulate, training, evaluate, bench):
+for module in (demo, services, watching, coding, simulate, training, evaluate, nac, bench):
     app.add_typer(module.app)
 app.add_typer(detector.app, name="detector")
 

@@ -1,0 +1,1 @@
+"""The NAC study: context models of any array of indices, run through the codec's range coder."""
