@@ -149,3 +149,18 @@ def test_any_conditions_give_a_sound_plan(menu):
             assert 1 <= plan.depth <= plan.sent_depth == len(plan.layers)
             assert 0 <= plan.chance <= 1
             assert 0 < plan.expected_latency_ms < math.inf
+
+
+def test_a_first_layer_is_cut_only_where_that_saves_receivers(menu):
+    def plan(*sinr_db, offered=menu, policy=RELIABLE):
+        return policy.plan(LINK, offered, Conditions(group_of(*sinr_db), flows=10, deadline_ms=100))
+
+    faded = plan(-4, 5, 12)
+    assert faded.size_bytes == faded.max_bytes < 700
+    assert faded.chance >= 0.99 and "cut to" in faded.reason
+    assert plan(3, 5, 12).max_bytes is None
+    assert plan(-30, 5, 12).max_bytes is None
+    assert plan(-4, 5, 12, policy=Policy("paper")).max_bytes is None
+    assert plan(-4, 5, 12, offered=menu.encoded(1, [faded.max_bytes])).max_bytes is None
+    assert plan(0, 5, 12).max_bytes is None
+    assert plan(0, 5, 12, offered=menu.encoded(2, [3000, 6000])).max_bytes <= 1400

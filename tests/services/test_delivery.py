@@ -151,7 +151,7 @@ async def test_a_slow_watcher_gets_the_newest_picture_however_small():
 
 async def test_of_waiting_frames_the_newest_wins_and_the_rest_count_as_misses():
     stuck = Gated(shared_codec(), "encode")
-    frame = sender_pb2.Frame(data=picture().tobytes(), width=160, height=96, depth=1)
+    frame = sender_pb2.Frame(data=picture().tobytes(), width=160, height=96, depth=1, predict=False)
     async with rig() as live:
         sender = await live.sender(codec=stuck)
         await live.receiver(sender)

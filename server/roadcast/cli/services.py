@@ -53,6 +53,9 @@ def sender(
         float, option("resource-share", "The share of slots that the flows have.")
     ] = 0.5,
     max_retransmissions: Annotated[int, option("max-retransmissions", "Of a block, when emulated.")] = 3,
+    predict: Annotated[
+        bool, typer.Option(help="Predict live streams from earlier frames.", envvar="ROADCAST_PREDICT")
+    ] = True,
     seed: options.Seed = None,
     http: Http = None,
     tls_cert: TlsCert = None,
@@ -91,7 +94,7 @@ def sender(
             direct=link is LinkKind.direct,
         )
         codec = Codec.load(model, threads=threads, provider=provider.value)
-        return Sender(codec, radio, settings, provider=provider.value, seed=seed)
+        return Sender(codec, radio, settings, predict=predict, provider=provider.value, seed=seed)
 
     run(make, ports, until_stdin_closes=until_stdin_closes)
 

@@ -45,6 +45,14 @@ def publish(
     sinr_db: Annotated[float | None, option("sinr-db", "In place of the receivers' reports.")] = None,
     depth: options.Depth = None,
     focus: Annotated[bool, typer.Option(help="Spend bytes on road users.", envvar="ROADCAST_FOCUS")] = True,
+    predict: Annotated[
+        bool | None,
+        typer.Option(
+            "--predict/--no-predict",
+            help="Predict from earlier frames. By default for video and cameras, and not for pictures.",
+            envvar="ROADCAST_PREDICT",
+        ),
+    ] = None,
     quiet: Annotated[bool, option("quiet", "Print no line for each frame.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object, at the end.")] = False,
     ca: options.Ca = None,
@@ -79,6 +87,7 @@ def publish(
                     sinr_db=sinr_db,
                     depth=depth,
                     focus=focus,
+                    predict=_moves(source) if predict is None else predict,
                 )
             except OverLimit as error:
                 if not Path(source).is_dir():
@@ -151,13 +160,18 @@ def watch(
             typer.echo(_picture_json(picture) if as_json else _picture_line(picture))
 
 
-def _played(source: str, fps: float, loop: bool, skip: Callable[[str], None]) -> Iterator["Frame"]:
-    """Video skips ahead when the sender is slow, as a camera would. Every picture of a folder is sent."""
+def _moves(source: str) -> bool:
     from roadcast.media.live import is_live
-    from roadcast.media.sources import frames
     from roadcast.media.video import is_video
 
-    moving = is_live(source) or is_video(Path(source))
+    return is_live(source) or is_video(Path(source))
+
+
+def _played(source: str, fps: float, loop: bool, skip: Callable[[str], None]) -> Iterator["Frame"]:
+    """Video skips ahead when the sender is slow, as a camera would. Every picture of a folder is sent."""
+    from roadcast.media.sources import frames
+
+    moving = _moves(source)
     due_s, last_s = time.monotonic(), 0.0
     with closing(frames(source, fps=fps, paced=moving, loop=loop, on_skip=skip)) as played:
         for frame in played:
@@ -169,7 +183,8 @@ def _played(source: str, fps: float, loop: bool, skip: Callable[[str], None]) ->
 
 def _receipt_line(receipt: "Receipt") -> str:
     return (
-        f"frame {receipt.frame}, {receipt.size_bytes:,} bytes to {receipt.receivers} receivers, "
+        f"frame {receipt.frame}, {'predicted, ' * receipt.predicted}"
+        f"{receipt.size_bytes:,} bytes to {receipt.receivers} receivers, "
         f"{receipt.expected_latency_ms:.0f} ms expected; {receipt.reason}"
     )
 

@@ -8,6 +8,7 @@ from roadcast.radio.pace import Pace, PaceEstimator, decode_step
 from roadcast.radio.plan import Backlog, Conditions, Plan
 from roadcast.radio.policy import POLICIES, Policy
 from roadcast.radio.reassembly import Held, Reassembler
+from roadcast.radio.references import Reference, References
 from roadcast.radio.scenario import SCENARIOS, Scenario, Trace
 from roadcast.radio.transmitter import Transmission, Transmitter
 
@@ -28,6 +29,8 @@ __all__ = [
     "Plan",
     "Policy",
     "Reassembler",
+    "Reference",
+    "References",
     "ReportBook",
     "Scenario",
     "Trace",

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _TRANSPARENT_PSNR_DB = 40.0
+_CUT_SHARES = (0.28, 0.42, 0.56, 0.7, 1.0, 1.4)
+"""Of the profile's smallest option: at 720p, two to ten blocks of the lowest MCS. Less shows no vehicle."""
+_LEAST_CUT_BYTES = 64
 
 
 class ProfiledDepth(Protocol):
@@ -44,6 +47,10 @@ class Menu:
     """From the worst to the best of the whole profile, also once fewer options are left."""
     forecast: bool = True
     """The sizes are the profile's; the frame's own are not known yet."""
+    cut_unit_bytes: float = 0.0
+    """The smallest option of an average frame of this size, if the codec can stop short of it; else 0."""
+    recut_ms: float = 0.0
+    """Once a frame is encoded, what it costs to encode it again, smaller."""
 
     @classmethod
     def from_profile(cls, profile: Iterable[ProfiledDepth], *, layered: bool = True) -> Self:
@@ -63,7 +70,8 @@ class Menu:
         columns = np.array([sizes - 1, np.diff(sizes, prepend=0), qualities, encode_ms, decode_ms])
         if not (np.isfinite(columns) & (columns >= 0)).all():
             raise ValueError("a profile's figures must be finite and positive, and its sizes must not fall")
-        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered, float(np.ptp(qualities)) or 1.0)
+        span, cut_unit_bytes = float(np.ptp(qualities)) or 1.0, float(sizes[0]) * layered
+        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered, span, True, cut_unit_bytes)
 
     def scaled(self, size: float, time: float = 1.0) -> "Menu":
         """For a frame with more or fewer pixels than the profiled ones, or more or less detail."""
@@ -71,7 +79,8 @@ class Menu:
         times_ms = (
             (self.encode_ms, self.decode_ms) if time == 1 else (self.encode_ms * time, self.decode_ms * time)
         )
-        return Menu(self.depths, sizes, self.quality, *times_ms, self.layered, self.quality_span)
+        kind = self.layered, self.quality_span, True, self.cut_unit_bytes
+        return Menu(self.depths, sizes, self.quality, *times_ms, *kind)
 
     def encoded(self, depth: int, layer_ends: Sequence[int] | NDArray[np.float64]) -> "Menu":
         """What is left to choose from once the frame is encoded to `depth`, at its real sizes."""
@@ -82,7 +91,19 @@ class Menu:
         if not 0 < len(sizes) == len(depths):
             raise ValueError(f"the stream has {len(sizes)} layers, and the profile {len(self.depths)}")
         times_ms = np.zeros(len(sizes)), self.decode_ms[kept]
-        return Menu(depths, sizes, self.quality[kept], *times_ms, self.layered, self.quality_span, False)
+        kind = self.layered, self.quality_span, False, self.cut_unit_bytes * self.layered
+        return Menu(depths, sizes, self.quality[kept], *times_ms, *kind, float(self.encode_ms[0]))
+
+    def cuts(self) -> "Menu | None":
+        """The smallest option, encoded to fewer bytes than it would take. Each is sent whole."""
+        sizes = np.floor(np.multiply(_CUT_SHARES, self.cut_unit_bytes))
+        sizes = sizes[(sizes >= _LEAST_CUT_BYTES) & (sizes < self.size_bytes[0])]
+        if not len(sizes):
+            return None
+        each = np.ones_like(sizes)
+        quality = self.quality[0] * cut_quality(sizes / self.size_bytes[0])
+        times_ms = each * (self.encode_ms[0] if self.forecast else self.recut_ms), each * self.decode_ms[0]
+        return Menu(self.depths[:1] * len(sizes), sizes, quality, *times_ms, False, self.quality_span)
 
     def only(self, option: int) -> "Menu":
         """That one option, sent whole."""
@@ -95,3 +116,11 @@ class Menu:
         if depth not in self.depths:
             raise ValueError(f"depth {depth} is not on offer; choose from {', '.join(map(str, self.depths))}")
         return self.depths.index(depth)
+
+
+def cut_quality(share: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What a share of the smallest option's bytes keeps of its quality.
+
+    It is not measured, so it falls as steeply as HEVC's AP does between its two smallest settings.
+    """
+    return np.square(share)

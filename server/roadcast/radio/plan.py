@@ -53,6 +53,8 @@ class Plan:
     group_sinr_db: float
     covered: int
     slot_period_ms: float
+    max_bytes: int | None = None
+    """Set when even the smallest depth is too large: encode it to no more than this, and plan again."""
 
     @property
     def sent_depth(self) -> int:

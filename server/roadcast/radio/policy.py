@@ -21,6 +21,8 @@ _QUALITY_WEIGHT, _LATENCY_WEIGHT = 0.8, 0.2
 _LEAST_GUARD_DB, _MOST_GUARD_DB = 3.0, 7.0
 _SPARE_LAYERS = 2
 """Encoded beyond the forecast, in case the frame comes out small. They cost little time."""
+_WORTH_CUTTING = 0.03
+"""The share of the covered receivers that a cut must save, since it costs all the others their quality."""
 
 
 class _Choice(NamedTuple):
@@ -31,6 +33,8 @@ class _Choice(NamedTuple):
     chance: float
     air_ms: float
     why: str
+    served: float = 0.0
+    """How many receivers `reliable` counts on reaching in time."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,16 @@ class Policy:
 
     def plan(self, link: Link, menu: Menu, conditions: Conditions) -> Plan:
         """Call it before encoding, and again with `menu.encoded(...)` on the real sizes."""
-        budget = budget_for(link, menu, conditions)
+        budget, max_bytes = budget_for(link, menu, conditions), None
         if self.name == "reliable":
             choice = _most_reliable(link, menu, budget, self.target)
+            enough = choice.served + _WORTH_CUTTING * budget.covered
+            if enough < budget.covered and (cuts := menu.cuts()):
+                cut_budget = budget_for(link, cuts, conditions)
+                cut = _most_reliable(link, cuts, cut_budget, self.target)
+                if cut.served > enough:
+                    menu, budget, max_bytes = cuts, cut_budget, int(cuts.size_bytes[cut.option])
+                    choice = cut._replace(why=f"cut to {max_bytes} bytes {cut.why}")
         else:
             choice = _at_group_mcs(link, menu, budget, conditions.deadline_ms, self.depth)
         sent = slice(0 if menu.layered else choice.last, choice.last + 1)
@@ -72,9 +83,8 @@ class Policy:
         )
         latency_ms = float(budget.off_air_ms[choice.option] + choice.air_ms)
         chance = min(choice.chance, 1.0)
-        return Plan(
-            depth, layers, latency_ms, chance, reason, conditions.group, budget.group_db, covered, period_ms
-        )
+        group = conditions.group, budget.group_db, covered
+        return Plan(depth, layers, latency_ms, chance, reason, *group, period_ms, max_bytes)
 
 
 def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Choice:
@@ -95,6 +105,7 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
         [group_mcs] * len(mcs_array) if link.direct else mcs_array.tolist(),
         audience_array.tolist(),
     )
+    served = audience[option] * chance
     if chance >= target:
         why = f"is the best with a {target * 100:g}% chance of being in time"
     else:
@@ -106,7 +117,7 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
         why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
     if menu.layered and menu.forecast:
         last = min(last + _SPARE_LAYERS, len(mcs) - 1)
-    return _Choice(option, last, mcs, audience, chance, air_ms, why)
+    return _Choice(option, last, mcs, audience, chance, air_ms, why, served)
 
 
 def _at_group_mcs(link: Link, menu: Menu, budget: Budget, deadline_ms: float, depth: int | None) -> _Choice:

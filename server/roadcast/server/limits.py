@@ -14,6 +14,8 @@ MAX_CALLS_PER_S = 2000
 """For each credential at each host. A message on a stream counts as a call."""
 MAX_WAITING_BYTES = 96 * 2**20
 """Of frames that wait for the encoder."""
+MAX_PREDICTED_PIXELS = 4 * 640 * 360
+"""As coded, over all predicted streams: four of 720p, whose histories take about 32 MB each at either end."""
 SILENCE_MS = 3000.0
 """Either end of a subscription gives up on the other after this long."""
 

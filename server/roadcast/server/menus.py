@@ -1,5 +1,7 @@
 """The codec's profile, as both ends apply it to a frame of any size."""
 
+from dataclasses import replace
+
 from roadcast.codec.profile import PROFILE_PIXELS, size_scale
 from roadcast.radio import Menu
 
@@ -10,6 +12,6 @@ _FIXED_SHARE = 0.05
 def menu_for(profiled: Menu, height: int, width: int, detail: float = 1.0) -> Menu:
     """`detail` is the frame's bytes over those of a profiled frame of its size."""
     area = height * width / PROFILE_PIXELS
-    return profiled.scaled(
-        size=size_scale(height, width) * detail, time=_FIXED_SHARE + (1 - _FIXED_SHARE) * area
-    )
+    size = size_scale(height, width)
+    menu = profiled.scaled(size * detail, time=_FIXED_SHARE + (1 - _FIXED_SHARE) * area)
+    return replace(menu, cut_unit_bytes=profiled.cut_unit_bytes * size)

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from roadcast.client.connection import MAX_FRAME_PIXELS
-from roadcast.codec import Codec, StreamError
-from roadcast.codec.stream import read_stream
+from roadcast.codec import Codec, MissingReferenceError, StreamError
+from roadcast.codec.stream import Stream, read_stream
 from roadcast.media.pictures import Rgb
 from roadcast.radio import Menu, PaceEstimator, decode_step
+from roadcast.server.clocks import monotonic_ms
 from roadcast.server.gallery import Shown
+from roadcast.server.histories import Histories
 from roadcast.server.limits import RateLimit
 from roadcast.server.logs import event
 from roadcast.server.metrics import LOSSES, RESULTS, Metrics
@@ -26,6 +28,7 @@ class Decoder:
         self.waiting: Newest[Arrival] = Newest()
         self._codec, self._metrics, self._show = codec, metrics, show
         self._pace = PaceEstimator()
+        self._videos = Histories(lambda: codec.video_decoder())
         self._log_rate = RateLimit(1)
         self._results = metrics.counters("frames", "Frames announced to this receiver.", "result", RESULTS)
         blocks = metrics.counters("blocks", "Transport blocks that it needed.", "result", ("heard", "lost"))
@@ -47,25 +50,32 @@ class Decoder:
 
     async def _handle(self, arrival: Arrival) -> None:
         try:
-            rgb, size = await asyncio.get_running_loop().run_in_executor(self.thread, self._decode, arrival)
+            rgb, stream = await asyncio.get_running_loop().run_in_executor(self.thread, self._decode, arrival)
+        except MissingReferenceError:
+            self._lose(arrival, link_pb2.Ack.LOSS_NO_REFERENCE)
         except ValueError as error:
             self._lose(arrival, link_pb2.Ack.LOSS_UNDECODABLE)
             if self._log_rate.take():
                 event("cannot decode", logging.ERROR, frame=arrival.facts.frame, cause=error)
         else:
-            self._deliver(arrival, rgb, size)
+            self._deliver(arrival, rgb, stream)
 
-    def _decode(self, arrival: Arrival) -> tuple[Rgb, int]:
+    def _decode(self, arrival: Arrival) -> tuple[Rgb, Stream]:
         depth = arrival.depth if arrival.menu.layered else None
         stream = read_stream(arrival.data, depth)
         if stream.header.width * stream.header.height > MAX_FRAME_PIXELS:
             raise StreamError(f"the picture is over the limit of {MAX_FRAME_PIXELS:,} pixels")
         if depth not in (None, stream.depth) or arrival.depth not in arrival.menu.depths:
             raise StreamError(f"the blocks claim depth {arrival.depth}, which the stream does not hold")
-        return self._codec.decode(arrival.data, depth), stream.layer_ends[-1]
+        header, video = stream.header, None
+        if arrival.facts.keep:
+            video = self._videos.of(arrival.facts.stream, header.height, header.width, monotonic_ms())
+        if video is None and header.predicted:
+            raise MissingReferenceError("there is no room for this stream's earlier frames")
+        return (video or self._codec).decode(arrival.data, depth), stream
 
-    def _deliver(self, arrival: Arrival, rgb: Rgb, size_bytes: int) -> None:
-        facts, now_ms = arrival.facts, arrival.clock()
+    def _deliver(self, arrival: Arrival, rgb: Rgb, stream: Stream) -> None:
+        facts, now_ms, size_bytes = arrival.facts, arrival.clock(), stream.layer_ends[-1]
         decode_ms = max(now_ms - arrival.due_ms, 0)
         # An error in the clock's offset must not make a picture seem quicker than its own decoding.
         latency_ms = max(now_ms - facts.received_ms, decode_ms)
@@ -76,6 +86,7 @@ class Decoder:
             depth=arrival.depth,
             sent_depth=facts.sent_depth,
             size_bytes=size_bytes,
+            predicted=stream.header.predicted,
             latency_ms=latency_ms,
             deadline_ms=facts.deadline_ms,
             on_time=latency_ms <= facts.deadline_ms,

@@ -1,8 +1,10 @@
 """Chooses each frame's depth, encodes it, and hands it to the air."""
 
 import asyncio
+import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,16 +13,22 @@ from roadcast.codec import Codec
 from roadcast.codec.stream import read_stream
 from roadcast.radio import Conditions, Group, Menu, Pace, PaceEstimator, Plan, Policy
 from roadcast.server.clocks import Clock
+from roadcast.server.histories import Histories
 from roadcast.server.menus import menu_for
 from roadcast.server.metrics import Metrics
 from roadcast.server.sender.air import Air
+from roadcast.server.sender.chain import Audience, Chain
 from roadcast.server.sender.intake import Order
 from roadcast.server.sender.ledger import Ledger
 from roadcast.server.sender.roster import Roster
+from roadcast.server.sender.subscriber import Subscriber
 from roadcast.v1 import link_pb2, sender_pb2
 
-REASONS = ("requested", "no_report", "at_risk", "deepest", "processing", "link")
+REASONS = ("requested", "no_report", "at_risk", "cut", "deepest", "processing", "link")
+STILL, PREDICTED = KINDS = ("still", "predicted")
 _DETAIL_WEIGHT = 0.5
+_FILLED = 0.9
+"""A stream this near its `max_bytes` says nothing of how large it would have been."""
 
 
 @dataclass
@@ -30,21 +38,33 @@ class Stream:
     published_ms: float
     frames: int = 0
     size_bytes: int = 0
-    detail: float = 1.0
-    """Its recent frames' bytes over the profile's."""
+    detail: dict[str, float] = field(default_factory=lambda: {STILL: 1.0, PREDICTED: 0.35})
+    """For each kind, its recent frames' bytes over the profile's."""
+
+    def learn(self, kind: str, detail: float) -> None:
+        self.detail[kind] *= (detail / self.detail[kind]) ** _DETAIL_WEIGHT
 
 
 class Encoder:
     def __init__(
-        self, codec: Codec, roster: Roster, air: Air, ledger: Ledger, metrics: Metrics, clock: Clock
+        self,
+        codec: Codec,
+        roster: Roster,
+        air: Air,
+        ledger: Ledger,
+        metrics: Metrics,
+        clock: Clock,
+        predict: bool,
     ) -> None:
         self.menu = Menu.from_profile(codec.profile, layered=codec.layered)
         self.thread = ThreadPoolExecutor(1, "roadcast-encode")
         self._codec, self._roster, self._air, self._ledger = codec, roster, air, ledger
         self._metrics, self._clock = metrics, clock
-        self._pace = PaceEstimator()
+        self._predict, self._busy = predict, False
+        self._chains = Histories(partial(Chain, codec))
+        self._paces = {kind: PaceEstimator() for kind in KINDS}
         self._reasons = metrics.counters("choices", "Depth choices, by what bounded them.", "reason", REASONS)
-        self._kinds = metrics.counters("coded_frames", "Frames encoded.", "kind", ("still", "predicted"))
+        self._kinds = metrics.counters("coded_frames", "Frames encoded.", "kind", KINDS)
         self._group_sinr = metrics.gauge("group_sinr_db", "What the last frame was planned for.")
         self._flows = metrics.gauge("flows", "Flows that shared the channel at the last frame.")
         self._group_sinr.set(np.nan)
@@ -59,24 +79,40 @@ class Encoder:
     ) -> None:
         """Fills in the receipt."""
         height, width, _ = order.rgb.shape
-        link, menu = self._air.link, menu_for(self.menu, height, width, stream.detail)
         started_ms = self._clock()
-        depth = order.policy.plan(link, menu, self._conditions(order, menu, flows, streams)).sent_depth
-        job = partial(self._codec.encode, order.rgb, depth, focus=order.focus)
-        data = await asyncio.get_running_loop().run_in_executor(self.thread, job)
-        encode_ms = self._clock() - started_ms
+        chain = None
+        if order.predict and self._predict and self._codec.predicts:
+            chain = self._chains.of(order.stream, height, width, started_ms)
+        reference = chain.choose(self._audience(order), started_ms) if chain else None
+        code = partial(chain.encoder.encode_from, chain.stream_of(reference)) if chain else self._codec.encode
 
-        option = menu.option(depth)
-        self._pace.add(encode_ms, menu.encode_ms[option])
-        stream.detail *= (len(data) / menu.size_bytes[option]) ** _DETAIL_WEIGHT
-        conditions = self._conditions(order, menu, flows, streams)
-        plan = order.policy.plan(link, menu.encoded(depth, read_stream(data).layer_ends), conditions)
-        audience = self._roster.audience(order.stream)
+        def planned(menu: Menu, kind: str) -> tuple[Plan, Conditions]:
+            conditions = self._conditions(order, menu, self._paces[kind].pace, flows, streams)
+            return order.policy.plan(self._air.link, menu, conditions), conditions
+
+        kind = PREDICTED if reference else STILL
+        menu = menu_for(self.menu, height, width, stream.detail[kind])
+        plan, _ = planned(menu, kind)
+        while True:
+            job = partial(code, order.rgb, plan.sent_depth, max_bytes=plan.max_bytes, focus=order.focus)
+            data = await self._run(job, self._paces[kind], menu.encode_ms[menu.option(plan.sent_depth)])
+            coded = read_stream(data)
+            receipt.predicted = coded.header.predicted
+            if plan.max_bytes is None or len(data) < _FILLED * plan.max_bytes:
+                profiled = menu_for(self.menu, height, width).size_bytes[menu.option(plan.sent_depth)]
+                stream.learn(PREDICTED if receipt.predicted else STILL, len(data) / profiled)
+            plan, conditions = planned(menu.encoded(plan.sent_depth, coded.layer_ends), kind)
+            if plan.max_bytes is None:
+                break
+        was_cut = job.keywords["max_bytes"] is not None
+        encode_ms, audience = self._clock() - started_ms, self._roster.audience(order.stream)
 
         receipt.depth, receipt.sent_depth, receipt.size_bytes = plan.depth, plan.sent_depth, plan.size_bytes
         receipt.queue_ms, receipt.encode_ms = started_ms - order.received_ms, encode_ms
         receipt.expected_latency_ms, receipt.group_sinr_db = plan.expected_latency_ms, plan.group_sinr_db
         receipt.reason, receipt.reason_code = plan.reason, _reason_code(order, plan, menu, conditions)
+        if was_cut:
+            receipt.reason, receipt.reason_code = f"cut to {len(data)} bytes, {plan.reason}", "cut"
         receipt.receivers = len(audience)
         announcement = link_pb2.Announcement(
             frame=receipt.frame,
@@ -86,36 +122,66 @@ class Encoder:
             width=width,
             height=height,
             sent_depth=plan.sent_depth,
+            keep=chain is not None,
         )
         entry = self._ledger.open(receipt, order.received_ms, audience, set(plan.group.names[plan.covered :]))
+        if chain:
+            used = reference if receipt.predicted else None
+            chain.sent(receipt.frame, data, used, self._audience(order), started_ms)
+            entry.answered = partial(self._answered, weakref.ref(chain))
         self._air.send(entry, announcement, data, plan)
         stream.size_bytes += plan.size_bytes
         self._record(receipt, flows)
 
     def skip(self, order: Order, receipt: sender_pb2.Receipt, cause: str) -> None:
         """A frame that is never sent is a miss for all who would have had it."""
-        group, audience = self._group(order), self._roster.audience(order.stream)
+        audience = self._roster.audience(order.stream)
         receipt.receivers = len(audience)
-        uncovered = set(group.names[self._air.link.covered(len(group.names)) :])
-        entry = self._ledger.open(receipt, order.received_ms, audience, uncovered)
+        entry = self._ledger.open(receipt, order.received_ms, audience, self._uncovered(self._group(order)))
         self._ledger.drop(entry, audience, cause)
+
+    async def _run(self, job: Callable[[], bytes], pace: PaceEstimator, profiled_ms: float) -> bytes:
+        started_ms, self._busy = self._clock(), True
+        try:
+            data = await asyncio.get_running_loop().run_in_executor(self.thread, job)
+        finally:
+            self._busy = False
+        pace.add(self._clock() - started_ms, profiled_ms)
+        return data
+
+    def _answered(self, kept: "weakref.ref[Chain]", subscriber: Subscriber, ack: link_pb2.Ack) -> None:
+        """A frame that waits for answers must not keep a dropped chain's memory alive."""
+        if (
+            (chain := kept())
+            and (likely := chain.answered(subscriber, ack, self._clock()))
+            and not self._busy
+        ):
+            self.thread.submit(chain.encoder.prepare, likely)
+
+    def _uncovered(self, group: Group) -> set[str]:
+        return set(group.names[self._air.link.covered(len(group.names)) :])
+
+    def _audience(self, order: Order) -> Audience:
+        uncovered, everyone = self._uncovered(self._group(order)), self._roster.audience(order.stream)
+        return Audience(
+            [each for each in everyone if each.name not in uncovered],
+            [each for each in everyone if each.name in uncovered],
+        )
 
     def _group(self, order: Order) -> Group:
         return self._roster.group(order.stream) if order.sinr_db is None else Group.of({"": order.sinr_db})
 
-    def _conditions(self, order: Order, menu: Menu, flows: int, streams: int) -> Conditions:
+    def _conditions(self, order: Order, menu: Menu, pace: Pace, flows: int, streams: int) -> Conditions:
         now_ms, group = self._clock(), self._group(order)
         backlog = self._air.transmitter.backlog(now_ms)
-        conditions = Conditions(
-            group, flows, order.deadline_ms, now_ms - order.received_ms, backlog, self._pace.pace
-        )
-        uncovered = set(group.names[self._air.link.covered(len(group.names)) :])
+        conditions = Conditions(group, flows, order.deadline_ms, now_ms - order.received_ms, backlog, pace)
+        uncovered = self._uncovered(group)
         paces = [
             each.pace
             for each in self._roster.audience(order.stream)
             if each.pace and each.name not in uncovered
         ]
-        left_ms = order.deadline_ms - self._pace.pace.factor * menu.encode_ms[0]
+        left_ms = order.deadline_ms - pace.factor * menu.encode_ms[0]
         return replace(
             conditions, decode=_decode_pace(paces, left_ms / max(menu.decode_ms[0], 1e-3)), streams=streams
         )
@@ -126,7 +192,7 @@ class Encoder:
         self._metrics.depth.observe(receipt.depth)
         self._metrics.size.observe(receipt.size_bytes)
         self._reasons[receipt.reason_code].inc()
-        self._kinds["predicted" if receipt.predicted else "still"].inc()
+        self._kinds[PREDICTED if receipt.predicted else STILL].inc()
         self._group_sinr.set(receipt.group_sinr_db)
         self._flows.set(flows)
 

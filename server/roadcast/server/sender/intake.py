@@ -33,10 +33,16 @@ class Order:
     policy: Policy
     sinr_db: float | None
     focus: bool | NDArray[Any]
+    predict: bool
 
 
 async def read_order(
-    request: Bulky[sender_pb2.Frame], received_ms: float, settings: Settings, menu: Menu, reader: Executor
+    request: Bulky[sender_pb2.Frame],
+    received_ms: float,
+    settings: Settings,
+    menu: Menu,
+    reader: Executor,
+    streamed: bool,
 ) -> Order:
     frame, data = request
     stream = checked_name("stream", frame.stream or DEFAULT_STREAM)
@@ -61,7 +67,8 @@ async def read_order(
     else:
         raise ValueError("encoding must be raw, JPEG or PNG")
     sinr_db = frame.sinr_db if frame.HasField("sinr_db") else None
-    return Order(rgb, stream, received_ms, deadline_ms, policy, sinr_db, _focus(frame, rgb))
+    predict = frame.predict if frame.HasField("predict") else streamed or bool(frame.stream)
+    return Order(rgb, stream, received_ms, deadline_ms, policy, sinr_db, _focus(frame, rgb), predict)
 
 
 def warm_up_reading() -> None:

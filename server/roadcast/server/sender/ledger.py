@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -29,6 +29,8 @@ class Entry:
     """Those yet to answer, each with the SINR that it had reported."""
     announcement: bytes = b""
     """Emptied once it is sent."""
+    answered: Callable[[Subscriber, link_pb2.Ack], None] = lambda *_: None
+    """Told of each sound acknowledgement."""
 
 
 class Ledger:
@@ -71,12 +73,14 @@ class Ledger:
         if entry is None or subscriber not in entry.waiting:
             return  # given up on already
         if not ack.depth:
+            entry.answered(subscriber, ack)
             self.drop(entry, [subscriber], LOSSES.get(ack.loss, "incomplete"))
             return
         receipt = entry.outcome.receipt
         check_range("an acknowledgement's depth", ack.depth, 1, receipt.sent_depth)
         check_range("an acknowledgement's latency_ms", ack.latency_ms, 0, 1e9)
         check_range("an acknowledgement's decode_ms", ack.decode_ms, 0, 1e9)
+        entry.answered(subscriber, ack)
         air_ms = ack.latency_ms - ack.decode_ms - receipt.encode_ms - receipt.queue_ms
         self._metrics.latency.observe(ack.latency_ms / 1000)
         self._metrics.stages["air"].observe(max(air_ms, 0) / 1000)

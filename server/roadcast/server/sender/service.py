@@ -58,6 +58,7 @@ class Sender:
         link: Link,
         settings: Settings,
         *,
+        predict: bool = True,
         provider: str = "cpu",
         seed: int | None = None,
         clock: Clock = monotonic_ms,
@@ -69,7 +70,7 @@ class Sender:
         self._ledger = Ledger(metrics)
         self._air = Air(link, self._ledger, metrics, clock)
         self._roster = roster.Roster(self._session, self._air, self._ledger, clock)
-        self._encoder = Encoder(codec, self._roster, self._air, self._ledger, metrics, clock)
+        self._encoder = Encoder(codec, self._roster, self._air, self._ledger, metrics, clock, predict)
         self._gallery = gallery.Gallery()
         self._reader = ThreadPoolExecutor(1, "roadcast-read")
         self._jobs: Newest[_Job] = Newest()
@@ -108,7 +109,7 @@ class Sender:
 
     @allow(Role.PUBLISHER)
     async def Publish(self, call: Call[Bulky[sender_pb2.Frame]]) -> sender_pb2.Receipt:
-        return await (await self._accept(await call.request()))
+        return await (await self._accept(await call.request(), streamed=False))
 
     @allow(Role.PUBLISHER)
     async def PublishStream(self, call: Call[Bulky[sender_pb2.Frame]]) -> AsyncIterator[sender_pb2.Receipt]:
@@ -118,7 +119,7 @@ class Sender:
             """Reads ahead of the encoder, or a quick camera's frames would age in buffers."""
             try:
                 while (request := await call.read()) is not None:
-                    await answers.put(await self._accept(request))
+                    await answers.put(await self._accept(request, streamed=True))
                 await answers.put(None)
             except Exception as error:  # raised in its turn, after the receipts of the frames before it
                 await answers.put(error)
@@ -175,7 +176,7 @@ class Sender:
             self._encoder.menu.option(settings.policy.depth)
         self._settings = settings
 
-    async def _accept(self, request: Bulky[sender_pb2.Frame]) -> Answer:
+    async def _accept(self, request: Bulky[sender_pb2.Frame], *, streamed: bool) -> Answer:
         received_ms, size = self._clock(), len(request.data)
         if (
             self._reading_bytes + size + sum(job.order.rgb.nbytes for job in self._jobs.waiting)
@@ -186,7 +187,9 @@ class Sender:
             )
         self._reading_bytes += size
         try:
-            order = await read_order(request, received_ms, self._settings, self._encoder.menu, self._reader)
+            order = await read_order(
+                request, received_ms, self._settings, self._encoder.menu, self._reader, streamed
+            )
         finally:
             self._reading_bytes -= size
         if self._draining:

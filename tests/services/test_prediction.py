@@ -1,0 +1,139 @@
+"""Live streams, predicted from what their receivers acknowledged."""
+
+import cv2
+import numpy as np
+import pytest
+
+from roadcast.codec import read_stream
+from roadcast.radio import Link
+from roadcast.server.clocks import monotonic_ms
+from roadcast.server.histories import Histories
+from roadcast.server.sender import Settings
+from roadcast.v1 import sender_pb2
+from tests.services.rig import picture, rig, subscriber, take, until
+
+
+@pytest.fixture(scope="module")
+def drive():
+    """A pan over a texture, which is dear as a still and cheap to predict."""
+    blobs = np.random.default_rng(0).integers(0, 256, (6, 16, 3), np.uint8)
+    scene = cv2.resize(blobs, (256, 96), interpolation=cv2.INTER_CUBIC)
+    return [scene[:, frame : frame + 160].copy() for frame in range(20)]
+
+
+class FrameClock:
+    """The sender's time moves only when the test says so, however slow the machine is."""
+
+    def __init__(self):
+        self.now_ms = monotonic_ms()
+
+    def __call__(self):
+        self.now_ms += 0.05
+        return self.now_ms
+
+
+async def test_a_stream_is_predicted_and_shows_exactly_what_the_codec_gives(codec, drive):
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    async with rig() as live:
+        sender = await live.sender(clock=FrameClock())
+        watch, outcomes = (await live.receiver(sender)).client.watch(), sender.client.outcomes()
+        await sender.client.sender_status()
+        frames = [*drive[:3], drive[3][:64], drive[4][:64], 255 - drive[5][:64][::-1]]
+        kinds = []
+        for rgb in frames:
+            receipt = await sender.client.publish(rgb, stream="main", depth=3)
+            data, shown = encoder.encode(rgb, 3), await take(watch)
+            np.testing.assert_array_equal(shown.rgb, decoder.decode(data))
+            assert receipt.predicted == shown.predicted == read_stream(data).header.predicted
+            kinds.append((await take(outcomes)).receipt.predicted)
+            assert not (await sender.client.publish(picture(), depth=1)).predicted
+            assert not (await take(watch)).predicted and await take(outcomes)
+        assert kinds == [False, True, True, False, True, False]
+        assert sender.metrics()["roadcast_sender_coded_frames_total", "predicted"] == 3
+
+
+@pytest.mark.parametrize(("sender_predicts", "asked"), [(False, True), (True, False)])
+async def test_either_end_can_turn_prediction_off(drive, sender_predicts, asked):
+    async with rig() as live:
+        sender = await live.sender(predict=sender_predicts)
+        await live.receiver(sender)
+        outcomes = sender.client.outcomes()
+        await sender.client.sender_status()
+        for rgb in drive[:3]:
+            await sender.client.publish(rgb, stream="main", depth=2, predict=asked)
+            assert not (await take(outcomes)).receipt.predicted
+
+
+async def test_a_newcomer_is_refreshed_and_a_silent_receiver_forces_few_stills(drive):
+    clock = FrameClock()
+    async with rig() as live:
+        sender = await live.sender(clock=clock)
+        await live.receiver(sender, "old")
+
+        async def answers(name):
+            metrics = sender.metrics()
+            return [
+                metrics["roadcast_sender_receiver_frames_total", name, each]
+                for each in ("on_time", "dropped")
+            ]
+
+        async def play(frames, *names):
+            kinds = []
+            for rgb in frames:
+                clock.now_ms += 100
+                before = {name: sum(await answers(name)) for name in names}
+                kinds.append((await sender.client.publish(rgb, predict=True, depth=2)).predicted)
+
+                async def all_answered(before=before):
+                    return all([sum(await answers(name)) > count for name, count in before.items()])
+
+                await until(all_answered)
+            return kinds
+
+        assert await play(drive[:2], "old") == [False, True]
+        await live.receiver(sender, "new")
+        assert await play(drive[2:6], "old", "new") == [True, False, True, True]
+        assert await answers("new") == [3, 1]
+        assert sender.metrics()["roadcast_sender_drops_total", "no_reference"] == 1
+        async with subscriber(sender.address, "silent"):
+            assert (await play(drive[6:16], "old", "new")).count(False) == 2
+        assert await answers("old") == [16, 0]
+
+
+async def test_a_restarted_sender_starts_from_a_still(drive):
+    async with rig() as live:
+        sender = await live.sender()
+        watch = (await live.receiver(sender)).client.watch()
+        for restart in (True, False):
+            outcomes = sender.client.outcomes()
+            await sender.client.sender_status()
+            for frame in range(2):
+                await sender.client.publish(drive[frame + 2 * restart], predict=True, depth=2)
+                assert (await take(watch)).predicted == bool(frame)
+                assert (await take(outcomes)).deliveries[0].result != sender_pb2.RESULT_DROPPED
+            if restart:
+                await sender.stop()
+                sender = await live.sender(listen=sender.address)
+                await until(lambda: sender.has("car"))  # noqa: B023
+
+
+async def test_a_first_layer_that_cannot_be_in_time_is_cut_short():
+    noise = np.random.default_rng(0).integers(0, 256, (45, 80, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+    async with rig() as live:
+        # A slot a second, of 142 bytes, and five of them before the deadline.
+        sender = await live.sender(
+            Link(direct=True), Settings(deadline_ms=4900, flows=1000), clock=FrameClock()
+        )
+        receipt = await sender.client.publish(noise, sinr_db=-10)
+    assert (receipt.reason_code, receipt.sent_depth) == ("cut", 1)
+    assert 500 < receipt.size_bytes <= 5 * 142
+
+
+def test_histories_go_to_the_streams_that_came_first_until_they_fall_idle():
+    histories = Histories(object)
+    first = [histories.of(str(stream), 720, 1280, 0) for stream in range(5)]
+    assert [each is not None for each in first] == [True] * 4 + [False]
+    assert histories.of("0", 720, 1280, 4000) is first[0]
+    assert histories.of("4", 720, 1280, 6000) is not None
+    assert histories.of("0", 700, 1280, 6000) not in (None, first[0])
+    assert Histories(object).of("4k", 2160, 3840, 0) is None
