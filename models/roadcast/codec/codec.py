@@ -64,7 +64,7 @@ class Codec:
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
     ) -> bytes:
         """Code `rgb` to `depth` (4 unless told), or as deep as `max_bytes` allows; given both, both hold."""
-        return still.encode(self.model, still.Request.checked(self.model, rgb, depth, max_bytes, focus))
+        return still.encode(self.model, still.Request.checked(self.model, rgb, depth, max_bytes, focus))[0]
 
     def decode(self, data: bytes, depth: int | None = None) -> Rgb:
         """The picture in the whole layers of `data`, or in the first `depth` of them."""

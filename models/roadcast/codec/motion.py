@@ -55,7 +55,7 @@ def field_of(heights: Heights, rows: int, columns: int) -> Floats:
 
 
 def estimate(grey: NDArray[np.uint8], earlier: NDArray[np.uint8], bit_prices: Floats) -> Heights:
-    """Where each part of `grey` was in `earlier`. `bit_prices`: the squared error a bit is worth, by sample."""
+    """Where each part of `grey` was in `earlier`. `bit_prices` is a bit's worth in error, by sample."""
     rows, columns = bit_prices.shape
     now, before = (
         cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for image in (grey, earlier)

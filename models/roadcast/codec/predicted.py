@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from roadcast.codec import motion
-from roadcast.codec.budget import layer_bytes
+from roadcast.codec.budget import Budget, layer_bytes
 from roadcast.codec.grids import Grid, blank_grid, code_grid
 from roadcast.codec.layers import layer_reader, layer_writer, leaves_room, read_layers, write_layers
 from roadcast.codec.model import Variant
@@ -28,9 +28,12 @@ _RESTARTS = 3
 _RESTART_BITS = np.array([0, 8, 10], np.float32)[:, None, None]
 _SAMPLES_PER_CELL = CELL // motion.SAMPLE
 
-_SIZE_SHARE = 0.35
-"""Of a still's layer, on an average frame."""
-_ELASTICITY, _MOST_STRETCH = 1.0, 2.5
+_SIZE_SHARE = 0.2
+"""Of a still's layer, when the step is as wished."""
+_COARSER = 1.5
+"""The wished step against the last still's. Its detail is inherited, so bytes go further there."""
+_ELASTICITY, _MOST_STRETCH = 2.5, 5.0
+_MOST_BUSYNESS = 3.0
 _PLANNING_DEPTH = 4
 """Motion is priced for this depth whatever is asked, so that a deep stream begins with the shallow one."""
 _WORTH_PREDICTING = 0.8
@@ -78,14 +81,16 @@ def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Floa
     return Plan(coder, start, latents - start, float(cost / (alone.sum() + 1)))
 
 
-def targets(request: Request, steps: Floats) -> list[Floats]:
-    budget = replace(request.variant.budget, elasticity=_ELASTICITY, most_stretch=_MOST_STRETCH)
+def targets(request: Request, steps: Floats, busyness: float) -> list[Floats]:
+    """A depth is nearly a fixed quality here: a quiet scene costs little, and none more than a still."""
+    busyness = min(max(busyness, 1 / _MOST_BUSYNESS), _MOST_BUSYNESS)
+    budget = Budget(_COARSER * busyness * request.variant.budget.reference_step, _ELASTICITY, _MOST_STRETCH)
     size = _SIZE_SHARE * layer_bytes(request.header.height, request.header.width)
     return [budget.stream_bytes(steps, depth, size) for depth in range(1, request.depth + 1)]
 
 
 def encode(
-    variant: Variant, request: Request, reference: int, earlier: Floats
+    variant: Variant, request: Request, reference: int, earlier: Floats, busyness: float
 ) -> tuple[bytes, Floats] | None:
     """The stream and the tokens that it starts from; or None where a still serves better."""
     header = replace(request.header, model_id=variant.settings.model_id, reference=reference)
@@ -93,7 +98,7 @@ def encode(
     if chosen.cost_share > _WORTH_PREDICTING or not leaves_room(header, chosen.coder, request.max_bytes):
         return None
     run = Run(variant.quantizer, request.levels, chosen.residuals)
-    layers = targets(request, variant.quantizer.steps)
+    layers = targets(request, variant.quantizer.steps, busyness)
     return write_layers(header, chosen.coder, run, layers, request.max_bytes), chosen.start
 
 

@@ -20,7 +20,7 @@ def frame_record(time_s: float, data: bytes) -> bytes:
 
 
 def read_frames(file: BinaryIO) -> Iterator[tuple[float, bytes]]:
-    """Each frame's time in seconds and its stream. Where the file is cut short, the whole frames come first."""
+    """Each frame's time in seconds and its stream. Any fault is raised after the frames before it."""
     mark = file.read(len(MARK))
     if mark != MARK:
         raise StreamError(f"not a roadcast video of format version {FORMAT_VERSION}")

@@ -48,9 +48,10 @@ class Request:
         return cls(variant, header, picture.pad(working), levels, depth, max_bytes)
 
 
-def encode(model: Model, request: Request) -> bytes:
+def encode(model: Model, request: Request) -> tuple[bytes, float]:
+    """The stream, and how busy the picture is: its step against an average picture's at that size."""
     if not model.layered:
-        return _encode_fixed(model, request)
+        return _encode_fixed(model, request), 1.0
     variant, header, levels = request.variant, request.header, request.levels
     coder = layer_writer()
     code_grid(coder, levels, FOCUS_LEVELS)
@@ -62,7 +63,8 @@ def encode(model: Model, request: Request) -> bytes:
     targets = (
         variant.budget.stream_bytes(variant.quantizer.steps, d, size) for d in range(1, request.depth + 1)
     )
-    return write_layers(header, coder, run, targets, request.max_bytes)
+    data = write_layers(header, coder, run, targets, request.max_bytes)
+    return data, run.step / variant.budget.usual_step(len(data) / size)
 
 
 def _encode_fixed(model: Model, request: Request) -> bytes:

@@ -87,6 +87,7 @@ class VideoEncoder:
         self._history = _History(model)
         self._previous: bytes | None = None
         self._since_key = 0
+        self._busyness = 1.0
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
@@ -115,8 +116,11 @@ class VideoEncoder:
         if reference is not None and self._model.predicted:
             name = read_stream(reference).checksums[-1]
             if (earlier := self._history.reference(name, request.header)) is not None:
-                coded = predicted.encode(self._model.predicted, request, name, earlier)
-        data, start = coded or (still.encode(self._model, request), None)
+                coded = predicted.encode(self._model.predicted, request, name, earlier, self._busyness)
+        if coded:
+            data, start = coded
+        else:
+            (data, self._busyness), start = still.encode(self._model, request), None
         self._history.add(read_stream(data), start)
         return data
 

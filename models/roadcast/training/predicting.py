@@ -42,7 +42,8 @@ def write_predicted(
     for index, pictures in enumerate(progress(islice(sequences, count), "Fitting predicted frames", count)):
         depth, focus = _DEPTHS[index % len(_DEPTHS)], index % 4 > 0
         first, *later = (still.Request.checked(model, rgb, depth, None, focus) for rgb in pictures)
-        earlier = still.decode(model, read_stream(still.encode(model, first))).astype(np.float32)
+        data, busyness = still.encode(model, first)
+        earlier = still.decode(model, read_stream(data)).astype(np.float32)
         for request in later:
             quantizer = codebooks.quantizer
             plan = predicted.plan(variant, quantizer, request, earlier)
@@ -53,7 +54,7 @@ def write_predicted(
                 log_rows=_MOST_TAKES,
                 flag_counts=codebooks.new_flags,
             )
-            run.advance(plan.coder, _MOST_TAKES, predicted.targets(request, quantizer.steps)[-1])
+            run.advance(plan.coder, _MOST_TAKES, predicted.targets(request, quantizer.steps, busyness)[-1])
             codebooks.observe(run, plan.residuals)
             codebooks.end_round()
             earlier = variant.pixels(plan.start + plan.residuals - run.tokens.values, run.hints())
