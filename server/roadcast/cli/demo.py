@@ -5,17 +5,26 @@ from typing import Annotated
 
 import typer
 
-from roadcast.cli import options
+from roadcast.cli import options, page
 from roadcast.cli.options import LinkKind, Provider
 
 app = typer.Typer()
+app.add_typer(page.app)
 
 
 @app.command()
 def demo(
     receivers: Annotated[int, typer.Option(help="Each is a process.", min=1, max=64)] = 3,
     scenario: Annotated[str, typer.Option(help="cruise, junction, collision, or a file.")] = "cruise",
-    frames: Annotated[int, typer.Option(help="The source loops until this many are sent.", min=1)] = 100,
+    frames: Annotated[
+        int | None, typer.Option(help="The source loops until this many are sent; by default 100.", min=1)
+    ] = None,
+    open_page: Annotated[
+        bool, typer.Option("--open", help="Open the live page in a browser, and play until Ctrl-C.")
+    ] = False,
+    http: Annotated[
+        str, typer.Option(help="A loopback address for the live page.", metavar="HOST:PORT")
+    ] = "127.0.0.1:0",
     source: Annotated[str | None, typer.Option(help="By default, a highway clip or a drawn road.")] = None,
     fps: Annotated[
         float | None, typer.Option(help="By default 10, or what this machine can carry.", min=0.1, max=1000)
@@ -26,6 +35,7 @@ def demo(
     deadline_ms: Annotated[float | None, typer.Option(help="In place of the scenario's.")] = None,
     flows: options.Flows = None,
     detector: options.DetectorPath = None,
+    predict: Annotated[bool, typer.Option(help="Code frames from earlier ones.")] = True,
     seed: options.Seed = 0,
     model: options.Model = None,
     provider: options.ProviderName = Provider.cpu,
@@ -41,9 +51,11 @@ def demo(
     from roadcast.demo.setup import Setup
     from roadcast.demo.view import summary_text
 
+    if frames is None and not open_page:
+        frames = Setup.frames
     setup = Setup(
         receivers, scenario, frames, source, fps, link.value, options.policy_name(policy, depth), depth,
-        deadline_ms, flows, detector, seed or 0, model, provider.value,
+        deadline_ms, flows, detector, seed or 0, model, provider.value, http, open_page, predict,
     )  # fmt: skip
     summary = asyncio.run(run_demo(setup, Console(stderr=as_json, markup=False, highlight=False)))
     typer.echo(json.dumps(summary, indent=1) if as_json else summary_text(summary))

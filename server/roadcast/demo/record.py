@@ -37,6 +37,8 @@ class Record:
         self.receipts: list[sender_pb2.Receipt] = []
         self.published = 0
         self.errors: list[str] = []
+        self.adjusted = False
+        """A slider was moved, so no one simulation stands for the run."""
 
     @property
     def deadline_ms(self) -> float:
@@ -75,6 +77,7 @@ class Record:
             "detections": sum(seat.found.total() for seat in self.seats.values()),
             "mean_depth": _mean([receipt.depth for receipt in encoded]),
             "mean_bytes": _mean([receipt.size_bytes for receipt in encoded]),
+            "predicted_ratio": _mean([receipt.predicted for receipt in encoded]),
             "deadline_meet_ratio": on_time_ratio([each for each in deliveries if each.covered]),
             "reasons": dict(Counter(receipt.reason_code for receipt in self.receipts)),
             "receivers": {
@@ -89,7 +92,7 @@ class Record:
             "settings": settings | {"fps": self.parts.fps, "source": self.parts.source_name},
             "measured": measured,
             "simulate_command": shlex.join(["roadcast", "simulate", *flags, "--no-peers", "--json"])
-            if measured
+            if measured and not self.adjusted
             else None,
             "missing": self.parts.missing,
             "errors": self.errors,

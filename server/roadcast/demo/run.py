@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import threading
+import webbrowser
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from roadcast.demo.process import Process, started
 from roadcast.demo.record import Record
 from roadcast.demo.setup import Setup, find_parts
 from roadcast.demo.view import live_table
+from roadcast.live import Change, Fleet, live_page
+from roadcast.server.access import Access
 from roadcast.server.tasks import alongside
 
 T = TypeVar("T")
@@ -40,6 +43,9 @@ async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
         tasks = await listeners.enter_async_context(alongside(*jobs))
         await _until_subscribed(to_sender, setup.receivers)
         console.print(f"Sender at {sender.address}, metrics at http://{sender.http}/metrics")
+        await _serve_page(
+            record, Fleet(sender.address, [each.address for each in receivers]), services, console
+        )
 
         with Live(live_table(record), console=console, auto_refresh=False) as live:
             async with alongside(_redraw(live, record)):
@@ -77,6 +83,17 @@ async def _start(record: Record, stack: AsyncExitStack) -> tuple[Process, list[P
         return sender, [await task for task in tasks]
 
 
+async def _serve_page(record: Record, fleet: Fleet, stack: AsyncExitStack, console: Console) -> None:
+    async def adjust(change: Change) -> None:
+        record.adjusted = True
+        await fleet.apply(change)
+
+    url = await stack.enter_async_context(live_page(fleet, record.setup.http, Access(), adjust))
+    console.print(f"Live page at {url}" + ("" if record.setup.open_page else " (--open opens it)"))
+    if record.setup.open_page:  # in a thread of its own, as some browsers do not return until they close
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+
 async def _until_subscribed(sender: AsyncClient, receivers: int) -> None:
     for _ in range(round(_SUBSCRIBE_S / _POLL_S)):
         if len((await sender.sender_status()).receivers) >= receivers:
@@ -90,8 +107,8 @@ async def _play(record: Record, sender: AsyncClient) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     frames = record.parts.play(stop)
-    while record.published < record.setup.frames and (frame := await asyncio.to_thread(next, frames, None)):
-        await sender.publish(frame.rgb)
+    while record.published != record.setup.frames and (frame := await asyncio.to_thread(next, frames, None)):
+        await sender.publish(frame.rgb, predict=record.setup.predict)
         record.published += 1
     frames.close()
 

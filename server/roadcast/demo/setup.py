@@ -6,6 +6,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
+from roadcast.client.connection import is_loopback, split_address
 from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
 from roadcast.demo.scene import road_frames
 from roadcast.media.live import shown
@@ -24,7 +25,8 @@ _CODEC_SHARE = 0.5
 class Setup:
     receivers: int = 3
     scenario: str = "cruise"
-    frames: int = 100
+    frames: int | None = 100
+    """None plays until it is stopped."""
     source: str | None = None
     fps: float | None = None
     link: str = "emulated"
@@ -36,6 +38,13 @@ class Setup:
     seed: int = 0
     model: Path | None = None
     provider: str = "cpu"
+    http: str = "127.0.0.1:0"
+    open_page: bool = False
+    predict: bool = True
+
+    def __post_init__(self) -> None:
+        if not is_loopback(split_address(self.http)[0]):
+            raise ValueError(f"{self.http} is open to other machines: the demo's page stays on loopback")
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,16 @@ from rich.text import Text
 
 from roadcast.demo.record import Record, on_time_ratio
 
+_RECENT_FRAMES = 1000
+
 
 def live_table(record: Record) -> Table:
     setup = record.setup
+    deadline_ms = record.receipts[-1].deadline_ms if record.receipts else record.deadline_ms
     table = Table(
         title=Text(
-            f"{record.parts.scenario.name}, {record.deadline_ms:g} ms deadline, {setup.link} link: "
-            f"frame {record.published} of {setup.frames}",
+            f"{record.parts.scenario.name}, {deadline_ms:g} ms deadline, {setup.link} link: "
+            f"frame {record.published}{_shown(setup.frames, ' of {}', ' (Ctrl-C ends it)')}",
             "bold",
         ),
         caption=Text(record.receipts[-1].reason if record.receipts else ""),
@@ -31,7 +34,7 @@ def live_table(record: Record) -> Table:
         if not (seat.deliveries and seat.picture):
             table.add_row(name)
             continue
-        picture, ratio = seat.picture, on_time_ratio(seat.deliveries) or 0.0
+        picture, ratio = seat.picture, on_time_ratio(seat.deliveries[-_RECENT_FRAMES:]) or 0.0
         found = _listed(Counter(each.label for each in picture.detections)) or "none"
         table.add_row(
             name,
@@ -56,7 +59,8 @@ def summary_text(summary: dict[str, Any]) -> str:
         "On time": _shown(summary["deadline_meet_ratio"], "{:.1%}")
         + f" ({summary['late']} late, {summary['dropped']} dropped)",
         "Mean depth": _shown(summary["mean_depth"], "{:.1f}")
-        + _shown(summary["mean_bytes"], ", {:,.0f} bytes a frame"),
+        + _shown(summary["mean_bytes"], ", {:,.0f} bytes a frame")
+        + _shown(summary["predicted_ratio"], ", {:.0%} of frames predicted", ""),
         "Latency": _shown(summary["median_latency_ms"], "median {:.0f} ms")
         + _shown(summary["p99_latency_ms"], ", 99th percentile {:.0f} ms", ""),
     }

@@ -1,0 +1,58 @@
+"""`roadcast page`."""
+
+from typing import Annotated
+
+import typer
+
+from roadcast.cli import options, services
+from roadcast.cli.options import SERVING, option
+
+app = typer.Typer()
+
+
+@app.command()
+def page(
+    sender: options.SenderAddress = "127.0.0.1:50051",
+    receiver: Annotated[
+        list[str] | None,
+        option("receiver", "May be repeated. By default 127.0.0.1:50052.", metavar="HOST:PORT"),
+    ] = None,
+    controls: Annotated[bool, option("controls", "Add sliders for SINR, deadline and load.")] = False,
+    http: Annotated[str, option("http", "For the page.", SERVING, metavar="HOST:PORT")] = "127.0.0.1:50150",
+    tls_cert: services.TlsCert = None,
+    tls_key: services.TlsKey = None,
+    client_ca: services.ClientCa = None,
+    tokens: services.Tokens = None,
+    ca: options.Ca = None,
+    tls: options.Tls = False,
+    cert: options.Cert = None,
+    key: options.Key = None,
+    token_file: options.TokenFile = None,
+    insecure: options.Insecure = False,
+    log_json: services.LogJson = False,
+) -> None:
+    """Serve a live page of a sender and its receivers."""
+    options.no_thread_pools()
+    import asyncio
+    import signal
+
+    from roadcast.client.connection import RECEIVER_ADDRESS
+    from roadcast.live import Fleet, live_page
+    from roadcast.server.access import Access
+    from roadcast.server.logs import event, start_logging
+
+    start_logging(as_json=log_json)
+    access = Access(tls_cert, tls_key, client_ca, tokens, insecure)
+    credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
+    fleet = Fleet(sender, receiver or [RECEIVER_ADDRESS], credentials)
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with live_page(fleet, http, access, fleet.apply if controls else None) as url:
+            event("ready", service="page", url=url)
+            await stop.wait()
+        event("stopped")
+
+    asyncio.run(serve())

@@ -1,0 +1,84 @@
+"""The page's HTTP routes."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from roadcast.client import RoadcastError
+from roadcast.live.feed import Feed
+from roadcast.live.fleet import Change, Fleet
+from roadcast.server.access import Access, Role
+from roadcast.server.rpc import allow
+from roadcast.server.tasks import alongside
+from roadcast.server.web import guarded, public, serving
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@asynccontextmanager
+async def live_page(
+    fleet: Fleet, address: str, access: Access, adjust: Callable[[Change], Awaitable[None]] | None = None
+) -> AsyncIterator[str]:
+    """Yields the page's URL. It has sliders only if there is an `adjust` to take their changes."""
+    access.check(address)
+    fleet.check()
+    if (fleet.credentials.token or fleet.credentials.cert) and access.is_open and not access.insecure:
+        raise ValueError(
+            "the page would show anyone on this machine what its credential may see: "
+            "give --tokens or --client-ca, or else --insecure"
+        )
+    boxed, plain = Feed(fleet, boxes=True), Feed(fleet, boxes=False)
+
+    @allow(Role.VIEWER)
+    async def news(request: web.Request) -> web.Response:
+        try:
+            after = int(request.query.get("after", "0"))
+        except ValueError:
+            raise web.HTTPBadRequest(text="after must be a whole number\n") from None
+        feed = plain if request.query.get("boxes") == "false" else boxed
+        found = await feed.news(after, request.query.get("stream", ""))
+        return web.json_response(found | {"controls": adjust is not None})
+
+    app = guarded(access)
+    app.router.add_get("/news", news)
+    if adjust:
+        app.router.add_post("/settings", _settings(adjust))
+    for file in (files(__package__) / "static").iterdir():
+        handler = _fixed(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
+        app.router.add_get("/" + file.name.removesuffix("index.html"), handler)
+    async with alongside(boxed.run(), plain.run()), serving(app, address, access) as port:
+        yield f"{'https' if access.cert else 'http'}://{address.rpartition(':')[0]}:{port}/"
+
+
+def _fixed(body: bytes, content_type: str) -> Handler:
+    """Public, since a browser cannot show a token until the page has asked for one."""
+
+    @public
+    async def serve(request: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return serve
+
+
+def _settings(adjust: Callable[[Change], Awaitable[None]]) -> Handler:
+    @allow()
+    async def change(request: web.Request) -> web.Response:
+        if request.content_type != "application/json":  # which no form on another site can send
+            raise web.HTTPUnsupportedMediaType(text="send application/json\n")
+        try:
+            asked = Change(**json.loads(await request.read()))
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"cannot use these settings: {error}\n") from None
+        try:
+            await adjust(asked)
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        except RoadcastError as error:
+            raise web.HTTPBadGateway(text=f"{error}\n") from None
+        return web.Response(status=204)
+
+    return change

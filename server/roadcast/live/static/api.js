@@ -1,0 +1,26 @@
+// Calls to the page's own server. The token lives in this tab alone, and never in a URL or a cookie.
+
+export class Refused extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem("token"),
+  set: (text) => sessionStorage.setItem("token", text.trim()),
+};
+
+async function call(path, { headers = {}, ...options } = {}) {
+  if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
+  const response = await fetch(path, { headers, signal: AbortSignal.timeout(15000), ...options });
+  if (!response.ok) throw new Refused(response.status, await response.text());
+  return response;
+}
+
+export const fetchNews = async (after, stream, boxes) =>
+  (await call(`news?${new URLSearchParams({ after, stream, boxes })}`)).json();
+
+export const sendSettings = (change) =>
+  call("settings", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(change) });
