@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Installs the outside programs that the tests use. Run it as root on Debian, with micromamba on PATH,
+# then add PREFIX/bin to PATH. Running it again installs only what is missing.
+set -euo pipefail
+prefix=${1:-/opt/roadcast-tools}
+
+debian=()
+for program in chromium prometheus; do
+    command -v "$program" > /dev/null || debian+=("$program")
+done
+if ((${#debian[@]})); then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${debian[@]}"
+fi
+
+conda=()
+for program in docker-compose grpcurl kustomize; do
+    [[ -x $prefix/bin/$program ]] || conda+=("$program")
+done
+if ((${#conda[@]})); then
+    [[ -d $prefix/conda-meta ]] && verb=install || verb=create
+    micromamba "$verb" --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${conda[@]}"
+fi

@@ -1,0 +1,105 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+# Each case lists every alert that is firing, so it also shows that the others are not.
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+group_eval_order: [roadcast]
+
+tests:
+  - name: a healthy fleet, through a restart and with misses outside the coverage
+    interval: 30s
+    input_series:
+      - &up {series: 'up{job="roadcast-sender"}', values: 1x40}
+      - {series: roadcast_sender_receivers, values: 3x40}
+      - {series: roadcast_receiver_subscribed, values: 1x10 0 1x28}
+      - {series: roadcast_sender_frames_total, values: 0+100x10 100+100x29}
+      - {series: 'roadcast_sender_deliveries_total{covered="true", result="on_time"}', values: 0+95x10 95+95x29}
+      - {series: 'roadcast_sender_deliveries_total{covered="true", result="late"}', values: 0+5x10 5+5x29}
+      - {series: 'roadcast_sender_deliveries_total{covered="false", result="dropped"}', values: 0+100x40}
+      - {series: 'roadcast_sender_choices_total{reason="link"}', values: 0+90x40}
+      - {series: 'roadcast_sender_choices_total{reason="at_risk"}', values: 0+10x40}
+      - {series: 'roadcast_sender_drops_total{cause="incomplete"}', values: 0+100x40}
+      - {series: 'roadcast_sender_drops_total{cause="undecodable"}', values: 0x40}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+
+  - name: dropped frames are misses, and a general failure blames no one receiver
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'roadcast_sender_deliveries_total{covered="true", result="on_time"}', values: 0+25x40}
+      - {series: 'roadcast_sender_deliveries_total{covered="true", result="dropped"}', values: 0+75x40}
+      - &a_on_time {series: 'roadcast_sender_receiver_frames_total{receiver="a", result="on_time"}', values: 0+25x40}
+      - &a_dropped {series: 'roadcast_sender_receiver_frames_total{receiver="a", result="dropped"}', values: 0+75x40}
+    alert_rule_test:
+      - alertname: RoadcastDeadlinesMissed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Only 25% of frames reach the covered receivers in time.}
+    promql_expr_test:
+      - expr: &firing count by (alertname, receiver) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastDeadlinesMissed"}', value: 1}
+
+  - name: one weak receiver is named
+    interval: 30s
+    input_series:
+      - *up
+      - *a_on_time
+      - *a_dropped
+      - {series: 'roadcast_sender_receiver_frames_total{receiver="b", result="on_time"}', values: 0+100x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastReceiverWeak", receiver="a"}', value: 1}
+
+  - name: an idle sender misses no deadlines
+    interval: 30s
+    input_series:
+      - *up
+      - {series: roadcast_sender_receivers, values: 0x40}
+      - {series: roadcast_sender_frames_total, values: 500x40}
+      - {series: 'roadcast_sender_deliveries_total{covered="true", result="on_time"}', values: 0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastNoFrames"}', value: 1}
+          - {labels: '{alertname="RoadcastNoReceivers"}', value: 1}
+
+  - name: a sender that is down, a receiver that waits for it and one that is down too
+    interval: 30s
+    input_series:
+      - {series: 'up{job="roadcast-sender"}', values: 0x40}
+      - {series: 'roadcast_receiver_subscribed{job="roadcast-receiver", instance="a"}', values: 0x40}
+      - {series: 'up{job="roadcast-receiver", instance="b"}', values: 0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="RoadcastSenderDown"}', value: 1}
+          - {labels: '{alertname="RoadcastReceiverCutOff"}', value: 2}
+
+  - name: a sender that is not even a target
+    interval: 30s
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="RoadcastSenderDown"}', value: 1}
+
+  - name: a link too thin, and a model that receivers lack
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'roadcast_sender_choices_total{reason="link"}', values: 0+70x40}
+      - {series: 'roadcast_sender_choices_total{reason="at_risk"}', values: 0+30x40}
+      - {series: 'roadcast_sender_drops_total{cause="undecodable"}', values: 0+1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="RoadcastLinkExhausted"}', value: 1}
+          - {labels: '{alertname="RoadcastUndecodableFrames"}', value: 1}
