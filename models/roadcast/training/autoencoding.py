@@ -17,7 +17,7 @@ from roadcast.codec.rangecoder import Coder
 from roadcast.codec.search import Floats
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.training.codebooks import Codebooks
-from roadcast.training.frames import Pool, recoloured, working_picture
+from roadcast.training.frames import POOL_SIZE, Pool, recoloured, working_picture
 from roadcast.training.loop import Stage
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, Conv, Head
@@ -26,6 +26,7 @@ Levels = NDArray[np.uint8]
 
 _MOST_TAKES = 1 << 14
 _RECOLOURED_SHARE = 0.17
+_BATCHES_TO_PREPARE = 32
 _TRAINING_BUDGET = Budget(reference_step=260.0, elasticity=1.0)
 
 
@@ -45,6 +46,8 @@ class AutoencodingStage(Stage):
 
     batch_size = 6
     crop = 256
+    may_halve = True
+    pool_size = POOL_SIZE
     learning_rate = 0.0022
     recolour_from = 0.65
     """The share of the steps after which some crops get other colours."""
@@ -67,12 +70,20 @@ class AutoencodingStage(Stage):
             torch.optim.AdamW(rest, self.learning_rate / 4, (0.9, 0.99), weight_decay=0.0, fused=True),
         ]
 
+    def prepare(self) -> None:
+        """Fit whatever is fitted before the first step, on the CPU."""
+        self.autoencoder.prepare(self.first_pictures())
+
+    def first_pictures(self) -> Tensor:
+        batches = self.batches(np.random.default_rng(1))
+        return torch.cat([next(batches).pictures.cpu() for _ in range(_BATCHES_TO_PREPARE)])
+
     def load(self, sample: Sample, _: Dataset) -> tuple[Rgb, Levels]:
-        rgb = pad(working_picture(sample.path, least_side=self.crop))
+        rgb = pad(working_picture(sample.path, may_halve=self.may_halve, least_side=self.crop))
         return rgb, np.zeros((rgb.shape[0] // CELL, rgb.shape[1] // CELL), np.uint8)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        pool = Pool(self._datasets, self.load, rng, draws_per_load=self.batch_size)
+        pool = Pool(self._datasets, self.load, rng, draws_per_load=self.batch_size, size=self.pool_size)
         while True:
             pictures, levels = zip(
                 *(self.cut(*pool.draw(), rng) for _ in range(self.batch_size)), strict=True
@@ -104,15 +115,11 @@ class AutoencodingStage(Stage):
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, float]]:
         with self._where.autocast():
             latents = self.autoencoder.encode(batch.pictures).float()
-            coded = list(map(self._code, latents.detach().cpu().numpy(), batch.levels, batch.depths))
-            self.codebooks.end_round()
-            *arrays, sizes = map(np.stack, zip(*coded, strict=True))
-            left_out, hints, cell_weights, token_weights = (
-                torch.from_numpy(array).to(latents.device) for array in arrays
+            (left_out, hints, cell_weights, token_weights), size_bytes = self.through_quantizer(
+                latents, batch
             )
-            decoded = self.autoencoder.decode(
-                latents - left_out, hints
-            ).float()  # gradients pass straight through
+            # Gradients pass straight through.
+            decoded = self.autoencoder.decode(latents - left_out, hints).float()
             cells = self.crop // CELL
             squares = functional.mse_loss(decoded, batch.pictures.float(), reduction="none")
             errors = squares.view(-1, cells, CELL, cells, CELL * 3).sum((2, 4))
@@ -120,10 +127,14 @@ class AutoencodingStage(Stage):
         # This has the gradient of the squared latent error, with the quantized latents held still.
         pull = 2 * (latents * (left_out * token_weights[..., None])).sum()
         psnr = 10 * torch.log10(255**2 * 3 * CELL**2 / (errors.detach().mean((1, 2)) + 1))
-        return (distortion + pull) / errors.numel(), {
-            "bytes": float(sizes.mean()),
-            "psnr": psnr.mean().item(),
-        }
+        return (distortion + pull) / errors.numel(), {"bytes": size_bytes, "psnr": psnr.mean().item()}
+
+    def through_quantizer(self, latents: Tensor, batch: Batch) -> tuple[list[Tensor], float]:
+        """The arrays of `_code` for the whole batch, and the mean bytes. The codebooks learn from it."""
+        coded = list(map(self._code, latents.detach().cpu().numpy(), batch.levels, batch.depths))
+        self.codebooks.end_round()
+        *arrays, sizes = map(np.stack, zip(*coded, strict=True))
+        return [torch.from_numpy(array).to(latents.device) for array in arrays], float(sizes.mean())
 
     def _code(
         self, latents: Floats, levels: Levels, depth: float

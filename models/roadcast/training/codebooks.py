@@ -21,6 +21,9 @@ _DEAD_SHARE = 0.04
 """A codeword used less than this share of its book's mean is replaced."""
 _FLAG_PRIOR = 8.0
 _OUTLIER = 6.0
+_USE_PRIOR = 0.05
+"""Of a book's mean use."""
+_SETTLED_ROUNDS, _SETTLED_USES, _SETTLED_FLAGS = 4000, 200, 1000
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,25 @@ class Codebooks(nn.Module):
         self.rounds = int(state["rounds"])
         self.quantizer = self._frozen()
 
+    def start_at(self, vectors: Floats) -> None:
+        self.vectors = vectors.copy()
+        self.quantizer = self._frozen()
+
+    def follow(self, exported: Quantizer) -> None:
+        """Go on from a quantizer, with counts that give its tables back."""
+        if (exported.codebooks.shape, exported.flag_chances.shape) != (
+            self.vectors.shape,
+            self.flags.shape[:-1],
+        ):
+            raise ValueError("the model's quantizer has another shape than this release trains")
+        shares = np.exp2(-exported.codeword_bits)
+        relative = shares / shares.mean(1, keepdims=True) * (1 + _USE_PRIOR) - _USE_PRIOR
+        self.uses = (_SETTLED_USES * relative.clip(0)).astype(np.float32)
+        chances = exported.flag_chances / FLAG_TOTAL
+        self.flags = (_SETTLED_FLAGS * np.stack([1 - chances, chances], -1)).astype(np.float32)
+        self.rounds = _SETTLED_ROUNDS
+        self.start_at(exported.codebooks)
+
     def forget(self) -> None:
         """Keep the codewords as a start, but let new data outweigh all that was counted."""
         self.uses *= 20 / max(self.uses.mean(), 20)
@@ -104,7 +126,7 @@ class Codebooks(nn.Module):
     def _frozen(self) -> Quantizer:
         shape = self.shape
         books, signs = len(self.vectors), 1 + shape.skips
-        smoothed = self.uses + 1 + 0.05 * self.uses.mean(1, keepdims=True)
+        smoothed = self.uses + 1 + _USE_PRIOR * self.uses.mean(1, keepdims=True)
         bits = np.log2(signs * smoothed.sum(1, keepdims=True) / smoothed)
         return Quantizer(
             planes=np.array(shape.planes, np.int32),

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from roadcast.codec.budget import LAYER_BYTES, Budget
+from roadcast.codec.budget import Budget, layer_bytes
 from roadcast.codec.focus import find_road_users, to_levels
 from roadcast.codec.model import (
     DECODER_FILE,
@@ -19,31 +19,40 @@ from roadcast.codec.model import (
     FOCUS,
     IMPORTANCE_FILE,
     QUANTIZER_FILE,
+    Model,
     Variant,
+    depth_name,
     write_settings,
 )
-from roadcast.codec.picture import CELL, Rgb, pad
-from roadcast.codec.profile import PROFILE_PIXELS
+from roadcast.codec.picture import CELL, Rgb, pad, shrink, wants_half_size
 from roadcast.codec.quantizer import Quantizer, Run
 from roadcast.codec.rangecoder import Coder
 from roadcast.codec.runtime import open_session
 from roadcast.codec.search import Floats
 from roadcast.codec.walk import Ints
 from roadcast.media.dataset import Dataset
+from roadcast.media.pictures import read_picture
 from roadcast.media.progress import progress
-from roadcast.training.frames import read_training_sets, shuffled, working_picture
+from roadcast.media.sources import frames
+from roadcast.perception import Detector
+from roadcast.training import paper
+from roadcast.training.frames import fingerprint, read_training_sets, shuffled
 from roadcast.training.graphs import Feed, decoder_graph, encoder_graph, write_8_bit
+from roadcast.training.loop import read_checkpoint, say
 from roadcast.training.machine import Machine
 from roadcast.training.motions import sequences
 from roadcast.training.networks import PyramidAutoencoder
+from roadcast.training.paper_export import write_fixed_depth
 from roadcast.training.predicting import write_predicted
 from roadcast.training.profiling import write_measured_profile
-from roadcast.training.run import RunFolder
+from roadcast.training.run import WHOLE_RUN, RunFolder
 from roadcast.training.tables import check_options, fit_tables
+from roadcast.training.trainable import write_trainable
 
 _ELASTICITY = {EVEN: 0.0, FOCUS: 0.7}
 _REFERENCE_DEPTH, _FIT_DEPTH = 4, 8
 _CALIBRATION_FRAMES = 48
+_SMOOTHING = 1.0
 _MOST_TAKES = 1 << 16
 _CPU = Machine(torch.device("cpu"))
 
@@ -51,39 +60,100 @@ _CPU = Machine(torch.device("cpu"))
 @dataclass(frozen=True)
 class Options:
     order: int
-    smoothing: float
+    smoothing: float | None
     fit_frames: int
     profile_frames: int
     clips: list[Path]
     detector: Path | None
+    depths: tuple[int, ...] = ()
+    """Of a run in the paper's configuration; none means all that it holds."""
 
 
 def export(run_path: Path, model: Path, options: Options) -> None:
-    check_options(options.order, options.smoothing)
+    """`model` changes only once everything has been made and measured."""
     run = RunFolder(run_path)
-    datasets, aside = read_training_sets(run.sources())
-    names = [name for name in (EVEN, FOCUS) if run.checkpoint(name).exists()]
+    sources = run.sources()
+    fixed = bool(options.depths or run.depths())
+    smoothing = options.smoothing
+    if smoothing is None:
+        smoothing = paper.SMOOTHING if fixed else _SMOOTHING
+    check_options(options.order, smoothing)
+    names = _depth_names(run, model, options) if fixed else _layered_names(run, model)
+    _check_files(options)
+    datasets, aside = read_training_sets(sources)
+    if aside is datasets[0]:
+        say("Too few pictures to set any aside: the profile is measured on training pictures.")
+    elif run.recipe().get(WHOLE_RUN, {}).get("pictures") not in (None, fingerprint(datasets)):
+        say("The pictures have changed since training: the profile may be measured on training pictures.")
+    model.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(shutil.copytree(model, Path(scratch) / "model"))
+        if not (draft / IMPORTANCE_FILE).exists():
+            (draft / IMPORTANCE_FILE).write_bytes(run.importance_network())
+        for name in names:
+            say(f"Exporting {name} at step {read_checkpoint(run.checkpoint(name))['step']}")
+            if fixed:
+                pictures = _pictures(datasets, options.fit_frames, name)
+                write_fixed_depth(draft / name, *run.variant(name, _CPU), pictures, options.order, smoothing)
+            else:
+                _LayeredExport(run, draft / name, datasets).write(
+                    options.fit_frames, options.order, smoothing
+                )
+        if not fixed:
+            autoencoder, codebooks = run.variant(names[0], _CPU)
+            assert isinstance(autoencoder, PyramidAutoencoder)
+            moving = sequences(datasets, options.clips, np.random.default_rng(0))
+            count = min(options.fit_frames, 4 * sum(map(len, datasets)))
+            write_predicted(draft, autoencoder.skeleton, codebooks, moving, count)
+        write_measured_profile(draft, aside, options.profile_frames, options.detector)
+        for made in draft.iterdir():
+            if made.is_file():
+                shutil.copyfile(made, model / made.name)
+            elif not (model / made.name).exists():
+                shutil.copytree(made, model / made.name)
+    say(f"Wrote {model}. Name it with --model.")
+
+
+def _layered_names(run: RunFolder, model: Path) -> list[str]:
+    names = [name for name in (EVEN, FOCUS) if name in run.stages()]
     if not names:
-        raise ValueError(f"{run_path} holds no checkpoint of a codec yet")
+        raise ValueError(f"{run.path} holds no checkpoint of a codec yet")
     if model.exists() and any(model.iterdir()):
         raise ValueError(f"{model} is not empty: streams that its model wrote would no longer decode")
-    for path in (*options.clips, *filter(None, [options.detector])):
-        if not path.is_file():
-            raise ValueError(f"{path} is not a file")
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as draft_name:
-        draft = Path(draft_name)
-        (draft / IMPORTANCE_FILE).write_bytes(run.importance_network())
-        for name in names:
-            _LayeredExport(run, draft / name, datasets).write(options)
-        autoencoder, codebooks = run.variant(names[0], _CPU)
-        assert isinstance(autoencoder, PyramidAutoencoder)
-        moving = sequences(datasets, options.clips, np.random.default_rng(0))
-        frames = min(options.fit_frames, 4 * sum(map(len, datasets)))
-        write_predicted(draft, autoencoder.skeleton, codebooks, moving, frames)
-        write_measured_profile(draft, aside, options.profile_frames, options.detector)
-        shutil.copytree(draft, model, dirs_exist_ok=True)
-        model.chmod(0o755)
+    return names
+
+
+def _depth_names(run: RunFolder, model: Path, options: Options) -> list[str]:
+    depths = sorted(set(options.depths)) or run.depths()
+    if missing := [depth for depth in depths if depth not in run.depths()]:
+        raise ValueError(f"{run.path} has no depth {missing[0]}: `train --preset paper --depth` makes one")
+    if options.clips:
+        raise ValueError("--clip is for predicted frames, which the paper's configuration does not have")
+    if model.exists() and any(model.iterdir()):
+        there = Model(model)
+        if there.layered:
+            raise ValueError(f"{model} holds a layered model, which would hide these depths")
+        if taken := [depth for depth in depths if depth in there.depths]:
+            raise ValueError(f"{model} has depth {taken[0]} already, whose streams would no longer decode")
+    return list(map(depth_name, depths))
+
+
+def _check_files(options: Options) -> None:
+    for clip in options.clips:
+        if not clip.is_file():
+            raise ValueError(f"{clip} is not a file")
+        if not list(islice(frames(str(clip)), 1)):
+            raise ValueError(f"{clip} holds no frames")
+    if options.detector:
+        Detector.load(options.detector)
+
+
+def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:
+    count = min(count, sum(map(len, datasets)))
+    samples = islice(shuffled(datasets, np.random.default_rng(0)), count)
+    for sample, _ in progress(samples, f"Fitting {name}", count):
+        yield read_picture(sample.path)
 
 
 class _LayeredExport:
@@ -95,46 +165,47 @@ class _LayeredExport:
         self._importance = open_session(folder.parent / IMPORTANCE_FILE) if folder.name == FOCUS else None
         self._steps_reached: list[float] = []
 
-    def write(self, options: Options) -> None:
+    def write(self, fit_frames: int, order: int, smoothing: float) -> None:
         folder = self._variant.folder
         folder.mkdir()
-        feeds = ({"picture": pad(working)[None]} for working in self._pictures(_CALIBRATION_FRAMES))
+        write_trainable(folder, self._autoencoder)
+        feeds = ({"picture": pad(_working(rgb))[None]} for rgb in self._pictures(_CALIBRATION_FRAMES))
         write_8_bit(encoder_graph(self._autoencoder), folder / ENCODER_FILE, feeds)
         write_8_bit(decoder_graph(self._autoencoder), folder / DECODER_FILE, self._decoder_feeds())
-        quantizer = fit_tables(
-            self._quantizer, self._logs(options.fit_frames), options.order, options.smoothing
-        )
+        quantizer = fit_tables(self._quantizer, self._logs(fit_frames), order, smoothing)
         (folder / QUANTIZER_FILE).write_bytes(quantizer.to_bytes())
         write_settings(
             folder, Budget.typical(self._steps_reached, _REFERENCE_DEPTH, _ELASTICITY[folder.name])
         )
 
-    def _pictures(self, frames: int) -> Iterator[Rgb]:
-        frames = min(frames, sum(map(len, self._datasets)))
-        samples = islice(shuffled(self._datasets, np.random.default_rng(0)), frames)
-        for sample, _ in progress(samples, f"Fitting {self._variant.folder.name}", frames):
-            yield working_picture(sample.path)
+    def _pictures(self, count: int) -> Iterator[Rgb]:
+        return _pictures(self._datasets, count, self._variant.folder.name)
 
-    def _coded(self, working: Rgb, *depths: int) -> Iterator[tuple[Run, Floats]]:
+    def _coded(self, rgb: Rgb, *depths: int) -> Iterator[tuple[Run, Floats]]:
         """The run at each depth in turn, and the latents that it codes."""
+        working = _working(rgb)
         padded = pad(working)
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
         if self._importance:
             levels = to_levels(find_road_users(self._importance, working))
         latents = self._variant.latents(padded)
         run, coder = Run(self._quantizer, levels, latents.copy(), log_rows=_MOST_TAKES), Coder.writer(0)
-        layer_bytes = LAYER_BYTES * 4 * working.shape[0] * working.shape[1] / PROFILE_PIXELS
+        size = layer_bytes(*rgb.shape[:2])
         for depth in depths:
-            run.advance(coder, _MOST_TAKES, np.full_like(self._quantizer.steps, depth * layer_bytes))
+            run.advance(coder, _MOST_TAKES, np.full_like(self._quantizer.steps, depth * size))
             yield run, latents
 
     def _decoder_feeds(self) -> Iterator[Feed]:
-        for working, depth in zip(self._pictures(_CALIBRATION_FRAMES), cycle((2, 4, 8)), strict=False):
-            for run, latents in self._coded(working, depth):
+        for rgb, depth in zip(self._pictures(_CALIBRATION_FRAMES), cycle((2, 4, 8)), strict=False):
+            for run, latents in self._coded(rgb, depth):
                 yield {"tokens": (latents - run.tokens.values)[None], "hints": run.hints()[None]}
 
-    def _logs(self, frames: int) -> Iterator[Ints]:
-        for working in self._pictures(frames):
-            runs = self._coded(working, _REFERENCE_DEPTH, _FIT_DEPTH)
+    def _logs(self, count: int) -> Iterator[Ints]:
+        for rgb in self._pictures(count):
+            runs = self._coded(rgb, _REFERENCE_DEPTH, _FIT_DEPTH)
             self._steps_reached.append(next(runs)[0].step)
             yield next(runs)[0].log
+
+
+def _working(rgb: Rgb) -> Rgb:
+    return shrink(rgb, wants_half_size(*rgb.shape[:2]))

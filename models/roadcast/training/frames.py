@@ -1,5 +1,6 @@
 """Training pictures, streamed through a pool whose size does not depend on the data set's."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from roadcast.media.pictures import read_picture
 
 Item = TypeVar("Item")
 
-_POOL_SIZE = 384
+POOL_SIZE = 384
 _MOST_SET_ASIDE = 256
 
 
@@ -29,6 +30,15 @@ def read_training_sets(sources: Sequence[Path]) -> tuple[list[Dataset], Dataset]
         return [first, *others], first
     kept = replace(first, paths=first.paths[:-aside])
     return [kept, *others], replace(first, paths=first.paths[-aside:])
+
+
+def fingerprint(datasets: Sequence[Dataset]) -> str:
+    """By the pictures' names and sizes, so that a data set may move but not change."""
+    digest = hashlib.sha256()
+    for dataset in datasets:
+        for path in map(Path, dataset.paths):
+            digest.update(ascii((path.name, path.stat().st_size)).encode())
+    return f"{sum(map(len, datasets))} with hash {digest.hexdigest()[:12]}"
 
 
 def shuffled(datasets: Sequence[Dataset], rng: np.random.Generator) -> Iterator[tuple[Sample, Dataset]]:
@@ -55,12 +65,13 @@ class Pool(Generic[Item]):
         load: Callable[[Sample, Dataset], Item],
         rng: np.random.Generator,
         draws_per_load: int,
+        size: int = POOL_SIZE,
     ) -> None:
         self._items_to_come = (load(*entry) for entry in shuffled(datasets, rng))
         self._rng = rng
         self._draws_per_load = draws_per_load
         self._items: list[Item] = []
-        self._size = min(_POOL_SIZE, sum(map(len, datasets)))
+        self._size = min(size, sum(map(len, datasets)))
         self._draws = 0
 
     def draw(self) -> Item:
@@ -74,7 +85,7 @@ class Pool(Generic[Item]):
 
 
 def recoloured(rgb: Rgb, rng: np.random.Generator) -> Rgb:
-    """Stronger colours, turned in hue and with a cast: one data set's cameras are much alike, and users' are not."""
+    """Stronger colours, turned in hue and with a cast: users' cameras differ more than one data set's."""
     grey = np.full((3, 3), 1 / 3)
     turn = cv2.Rodrigues(np.full(3, rng.normal(0, 0.8) / np.sqrt(3)))[0]
     matrix = rng.uniform(0.8, 1.4) * (grey + rng.uniform(1, 2.5) * turn @ (np.eye(3) - grey))

@@ -1,5 +1,6 @@
 """The loop that every stage shares: schedule, processes, progress, and checkpoints that resume."""
 
+import pickle
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -40,8 +41,15 @@ class Stage(nn.Module, ABC):
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        raise ValueError(f"cannot read the checkpoint {path} ({type(error).__name__})") from error
     return checkpoint
+
+
+def say(text: str) -> None:
+    Console(stderr=True).print(text, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def is_finished(path: Path, steps: int) -> bool:
@@ -53,30 +61,34 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
     stage.to(where.device)
     optimizers = stage.optimizers()
     groups = [(index, group["lr"]) for index, group in enumerate(_groups(optimizers))]
-    done, seconds = 0, 0.0
-    if path.exists():
-        checkpoint = read_checkpoint(path)
-        stage.load_state_dict(checkpoint["stage"])
-        for optimizer, state in zip(optimizers, checkpoint["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
-        done, seconds = checkpoint["step"], checkpoint["seconds"]
 
-    def save(step: int) -> None:
+    def save(step: int, seconds: float) -> None:
         partial = path.with_suffix(".partial")
         states = [optimizer.state_dict() for optimizer in optimizers]
-        spent = seconds + time.monotonic() - started
         torch.save(
-            {"stage": stage.state_dict(), "optimizers": states, "step": step, "seconds": spent}, partial
+            {"stage": stage.state_dict(), "optimizers": states, "step": step, "seconds": seconds}, partial
         )
         partial.replace(path)
+
+    # All start from the file: DistributedDataParallel would not make their codebooks alike.
+    if where.rank == 0 and not path.exists():
+        save(0, 0.0)
+    where.wait_for_all()
+    if not path.exists():
+        raise ValueError(f"process {where.rank} does not see {path}: all nodes must share the run's folder")
+    checkpoint = read_checkpoint(path)
+    stage.load_state_dict(checkpoint["stage"])
+    for optimizer, state in zip(optimizers, checkpoint["optimizers"], strict=True):
+        optimizer.load_state_dict(state)
+    done = checkpoint["step"]
+    if done and where.rank == 0:
+        say(f"{path.stem} resumes after step {done}")
 
     model = DistributedDataParallel(stage) if where.processes > 1 else stage
     batches = stage.batches(where.random(seed, done))
     figures: defaultdict[str, list[float]] = defaultdict(list)
     usual_norm = 0.0
     started = saved = time.monotonic()
-    if where.rank == 0 and not path.exists():
-        save(0)
     to_do = range(done, steps)
     for step in progress(to_do, path.stem, len(to_do)) if where.rank == 0 else to_do:
         pace = min((step + 1) / _WARM_UP_STEPS, 1.0, (steps - step) / (_DECAY_SHARE * steps))
@@ -94,10 +106,10 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
         for name, value in shown.items():
             figures[name].append(value)
         if where.rank == 0 and (step + 1 == steps or time.monotonic() - saved > _SAVE_EVERY_S):
-            save(step + 1)
+            save(step + 1, checkpoint["seconds"] + time.monotonic() - started)
             saved = time.monotonic()
             means = ", ".join(f"{name} {np.mean(values):.4g}" for name, values in figures.items())
-            Console(stderr=True).print(f"{path.stem} step {step + 1}: {means}", markup=False, soft_wrap=True)
+            say(f"{path.stem} step {step + 1}: {means}")
             figures.clear()
     where.wait_for_all()  # the next stage reads this one's checkpoint
 

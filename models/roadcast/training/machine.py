@@ -47,6 +47,8 @@ def machine(threads: int) -> Iterator[Machine]:
     torch.set_flush_denormal(True)
     cuda = torch.cuda.is_available()
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
+    if cuda and device.index >= torch.cuda.device_count():
+        raise ValueError(f"this node has {torch.cuda.device_count()} GPUs: start no more processes than that")
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Machine(device)
         return

@@ -3,19 +3,27 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from roadcast.codec.model import IMPORTANCE_FILE
+from roadcast.codec.model import IMPORTANCE_FILE, depth_name
 from roadcast.codec.profile import SHIPPED_MODEL
+from roadcast.codec.stream import MAX_DEPTH
 from roadcast.training.codebooks import Codebooks, Shape
 from roadcast.training.graphs import importance_graph
 from roadcast.training.importance import ImportanceStage
 from roadcast.training.loop import read_checkpoint
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, PyramidAutoencoder
+from roadcast.training.paper import PaperAutoencoder, paper_shape
 from roadcast.training.skeleton import DIMENSIONS
+
+Recipe = dict[str, dict[str, Any]]
+"""What must not change on resuming: for the whole run, and for each stage."""
+
+WHOLE_RUN, IMPORTANCE = "run", "importance"
 
 _PYRAMID = Shape(
     planes=((32, 0, 8), (16, 4, 6), (8, 6, 5), (8, 10, 3), (8, 12, 2)),
@@ -26,10 +34,16 @@ _PYRAMID = Shape(
     head_starts=(0, 3, 5, 8),
 )
 _SOURCES_FILE = "sources.json"
+_RECIPE_FILE = "recipe.json"
+_DEPTHS = {depth_name(depth): depth for depth in range(1, MAX_DEPTH + 1)}
 
 
 def new_variant(name: str, where: Machine) -> tuple[Autoencoder, Codebooks]:
     return PyramidAutoencoder(), Codebooks(_PYRAMID, where)
+
+
+def paper_variant(depth: int, width: int, where: Machine) -> tuple[Autoencoder, Codebooks]:
+    return PaperAutoencoder(width), Codebooks(paper_shape(depth), where)
 
 
 @dataclass(frozen=True)
@@ -39,9 +53,35 @@ class RunFolder:
     def checkpoint(self, stage: str) -> Path:
         return self.path / f"{stage}.pt"
 
-    def record_sources(self, sources: list[Path]) -> None:
+    def stages(self) -> list[str]:
+        """Those that have a checkpoint."""
+        return sorted(path.stem for path in self.path.glob("*.pt"))
+
+    def depths(self) -> list[int]:
+        """Those trained in the paper's configuration."""
+        return [_DEPTHS[name] for name in self.stages() if name in _DEPTHS]
+
+    def recipe(self) -> Recipe:
+        file = self.path / _RECIPE_FILE
+        recipe: Recipe = json.loads(file.read_text()) if file.exists() else {}
+        return recipe
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuses to go on from checkpoints that were made in another way."""
+        stages = self.stages()
+        for part, before in self.recipe().items():
+            if part in recipe and (part in stages or (stages and part == WHOLE_RUN)):
+                for name, old in before.items():
+                    if (new := recipe[part].get(name)) != old:
+                        raise ValueError(
+                            f"{self.path} was trained with other {name}: {old} then, {new} now. "
+                            "Resume it as it began, or choose another folder"
+                        )
+
+    def record(self, sources: list[Path], recipe: Recipe) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / _SOURCES_FILE).write_text(json.dumps([str(source.resolve()) for source in sources]))
+        (self.path / _RECIPE_FILE).write_text(json.dumps(self.recipe() | recipe, indent=1) + "\n")
 
     def sources(self) -> list[Path]:
         if not (self.path / _SOURCES_FILE).is_file():
@@ -49,16 +89,22 @@ class RunFolder:
         return [Path(source) for source in json.loads((self.path / _SOURCES_FILE).read_text())]
 
     def variant(self, name: str, where: Machine) -> tuple[Autoencoder, Codebooks]:
-        autoencoder, codebooks = new_variant(name, where)
+        if name in _DEPTHS:
+            if name not in self.recipe():
+                raise ValueError(f"{self.path / _RECIPE_FILE} does not say how {name} was trained")
+            autoencoder, codebooks = paper_variant(_DEPTHS[name], self.recipe()[name]["--width"], where)
+        else:
+            autoencoder, codebooks = new_variant(name, where)
         parts = torch.nn.ModuleDict({"autoencoder": autoencoder, "codebooks": codebooks})
         state = read_checkpoint(self.checkpoint(name))["stage"]
         parts.load_state_dict({key: state[key] for key in parts.state_dict()})
         return autoencoder, codebooks
 
     def importance_network(self) -> bytes:
-        """As ONNX: the run's own if it had boxes to learn from, or else the shipped one."""
-        if not self.checkpoint("importance").exists():
-            return (SHIPPED_MODEL / IMPORTANCE_FILE).read_bytes()
+        """As ONNX: the run's own if it trained one, or else the adapted or the shipped model's."""
+        if not self.checkpoint(IMPORTANCE).exists():
+            adapting = self.recipe().get(WHOLE_RUN, {}).get("--init")
+            return ((self.path if adapting else SHIPPED_MODEL) / IMPORTANCE_FILE).read_bytes()
         stage = ImportanceStage([], pretrained=False)
-        stage.load_state_dict(read_checkpoint(self.checkpoint("importance"))["stage"])
+        stage.load_state_dict(read_checkpoint(self.checkpoint(IMPORTANCE))["stage"])
         return importance_graph(stage.network)

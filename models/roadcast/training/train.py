@@ -1,25 +1,34 @@
 """`roadcast train`: the stages in turn, each resuming from its checkpoint."""
 
-from dataclasses import dataclass
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from roadcast.codec.focus import find_road_users
+from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
 from roadcast.codec.runtime import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage
-from roadcast.training.features import ResNetFeatures
+from roadcast.training.features import Features, ResNetFeatures
 from roadcast.training.focusing import FocusingStage
-from roadcast.training.frames import read_training_sets
+from roadcast.training.frames import fingerprint, read_training_sets
 from roadcast.training.importance import ImportanceStage, has_road_users
-from roadcast.training.loop import is_finished, run_stage
+from roadcast.training.loop import Stage, is_finished, run_stage, say
 from roadcast.training.machine import Machine, machine
-from roadcast.training.run import RunFolder, new_variant
+from roadcast.training.paper import PaperOptions, PaperStage
+from roadcast.training.pretrained import YoloFeatures, downloading, lpips
+from roadcast.training.run import IMPORTANCE, WHOLE_RUN, Recipe, RunFolder, new_variant, paper_variant
+from roadcast.training.trainable import StartingModel
 
-_BATCHES_TO_PREPARE = 32
+_ADAPTING_PACE = 0.3
+"""Of the learning rate: at the full rate, a short run would end worse than the model that it began with."""
+
+_Job = tuple[str, int, Callable[[], Stage]]
 
 
 @dataclass(frozen=True)
@@ -30,42 +39,129 @@ class Plan:
     even_steps: int
     focus_steps: int
     seed: int = 0
+    init: Path | None = None
+    detector: Path | None = None
 
 
-def train(sources: list[Path], folder: Path, plan: Plan, threads: int) -> None:
+@dataclass(frozen=True)
+class PaperPlan:
+    depths: tuple[int, ...]
+    steps: int
+    options: PaperOptions
+    seed: int = 0
+
+
+def train(sources: list[Path], folder: Path, plan: Plan | PaperPlan, threads: int) -> None:
     datasets, _ = read_training_sets(sources)
     run = RunFolder(folder)
     with machine(threads) as where:
-        if where.rank == 0:
-            run.record_sources(sources)
-        for name, steps, build in (
-            ("importance", plan.importance_steps * any(map(has_road_users, datasets)), _importance_stage),
-            ("even", plan.even_steps, _even_stage),
-            ("focus", plan.focus_steps, _focus_stage),
-        ):
-            if not is_finished(run.checkpoint(name), steps):
-                torch.manual_seed(plan.seed)
-                run_stage(build(run, datasets, where), steps, run.checkpoint(name), where, plan.seed)
-
-
-def _importance_stage(run: RunFolder, datasets: list[Dataset], _: Machine) -> ImportanceStage:
-    return ImportanceStage(
-        list(filter(has_road_users, datasets)), pretrained=not run.checkpoint("importance").exists()
-    )
-
-
-def _even_stage(run: RunFolder, datasets: list[Dataset], where: Machine) -> AutoencodingStage:
-    stage = AutoencodingStage(*new_variant("even", where), datasets, where)
-    if not run.checkpoint("even").exists():
-        batches = stage.batches(np.random.default_rng(1))
-        stage.autoencoder.prepare(
-            torch.cat([next(batches).pictures.cpu() for _ in range(_BATCHES_TO_PREPARE)])
+        preset = (
+            _Paper(plan, run, datasets, where)
+            if isinstance(plan, PaperPlan)
+            else _Layered(plan, run, datasets, where)
         )
-    return stage
+        recipe = preset.recipe()
+        recipe[WHOLE_RUN]["pictures"] = fingerprint(datasets)
+        run.check(recipe)
+        jobs = list(preset.jobs())  # whatever can fail does so now, and not hours from now
+        where.wait_for_all()
+        if where.rank == 0:
+            run.record(sources, recipe)
+            if isinstance(plan, Plan) and plan.init:
+                shutil.copyfile(plan.init / IMPORTANCE_FILE, folder / IMPORTANCE_FILE)
+        where.wait_for_all()
+        for name, steps, build in jobs:
+            torch.manual_seed(plan.seed)
+            run_stage(build(), steps, run.checkpoint(name), where, plan.seed)
+        if not run.stages():
+            raise ValueError("no stage has any steps to do")
+        if where.rank == 0:
+            say(f"{'Done' if jobs else 'Already done'}. Next: roadcast export {folder} -o MODEL")
 
 
-def _focus_stage(run: RunFolder, datasets: list[Dataset], where: Machine) -> FocusingStage:
-    if not run.checkpoint("even").exists():
-        raise ValueError("the focus stage starts from the even one, which has had no steps")
-    importance = partial(find_road_users, open_session(run.importance_network()))
-    return FocusingStage(*run.variant("even", where), datasets, where, importance, [ResNetFeatures()])
+class _Layered:
+    def __init__(self, plan: Plan, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
+        self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
+        self._start = StartingModel(plan.init) if plan.init else None
+
+    def recipe(self) -> Recipe:
+        recipe: Recipe = {WHOLE_RUN: {"--preset": "layered", "--init": self._start and self._start.digest}}
+        detector = self._plan.detector
+        if self._plan.focus_steps:
+            recipe[FOCUS] = {
+                "--detector": detector and hashlib.sha256(detector.read_bytes()).hexdigest()[:12]
+            }
+        elif detector:
+            raise ValueError("--detector acts on the focus stage, which has no steps")
+        return recipe
+
+    def jobs(self) -> Iterator[_Job]:
+        plan, checkpoint = self._plan, self._run.checkpoint
+        if not is_finished(checkpoint(IMPORTANCE), plan.importance_steps):
+            if any(map(has_road_users, self._datasets)):
+                yield IMPORTANCE, plan.importance_steps, self._importance_stage
+            elif self._where.rank == 0:
+                say("No boxes of vehicles or people to learn from: the importance network stays as it is.")
+        if not is_finished(checkpoint(EVEN), plan.even_steps):
+            yield EVEN, plan.even_steps, self._even_stage
+        if not is_finished(checkpoint(FOCUS), plan.focus_steps):
+            if not (plan.even_steps or self._start or checkpoint(EVEN).exists()):
+                raise ValueError("the focus stage starts from the even one, which has had no steps")
+            with downloading("The focus stage's ResNet-18", "--focus-steps 0"):
+                features: list[Features] = [ResNetFeatures()]
+            features += [YoloFeatures(plan.detector)] if plan.detector else []
+            yield FOCUS, plan.focus_steps, partial(self._focus_stage, features)
+
+    def _importance_stage(self) -> Stage:
+        labelled = list(filter(has_road_users, self._datasets))
+        with downloading("The importance stage's MobileNetV3", "--importance-steps 0"):
+            return ImportanceStage(labelled, pretrained=not self._run.checkpoint(IMPORTANCE).exists())
+
+    def _even_stage(self) -> Stage:
+        stage = AutoencodingStage(*new_variant(EVEN, self._where), self._datasets, self._where)
+        if self._start:
+            self._start.load(EVEN, stage.autoencoder, stage.codebooks)
+        elif not self._run.checkpoint(EVEN).exists():
+            stage.prepare()
+        return self._paced(stage)
+
+    def _focus_stage(self, features: list[Features]) -> Stage:
+        if self._start and (self._start.has(FOCUS) or not self._run.checkpoint(EVEN).exists()):
+            parts = new_variant(FOCUS, self._where)
+            self._start.load(FOCUS, *parts)
+        else:
+            parts = self._run.variant(EVEN, self._where)
+        importance = partial(find_road_users, open_session(self._run.importance_network()))
+        return self._paced(FocusingStage(*parts, self._datasets, self._where, importance, features))
+
+    def _paced(self, stage: AutoencodingStage) -> Stage:
+        if self._start:
+            stage.learning_rate *= _ADAPTING_PACE
+        return stage
+
+
+class _Paper:
+    def __init__(self, plan: PaperPlan, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
+        self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
+
+    def recipe(self) -> Recipe:
+        options = {f"--{name.replace('_', '-')}": value for name, value in asdict(self._plan.options).items()}
+        del options["--batch"]  # it may follow the machine
+        return {WHOLE_RUN: {"--preset": "paper"}} | {
+            depth_name(depth): options for depth in self._plan.depths
+        }
+
+    def jobs(self) -> Iterator[_Job]:
+        plan = self._plan
+        depths = [d for d in plan.depths if not is_finished(self._run.checkpoint(depth_name(d)), plan.steps)]
+        network = lpips() if depths and plan.options.lpips_weight else None
+        for depth in depths:
+            yield depth_name(depth), plan.steps, partial(self._stage, depth, network)
+
+    def _stage(self, depth: int, network: torch.nn.Module | None) -> Stage:
+        options = self._plan.options
+        parts = paper_variant(depth, options.width, self._where)
+        stage = PaperStage(*parts, self._datasets, self._where, options, network)
+        if not self._run.checkpoint(depth_name(depth)).exists():
+            stage.prepare()
+        return stage

@@ -1,37 +1,121 @@
 """`roadcast train` and `roadcast export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
+
+from roadcast.codec.profile import SHIPPED_MODEL
+from roadcast.codec.stream import MAX_DEPTH
 
 app = typer.Typer()
 
+_SHIPPED = "shipped"
+_PRESET_OPTIONS = {
+    "layered": ("importance_steps", "even_steps", "focus_steps", "init", "detector"),
+    "paper": ("depth", "steps", "width", "batch", "lpips_weight", "lpips_side", "gan_weight"),
+}
 
-@app.command()
+
+class _InitMayBeBare(TyperCommand):
+    """Typer has no option whose value is optional."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = [
+            f"--init={_SHIPPED}" if this == "--init" and following.startswith("-") else this
+            for this, following in zip(args, [*args[1:], "-"], strict=False)
+        ]
+        return super().parse_args(ctx, filled)
+
+
+def _layered(text: str, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="The layered preset", **more)
+
+
+def _paper(text: str, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="The paper preset", **more)
+
+
+@app.command(cls=_InitMayBeBare)
 def train(
+    context: typer.Context,
     data: Annotated[list[Path], typer.Argument(help="YOLO data sets (data.yaml) or folders of pictures.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The run's folder. Name it again to resume.")],
-    importance_steps: Annotated[
-        int, typer.Option(min=0, help="For the network that finds road users; needs boxes.")
-    ] = 4000,
-    even_steps: Annotated[int, typer.Option(min=0, help="For the codec with focus off.")] = 20000,
-    focus_steps: Annotated[int, typer.Option(min=0, help="For the codec with focus on.")] = 16000,
-    threads: Annotated[int, typer.Option(min=1)] = 1,
+    preset: Annotated[
+        Literal["layered", "paper"], typer.Option(help="The shipped kind of codec, or the paper's.")
+    ] = "layered",
+    threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    importance_steps: Annotated[
+        int | None,
+        _layered("For the network that finds road users.", min=0, show_default="4000; with --init 0"),
+    ] = None,
+    even_steps: Annotated[
+        int | None, _layered("For the codec with focus off.", min=0, show_default="20000; with --init 2000")
+    ] = None,
+    focus_steps: Annotated[
+        int | None, _layered("For the codec with focus on.", min=0, show_default="16000; with --init 2000")
+    ] = None,
+    init: Annotated[
+        str | None, _layered("A model folder to adapt; alone, the shipped one.", metavar="[MODEL]")
+    ] = None,
+    detector: Annotated[
+        Path | None, _layered("A YOLO .pt file that you trust; its features join the focus stage's loss.")
+    ] = None,
+    depth: Annotated[
+        list[int] | None, _paper("Each has its own model. May be repeated.", min=1, max=MAX_DEPTH)
+    ] = None,
+    steps: Annotated[int, _paper("For each depth.", min=1)] = 5000,
+    width: Annotated[
+        int, _paper("Channels at stride 8; twice at 16, four times at 32.", min=1, max=1024)
+    ] = 32,
+    batch: Annotated[int, _paper("Crops of 256x256 in a step, for each process.", min=1, max=1024)] = 4,
+    lpips_weight: Annotated[float, _paper("Beside squared error at 1; 0 is off.", min=0, max=1000)] = 0.1,
+    lpips_side: Annotated[int, _paper("The window of each crop that LPIPS sees.", min=16, max=256)] = 64,
+    gan_weight: Annotated[float, _paper("Of the adversary; 0 is off.", min=0, max=1000)] = 0.0,
 ) -> None:
     """Train the codec on your own frames."""
-    from roadcast.training.train import Plan, train
+    other = "paper" if preset == "layered" else "layered"
+    for name in _PRESET_OPTIONS[other]:
+        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            raise ValueError(f"--{name.replace('_', '-')} is for --preset {other}")
+    if preset == "paper" and not depth:
+        raise ValueError("--preset paper trains a model for one depth: name it with --depth")
 
-    train(data, out, Plan(importance_steps, even_steps, focus_steps, seed), threads)
+    from roadcast.training.paper import PaperOptions
+    from roadcast.training.train import PaperPlan, Plan, train
+
+    if depth:
+        options = PaperOptions(width, batch, lpips_weight, lpips_side, gan_weight)
+        train(data, out, PaperPlan(tuple(dict.fromkeys(depth)), steps, options, seed), threads)
+        return
+    start = None if init is None else SHIPPED_MODEL if init == _SHIPPED else Path(init)
+    plan = Plan(
+        importance_steps=(0 if start else 4000) if importance_steps is None else importance_steps,
+        even_steps=(2000 if start else 20000) if even_steps is None else even_steps,
+        focus_steps=(2000 if start else 16000) if focus_steps is None else focus_steps,
+        seed=seed,
+        init=start,
+        detector=detector,
+    )
+    train(data, out, plan, threads)
 
 
 @app.command()
 def export(
     run: Annotated[Path, typer.Argument(help="A folder that `roadcast train` wrote.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The model folder to write.")],
+    depth: Annotated[
+        list[int] | None,
+        typer.Option(
+            help="Add this depth of a paper run to the folder. May be repeated.", show_default="all"
+        ),
+    ] = None,
     order: Annotated[int, typer.Option(help="The n of the n-gram tables, 1 to 3.")] = 2,
-    smoothing: Annotated[float, typer.Option(help="Added to every count of the tables.")] = 1.0,
+    smoothing: Annotated[
+        float | None, typer.Option(help="Added to every count.", show_default="1; 0.1 for the paper preset")
+    ] = None,
     fit_frames: Annotated[int, typer.Option(min=1, help="Training frames to fit the tables on.")] = 2500,
     profile_frames: Annotated[
         int, typer.Option(min=1, help="Set-aside frames to measure the profile on.")
@@ -46,4 +130,5 @@ def export(
     """Write a model folder: ONNX networks, codebooks, n-gram tables and the profile."""
     from roadcast.training.export import Options, export
 
-    export(run, out, Options(order, smoothing, fit_frames, profile_frames, clip or [], detector))
+    options = Options(order, smoothing, fit_frames, profile_frames, clip or [], detector, tuple(depth or ()))
+    export(run, out, options)

@@ -1,0 +1,50 @@
+"""A `depth-NN` variant: float32 networks and the paper's n-gram, which has a row for every context."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from roadcast.codec import walk
+from roadcast.codec.model import DECODER_FILE, ENCODER_FILE, QUANTIZER_FILE, Variant, write_settings
+from roadcast.codec.ngram import frequencies
+from roadcast.codec.picture import CELL, Rgb, pad
+from roadcast.codec.quantizer import Quantizer, Run
+from roadcast.codec.rangecoder import Coder
+from roadcast.training.codebooks import Codebooks
+from roadcast.training.graphs import decoder_graph, encoder_graph
+from roadcast.training.networks import Autoencoder
+
+
+def write_fixed_depth(
+    folder: Path,
+    autoencoder: Autoencoder,
+    codebooks: Codebooks,
+    pictures: Iterable[Rgb],
+    order: int,
+    smoothing: float,
+) -> None:
+    folder.mkdir()
+    (folder / ENCODER_FILE).write_bytes(encoder_graph(autoencoder))
+    (folder / DECODER_FILE).write_bytes(decoder_graph(autoencoder))
+    variant, quantizer = Variant(folder), Quantizer.from_bytes(codebooks.quantizer.to_bytes())
+    depth, alphabet = len(quantizer.steps), quantizer.alphabet
+    # As in the layered tables, order 3 adds a second 2-gram, on the index above.
+    slots, contexts = max(order - 1, 1), 1 if order == 1 else alphabet + 1
+    rows = np.arange(slots)[:, None] * contexts + np.arange(alphabet + 1) % contexts
+    counts = np.zeros((slots * contexts, alphabet))
+    for padded in map(pad, pictures):
+        latents = variant.latents(padded)
+        levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
+        run = Run(quantizer, levels, latents, log_rows=depth * len(latents))
+        run.advance(Coder.writer(0), depth * len(latents))
+        for slot in range(slots):
+            np.add.at(
+                counts, (rows[slot, run.log[:, walk.LOG_CONTEXTS + slot]], run.log[:, walk.LOG_INDEX]), 1
+            )
+    fitted = replace(
+        quantizer, index_rows=rows[None].astype(np.int32), index_frequencies=frequencies(counts + smoothing)
+    )
+    (folder / QUANTIZER_FILE).write_bytes(fitted.to_bytes())
+    write_settings(folder, depth=depth)
