@@ -49,7 +49,7 @@ def _code_grid(
             left = grid[y, x - 1] if x else above
             above_right = grid[y - 1, x + 1] if y and x + 1 < columns else above
             row[0] = (left * alphabet + above) * alphabet + above_right
-            state, symbol = code_symbol(decoding, state, buffer, totals, row, np.int64(grid[y, x]))
+            state, symbol = code_symbol(decoding, state, buffer, totals, row, int(grid[y, x]))
             grid[y, x] = symbol
             for later in range(symbol + 1, alphabet + 1):
                 totals[row[0], later] += _LEARNING_STEP

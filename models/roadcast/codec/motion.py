@@ -62,7 +62,7 @@ def estimate(grey: NDArray[np.uint8], earlier: NDArray[np.uint8], bit_prices: Fl
     )
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     finder.setFinestScale(1)
-    flow = finder.calc(now, before, None)
+    flow = finder.calc(now, before, np.empty(0))
     target = 2 * cv2.resize(flow, (columns, rows), interpolation=cv2.INTER_AREA)
     stiffness = np.zeros((3, rows, columns), np.float32)
     _stiffness(earlier, target, stiffness)
@@ -85,11 +85,11 @@ def _stiffness(earlier: NDArray[np.uint8], target: Floats, stiffness: Floats) ->
         for column in range(target.shape[1]):
             top = min(max(int(row * SAMPLE + target[row, column, 1]), 0), height - SAMPLE - 1)
             left = min(max(int(column * SAMPLE + target[row, column, 0]), 0), width - SAMPLE - 1)
-            xx = xy = yy = 0
+            xx = xy = yy = 0.0
             for y in range(top, top + SAMPLE, 2):
                 for x in range(left, left + SAMPLE):
-                    across = np.int32(earlier[y, x + 1]) - np.int32(earlier[y, x])
-                    down = np.int32(earlier[y + 1, x]) - np.int32(earlier[y, x])
+                    across = float(earlier[y, x + 1]) - float(earlier[y, x])
+                    down = float(earlier[y + 1, x]) - float(earlier[y, x])
                     xx, xy, yy = xx + across * across, xy + across * down, yy + down * down
             stiffness[0, row, column], stiffness[1, row, column], stiffness[2, row, column] = (
                 6 * xx + 8,

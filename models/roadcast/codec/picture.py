@@ -45,7 +45,7 @@ def padded_size(height: int, width: int) -> tuple[int, int]:
 def shrink(rgb: Rgb, half_size: bool) -> Rgb:
     if not half_size:
         return rgb
-    height, width = working_size(*rgb.shape[:2], half_size)
+    height, width = working_size(rgb.shape[0], rgb.shape[1], half_size)
     even = extend(rgb, 2 * height, 2 * width)
     return np.asarray(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 

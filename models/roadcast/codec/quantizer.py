@@ -67,7 +67,8 @@ class Quantizer:
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        np.savez_compressed(buffer, **arrays | {"codebooks": self.codebooks.astype(np.float16)})
+        arrays["codebooks"] = self.codebooks.astype(np.float16)
+        np.savez_compressed(buffer, **arrays)
         return buffer.getvalue()
 
     @classmethod
@@ -161,7 +162,7 @@ class Run:
         """For each cell, how far the walk has come, with the cell's head start."""
         cursor = self.tokens.cursor
         done = cursor[walk.AT_PASS] + cursor[walk.AT_TOKEN] / len(self.tokens.values)
-        return np.minimum(self._head_starts + done, len(self._quantizer.steps)).astype(np.float32)
+        return np.asarray(np.minimum(self._head_starts + done, len(self._quantizer.steps)), np.float32)
 
     def hints(self) -> Floats:
         """What the decoder's network is told about each cell: how fine it is, and how much in focus."""

@@ -220,7 +220,7 @@ def walk(
     """
     planes, facts, cursor, wake = tokens.planes, tokens.facts, tokens.cursor, tokens.wake
     counting = len(tokens.flag_counts) > 0
-    plane, token = np.int64(cursor[AT_PLANE]), np.int64(cursor[AT_TOKEN])
+    plane, token = int(cursor[AT_PLANE]), int(cursor[AT_TOKEN])
     for this_pass in range(cursor[AT_PASS], passes):
         while plane < len(planes):
             end = planes[plane, START] + planes[plane, ROWS] * planes[plane, COLUMNS]
@@ -242,7 +242,7 @@ def walk(
                         own = 1 + (min(taken, _STAGES_SEEN) - 1) * _AGE_CLASSES + age
                     near = _ACTIVITY_CLASS[min(facts[token, NEAR], len(_ACTIVITY_CLASS) - 1)]
                     cross = _ACTIVITY_CLASS[min(facts[token, CROSS], len(_ACTIVITY_CLASS) - 1)]
-                    chance = np.int64(chances[at // PASS_GROUP, own, near, cross])
+                    chance = int(chances[at // PASS_GROUP, own, near, cross])
                     flag = (
                         not decoding
                         and step < wake[token]

@@ -1,4 +1,4 @@
-"""The stage that teaches a trained autoencoder to follow a focus map and to keep road users recognisable."""
+"""The stage that teaches a trained autoencoder to follow a focus map, and to serve road users best."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,8 +21,8 @@ _WINDOW_CELLS = 8
 
 class FocusingStage(AutoencodingStage):
     recolour_from = 0.0
-    feature_share = 0.75
-    """Of the distortion, inside a window on the cells most in focus. Elsewhere it is squared error."""
+    feature_weight = 3.0
+    """Against squared error, inside a window on the cells most in focus."""
 
     def __init__(
         self,
@@ -47,6 +47,8 @@ class FocusingStage(AutoencodingStage):
         return max(crops, key=lambda crop: int(crop[1].sum()))
 
     def distortion(self, decoded: Tensor, batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:
+        if not self._features:
+            return super().distortion(decoded, batch, errors, weights)
         corners = [_busiest_window(levels) for levels in batch.levels]
 
         def windows(grids: Tensor, scale: int) -> Tensor:
@@ -64,7 +66,8 @@ class FocusingStage(AutoencodingStage):
         distances = torch.stack([network.distance(*pictures) for network in self._features])
         # By its logarithm, a share of feature distance weighs as much as that share of squared error.
         by_features = inside.detach() * (distances + 0.01).log().mean(0)
-        return squared.sum() + self.feature_share * (by_features - inside).sum()
+        # The divisor keeps the whole near the scale of squared error, which the quantizer's price assumes.
+        return (squared.sum() + self.feature_weight * by_features.sum()) / (1 + self.feature_weight / 6)
 
 
 def _busiest_window(levels: Levels) -> tuple[int, int]:

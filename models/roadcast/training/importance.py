@@ -75,7 +75,7 @@ class ImportanceNetwork(nn.Module):
 class ImportanceStage(Stage):
     def __init__(self, datasets: Sequence[Dataset], pretrained: bool) -> None:
         super().__init__()
-        self.network = ImportanceNetwork(pretrained).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = ImportanceNetwork(pretrained).to(memory_format=torch.channels_last)
         self._datasets = datasets
 
     def optimizers(self) -> list[torch.optim.Optimizer]:

@@ -127,7 +127,7 @@ class PyramidAutoencoder(Autoencoder):
         self.whitening.copy_(1 / (deviations + 8))
 
     def _inputs(self, bands: list[Tensor], coarse: Tensor) -> list[Tensor]:
-        scales = self.whitening.split(self._channels)
+        scales = torch.split(self.whitening, list(self._channels))
         return [
             (grid * scale).clamp(-_INPUT_LIMIT, _INPUT_LIMIT)
             for grid, scale in zip(_views(bands, coarse), scales, strict=True)

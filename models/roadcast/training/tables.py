@@ -26,9 +26,7 @@ def fit_tables(quantizer: Quantizer, logs: Iterable[Ints], order: int, smoothing
     for log in logs:
         for slot in range(slots):
             np.add.at(
-                counts,
-                (log[:, walk.LOG_BOOK], slot, log[:, walk.LOG_CONTEXTS + slot], log[:, walk.LOG_INDEX]),
-                1,
+                counts[:, slot], tuple(log[:, [walk.LOG_BOOK, walk.LOG_CONTEXTS + slot, walk.LOG_INDEX]].T), 1
             )
     index_rows = np.zeros(counts.shape[:3], np.int32)
     rows: list[NDArray[np.float64]] = []

@@ -14,7 +14,7 @@ from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
 from roadcast.codec.runtime import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage
-from roadcast.training.features import Features, ResNetFeatures
+from roadcast.training.features import Features
 from roadcast.training.focusing import FocusingStage
 from roadcast.training.frames import fingerprint, read_training_sets
 from roadcast.training.importance import ImportanceStage, has_road_users
@@ -107,9 +107,7 @@ class _Layered:
         if not is_finished(checkpoint(FOCUS), plan.focus_steps):
             if not (plan.even_steps or self._start or checkpoint(EVEN).exists()):
                 raise ValueError("the focus stage starts from the even one, which has had no steps")
-            with downloading("The focus stage's ResNet-18", "--focus-steps 0"):
-                features: list[Features] = [ResNetFeatures()]
-            features += [YoloFeatures(plan.detector)] if plan.detector else []
+            features: list[Features] = [YoloFeatures(plan.detector)] if plan.detector else []
             yield FOCUS, plan.focus_steps, partial(self._focus_stage, features)
 
     def _importance_stage(self) -> Stage:
