@@ -157,7 +157,7 @@ def test_a_first_layer_is_cut_only_where_that_saves_receivers(menu):
 
     faded = plan(-4, 5, 12)
     assert faded.size_bytes == faded.max_bytes < 700
-    assert faded.chance >= 0.99 and "cut to" in faded.reason
+    assert faded.chance > 0.9 and "cut to" in faded.reason
     assert plan(3, 5, 12).max_bytes is None
     assert plan(-30, 5, 12).max_bytes is None
     assert plan(-4, 5, 12, policy=Policy("paper")).max_bytes is None

@@ -137,3 +137,8 @@ def test_every_picture_shown_is_one_that_the_sender_could_compute(seed):
             acknowledged[name, sent] = depth
     assert shown > 30 and refused > 0
     assert any(reference and frame - reference.frame > 1 for frame, reference in enumerate(chosen))
+
+
+def test_a_much_deeper_frame_is_preferred_while_it_is_young():
+    chosen, _ = play(5, lambda _, frame: 2 if frame else 4)
+    assert chosen[1:] == [(0, 4), (0, 4), (2, 2), (3, 2)]

@@ -9,7 +9,7 @@ from roadcast.radio import Link
 from roadcast.server.clocks import monotonic_ms
 from roadcast.server.histories import Histories
 from roadcast.server.sender import Settings
-from roadcast.v1 import sender_pb2
+from roadcast.v1 import link_pb2, sender_pb2
 from tests.services.rig import picture, rig, subscriber, take, until
 
 
@@ -50,6 +50,25 @@ async def test_a_stream_is_predicted_and_shows_exactly_what_the_codec_gives(code
             assert not (await take(watch)).predicted and await take(outcomes)
         assert kinds == [False, True, True, False, True, False]
         assert sender.metrics()["roadcast_sender_coded_frames_total", "predicted"] == 3
+
+
+async def test_a_reference_is_cut_to_what_every_covered_receiver_holds(codec, drive):
+    """One receiver decodes all four layers, and the other says that it has two."""
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    async with rig() as live:
+        sender = await live.sender(Link(resource_blocks=10))
+        watch, outcomes = (await live.receiver(sender, sinr=40.0)).client.watch(), sender.client.outcomes()
+        async with subscriber(sender.address, "weak", sinr_db=-4.0) as (_, say):
+            await sender.client.publish(drive[0], predict=True, depth=4)
+            say(link_pb2.Uplink(frames_read=1, acks=[link_pb2.Ack(frame=1, depth=2)]))
+            await take(watch), await take(outcomes)
+            await sender.client.publish(drive[1], predict=True, depth=4)
+            shown = await take(watch)
+    first = encoder.encode_from(None, drive[0], 4)
+    second = encoder.encode_from(first[: read_stream(first).layer_ends[1]], drive[1], 4)
+    decoder.decode(first)
+    assert shown.predicted
+    np.testing.assert_array_equal(shown.rgb, decoder.decode(second))
 
 
 @pytest.mark.parametrize(("sender_predicts", "asked"), [(False, True), (True, False)])

@@ -279,6 +279,8 @@ class Announcement(google.protobuf.message.Message):
     HEIGHT_FIELD_NUMBER: builtins.int
     SENT_DEPTH_FIELD_NUMBER: builtins.int
     KEEP_FIELD_NUMBER: builtins.int
+    REFERENCE_FRAME_FIELD_NUMBER: builtins.int
+    REFERENCE_DEPTH_FIELD_NUMBER: builtins.int
     frame: builtins.int
     stream: builtins.str
     received_ms: builtins.float
@@ -288,6 +290,9 @@ class Announcement(google.protobuf.message.Message):
     sent_depth: builtins.int
     keep: builtins.bool
     """Later frames of the stream may be predicted from this one, once it is acknowledged."""
+    reference_frame: builtins.int
+    """What this frame is predicted from, so that it can be made ready while the blocks come; 0 for a still."""
+    reference_depth: builtins.int
     def __init__(
         self,
         *,
@@ -299,8 +304,10 @@ class Announcement(google.protobuf.message.Message):
         height: builtins.int = ...,
         sent_depth: builtins.int = ...,
         keep: builtins.bool = ...,
+        reference_frame: builtins.int = ...,
+        reference_depth: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "keep", b"keep", "received_ms", b"received_ms", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "keep", b"keep", "received_ms", b"received_ms", "reference_depth", b"reference_depth", "reference_frame", b"reference_frame", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
 
 global___Announcement = Announcement
 

@@ -1,6 +1,7 @@
 """What a codec can send for one frame, and what each choice costs."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _TRANSPARENT_PSNR_DB = 40.0
-_CUT_SHARES = (0.28, 0.42, 0.56, 0.7, 1.0, 1.4)
-"""Of the profile's smallest option: at 720p, two to ten blocks of the lowest MCS. Less shows no vehicle."""
+_CUT_SHARES = (1.4, 1.0, 0.85, 0.7, 0.56, 0.42, 0.28)
+"""Of the profile's smallest option: at 720p, from ten blocks of the lowest MCS down to two."""
 _LEAST_CUT_BYTES = 64
 
 
@@ -94,16 +95,14 @@ class Menu:
         kind = self.layered, self.quality_span, False, self.cut_unit_bytes * self.layered
         return Menu(depths, sizes, self.quality[kept], *times_ms, *kind, float(self.encode_ms[0]))
 
-    def cuts(self) -> "Menu | None":
-        """The smallest option, encoded to fewer bytes than it would take. Each is sent whole."""
-        sizes = np.floor(np.multiply(_CUT_SHARES, self.cut_unit_bytes))
-        sizes = sizes[(sizes >= _LEAST_CUT_BYTES) & (sizes < self.size_bytes[0])]
-        if not len(sizes):
-            return None
-        each = np.ones_like(sizes)
-        quality = self.quality[0] * cut_quality(sizes / self.size_bytes[0])
-        times_ms = each * (self.encode_ms[0] if self.forecast else self.recut_ms), each * self.decode_ms[0]
-        return Menu(self.depths[:1] * len(sizes), sizes, quality, *times_ms, False, self.quality_span)
+    def cuts(self) -> Iterator["Menu"]:
+        """The smallest option, encoded to ever fewer bytes than it would take. Each is sent whole."""
+        times_ms = self.encode_ms[:1] if self.forecast else np.array([self.recut_ms]), self.decode_ms[:1]
+        for share in _CUT_SHARES:
+            size = np.floor([share * self.cut_unit_bytes])
+            if _LEAST_CUT_BYTES <= size[0] < self.size_bytes[0]:
+                quality = self.quality[0] * cut_quality(size / self.size_bytes[0])
+                yield Menu(self.depths[:1], size, quality, *times_ms, False, self.quality_span)
 
     def only(self, option: int) -> "Menu":
         """That one option, sent whole."""
@@ -124,3 +123,8 @@ def cut_quality(share: NDArray[np.float64]) -> NDArray[np.float64]:
     It is not measured, so it falls as steeply as HEVC's AP does between its two smallest settings.
     """
     return np.square(share)
+
+
+def followed(detail: float, measured: float) -> float:
+    """A camera's bytes over the profile's, after one more frame. Traffic changes quickly, so it does too."""
+    return math.sqrt(detail * measured)

@@ -21,8 +21,10 @@ _QUALITY_WEIGHT, _LATENCY_WEIGHT = 0.8, 0.2
 _LEAST_GUARD_DB, _MOST_GUARD_DB = 3.0, 7.0
 _SPARE_LAYERS = 2
 """Encoded beyond the forecast, in case the frame comes out small. They cost little time."""
-_WORTH_CUTTING = 0.03
-"""The share of the covered receivers that a cut must save, since it costs all the others their quality."""
+_PICTURE_WORTH = 3.5
+"""What any picture in time is worth, beside its quality of up to 1. A cut costs everyone most of the
+quality, so it must save about one covered receiver in eight."""
+_HOPELESS = 0.1 * _PICTURE_WORTH
 
 
 class _Choice(NamedTuple):
@@ -33,8 +35,8 @@ class _Choice(NamedTuple):
     chance: float
     air_ms: float
     why: str
-    served: float = 0.0
-    """How many receivers `reliable` counts on reaching in time."""
+    worth: float = 0.0
+    """For `reliable`: that of the pictures which it counts on bringing in time."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,14 @@ class Policy:
         budget, max_bytes = budget_for(link, menu, conditions), None
         if self.name == "reliable":
             choice = _most_reliable(link, menu, budget, self.target)
-            enough = choice.served + _WORTH_CUTTING * budget.covered
-            if enough < budget.covered and (cuts := menu.cuts()):
-                cut_budget = budget_for(link, cuts, conditions)
-                cut = _most_reliable(link, cuts, cut_budget, self.target)
-                if cut.served > enough:
-                    menu, budget, max_bytes = cuts, cut_budget, int(cuts.size_bytes[cut.option])
-                    choice = cut._replace(why=f"cut to {max_bytes} bytes {cut.why}")
+            for cut in menu.cuts() if choice.chance < self.target else ():
+                if budget.covered * (_PICTURE_WORTH + cut.quality[0]) <= choice.worth:
+                    break
+                cut_budget = budget_for(link, cut, conditions)
+                other = _most_reliable(link, cut, cut_budget, self.target)
+                if other.worth > max(choice.worth, _HOPELESS):
+                    menu, budget, max_bytes = cut, cut_budget, int(cut.size_bytes[0])
+                    choice = other._replace(why=f"cut to {max_bytes} bytes {other.why}")
         else:
             choice = _at_group_mcs(link, menu, budget, conditions.deadline_ms, self.depth)
         sent = slice(0 if menu.layered else choice.last, choice.last + 1)
@@ -105,7 +108,7 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
         [group_mcs] * len(mcs_array) if link.direct else mcs_array.tolist(),
         audience_array.tolist(),
     )
-    served = audience[option] * chance
+    worth = audience[option] * chance * (_PICTURE_WORTH + float(menu.quality[option]))
     if chance >= target:
         why = f"is the best with a {target * 100:g}% chance of being in time"
     else:
@@ -117,7 +120,7 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
         why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
     if menu.layered and menu.forecast:
         last = min(last + _SPARE_LAYERS, len(mcs) - 1)
-    return _Choice(option, last, mcs, audience, chance, air_ms, why, served)
+    return _Choice(option, last, mcs, audience, chance, air_ms, why, worth)
 
 
 def _at_group_mcs(link: Link, menu: Menu, budget: Budget, deadline_ms: float, depth: int | None) -> _Choice:

@@ -13,6 +13,8 @@ _REFRESH_GAP_MS = 700.0
 _NEWCOMER_GAP_MS = 250.0
 _STRAGGLING_MS = 350.0
 """An uncovered receiver has this long to catch up by itself, as it does once it is covered again."""
+_AGEING = 0.7
+"""On the clips, a reference three times as old is about as good as one of half the depth."""
 
 
 class Reference(NamedTuple):
@@ -72,24 +74,23 @@ class References:
     def choose(
         self, covered: Collection[Hashable], uncovered: Collection[Hashable], now_ms: float
     ) -> Reference | None:
-        """The newest frame that the covered receivers all hold, at their least depth; None for a still.
+        """The best frame that the covered receivers all hold, at their least depth; None for a still.
 
         One that holds no frame at all has no say, or a silent receiver would mean stills for everyone.
         It waits for a refresh.
         """
         in_step = set().union(*(sent.held for sent in self._frames.values()))
         voters = in_step.intersection(covered) or in_step.intersection(uncovered)
-        common = [
-            (sent.root, position, frame)
-            for position, (frame, sent) in enumerate(self._frames.items())
-            if voters <= sent.held.keys() and self._count - sent.root <= MOST_PREDICTED
-        ]
-        if not voters or not common:
+        common = []
+        for age, (frame, sent) in enumerate(reversed(self._frames.items()), 1):
+            if voters and voters <= sent.held.keys() and self._count - sent.root <= MOST_PREDICTED:
+                depth = min(map(sent.held.__getitem__, voters))
+                common.append((sent.root, depth / age**_AGEING, frame, depth))
+        if not common:
             return None
         # What stems from the latest still comes first: those that it was sent for hold nothing older.
-        root, _, frame = max(common)
+        root, _, frame, depth = max(common)
         held = self._frames[frame].held
-        depth = min(held[receiver] for receiver in voters)
 
         since_still_ms = now_ms - self._still_ms
         if since_still_ms >= _NEWCOMER_GAP_MS and set(covered) - in_step - self._still_for:

@@ -35,6 +35,7 @@ class Arrival:
     depth: int = 0
     due_ms: float = 0.0
     """When decoding should have started."""
+    expected: bool = False
     timer: asyncio.TimerHandle | None = None
 
     @property
@@ -48,6 +49,8 @@ class Sink:
 
     menu: Menu
     pace: Callable[[], Pace]
+    expect: Callable[[link_pb2.Announcement], None]
+    """Told once of a frame that has begun to arrive, and for which there is time to get ready."""
     decode: Callable[[Arrival], None]
     lose: Callable[[Arrival, "link_pb2.Ack.Loss.ValueType"], None]
     heard: Callable[[bool], None]
@@ -109,6 +112,9 @@ class Assembly:
         for frame in touched:
             if frame in self._open:
                 self._review(self._open[frame])
+            if (arrival := self._open.get(frame)) and not arrival.expected:
+                arrival.expected = True
+                self._sink.expect(arrival.facts)
 
     def close(self) -> None:
         for arrival in list(self._open.values()):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.codec import Codec, MissingReferenceError, StreamError
@@ -18,6 +18,7 @@ from roadcast.server.logs import event
 from roadcast.server.metrics import LOSSES, RESULTS, Metrics
 from roadcast.server.newest import Newest
 from roadcast.server.receiver.assembly import Arrival, Sink
+from roadcast.server.receiver.video import Video
 from roadcast.v1 import link_pb2, pictures_pb2
 
 
@@ -28,13 +29,15 @@ class Decoder:
         self.waiting: Newest[Arrival] = Newest()
         self._codec, self._metrics, self._show = codec, metrics, show
         self._pace = PaceEstimator()
-        self._videos = Histories(lambda: codec.video_decoder())
+        self._videos = Histories(lambda: Video(codec))
+        self._preparing: Future[None] | None = None
         self._log_rate = RateLimit(1)
         self._results = metrics.counters("frames", "Frames announced to this receiver.", "result", RESULTS)
         blocks = metrics.counters("blocks", "Transport blocks that it needed.", "result", ("heard", "lost"))
         self.sink = Sink(
             Menu.from_profile(codec.profile, layered=codec.layered),
             lambda: self._pace.pace,
+            self._expect,
             self._queue,
             self._lose,
             lambda lost: blocks["lost" if lost else "heard"].inc(),
@@ -67,12 +70,27 @@ class Decoder:
             raise StreamError(f"the picture is over the limit of {MAX_FRAME_PIXELS:,} pixels")
         if depth not in (None, stream.depth) or arrival.depth not in arrival.menu.depths:
             raise StreamError(f"the blocks claim depth {arrival.depth}, which the stream does not hold")
-        header, video = stream.header, None
-        if arrival.facts.keep:
-            video = self._videos.of(arrival.facts.stream, header.height, header.width, monotonic_ms())
-        if video is None and header.predicted:
+        facts, header = arrival.facts, stream.header
+        if facts.keep and (
+            video := self._videos.of(facts.stream, header.height, header.width, monotonic_ms())
+        ):
+            return video.decode(facts.frame, arrival.data, depth), stream
+        if header.predicted:
             raise MissingReferenceError("there is no room for this stream's earlier frames")
-        return (video or self._codec).decode(arrival.data, depth), stream
+        return self._codec.decode(arrival.data, depth), stream
+
+    def _expect(self, facts: link_pb2.Announcement) -> None:
+        def prepare() -> None:
+            if video := self._videos.of(facts.stream, facts.height, facts.width, monotonic_ms()):
+                video.prepare(facts.reference_frame, facts.reference_depth)
+
+        # One at a time, so that they cannot pile up behind a slow decoder.
+        if (
+            facts.reference_depth
+            and not self.waiting.waiting
+            and (not self._preparing or self._preparing.done())
+        ):
+            self._preparing = self.thread.submit(prepare)
 
     def _deliver(self, arrival: Arrival, rgb: Rgb, stream: Stream) -> None:
         facts, now_ms, size_bytes = arrival.facts, arrival.clock(), stream.layer_ends[-1]

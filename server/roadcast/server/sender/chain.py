@@ -23,7 +23,7 @@ class Chain:
         self.encoder = codec.video_encoder()
         self._references = References(FRAMES_HELD)
         self._streams: dict[int, bytes] = {}
-        self._newest, self._audience = 0, Audience((), ())
+        self._newest = 0
         self._awaited: set[Subscriber] = set()
 
     def choose(self, audience: Audience, now_ms: float) -> Reference | None:
@@ -40,15 +40,15 @@ class Chain:
     ) -> None:
         self._references.sent(frame, reference, audience.covered, now_ms)
         self._streams = {each: self._streams.get(each, data) for each in self._references.frames}
-        self._newest, self._audience, self._awaited = frame, audience, set(audience.covered)
+        self._newest, self._awaited = frame, set(audience.covered)
 
-    def answered(self, subscriber: Subscriber, ack: link_pb2.Ack, now_ms: float) -> bytes | None:
-        """With the last covered receiver's answer to the newest frame: the likely next reference."""
+    def answered(self, subscriber: Subscriber, ack: link_pb2.Ack) -> bool:
+        """True for the last covered receiver's answer to the newest frame, which settles the next choice."""
         if ack.depth:
             self._references.acknowledge(subscriber, ack.frame, ack.depth)
         elif ack.loss == link_pb2.Ack.LOSS_NO_REFERENCE:
             self._references.lacked_reference(subscriber, ack.frame)
         if ack.frame != self._newest or subscriber not in self._awaited:
-            return None
+            return False
         self._awaited.remove(subscriber)
-        return None if self._awaited else self.stream_of(self.choose(self._audience, now_ms))
+        return not self._awaited

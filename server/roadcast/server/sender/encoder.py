@@ -12,6 +12,7 @@ import numpy as np
 from roadcast.codec import Codec
 from roadcast.codec.stream import read_stream
 from roadcast.radio import Conditions, Group, Menu, Pace, PaceEstimator, Plan, Policy
+from roadcast.radio.menu import followed
 from roadcast.server.clocks import Clock
 from roadcast.server.histories import Histories
 from roadcast.server.menus import menu_for
@@ -26,7 +27,6 @@ from roadcast.v1 import link_pb2, sender_pb2
 
 REASONS = ("requested", "no_report", "at_risk", "cut", "deepest", "processing", "link")
 STILL, PREDICTED = KINDS = ("still", "predicted")
-_DETAIL_WEIGHT = 0.5
 _FILLED = 0.9
 """A stream this near its `max_bytes` says nothing of how large it would have been."""
 
@@ -38,11 +38,11 @@ class Stream:
     published_ms: float
     frames: int = 0
     size_bytes: int = 0
-    detail: dict[str, float] = field(default_factory=lambda: {STILL: 1.0, PREDICTED: 0.35})
+    detail: dict[str, float] = field(default_factory=lambda: {STILL: 1.0, PREDICTED: 0.3})
     """For each kind, its recent frames' bytes over the profile's."""
 
     def learn(self, kind: str, detail: float) -> None:
-        self.detail[kind] *= (detail / self.detail[kind]) ** _DETAIL_WEIGHT
+        self.detail[kind] = followed(self.detail[kind], detail)
 
 
 class Encoder:
@@ -79,41 +79,23 @@ class Encoder:
     ) -> None:
         """Fills in the receipt."""
         height, width, _ = order.rgb.shape
-        started_ms = self._clock()
-        chain = None
+        started_ms, chain = self._clock(), None
         if order.predict and self._predict and self._codec.predicts:
             chain = self._chains.of(order.stream, height, width, started_ms)
-        reference = chain.choose(self._audience(order), started_ms) if chain else None
+        listeners = partial(self._audience, order.stream, order.sinr_db)
+        reference = chain.choose(listeners(), started_ms) if chain else None
         code = partial(chain.encoder.encode_from, chain.stream_of(reference)) if chain else self._codec.encode
-
-        def planned(menu: Menu, kind: str) -> tuple[Plan, Conditions]:
-            conditions = self._conditions(order, menu, self._paces[kind].pace, flows, streams)
-            return order.policy.plan(self._air.link, menu, conditions), conditions
-
-        kind = PREDICTED if reference else STILL
-        menu = menu_for(self.menu, height, width, stream.detail[kind])
-        plan, _ = planned(menu, kind)
-        while True:
-            job = partial(code, order.rgb, plan.sent_depth, max_bytes=plan.max_bytes, focus=order.focus)
-            data = await self._run(job, self._paces[kind], menu.encode_ms[menu.option(plan.sent_depth)])
-            coded = read_stream(data)
-            receipt.predicted = coded.header.predicted
-            if plan.max_bytes is None or len(data) < _FILLED * plan.max_bytes:
-                profiled = menu_for(self.menu, height, width).size_bytes[menu.option(plan.sent_depth)]
-                stream.learn(PREDICTED if receipt.predicted else STILL, len(data) / profiled)
-            plan, conditions = planned(menu.encoded(plan.sent_depth, coded.layer_ends), kind)
-            if plan.max_bytes is None:
-                break
-        was_cut = job.keywords["max_bytes"] is not None
-        encode_ms, audience = self._clock() - started_ms, self._roster.audience(order.stream)
+        conditions = partial(self._conditions, order, flows, streams)
+        data, plan, why = await self._fit(order, stream, PREDICTED if reference else STILL, code, conditions)
+        if not read_stream(data, 1).header.predicted:
+            reference = None
+        audience = self._roster.audience(order.stream)
 
         receipt.depth, receipt.sent_depth, receipt.size_bytes = plan.depth, plan.sent_depth, plan.size_bytes
-        receipt.queue_ms, receipt.encode_ms = started_ms - order.received_ms, encode_ms
+        receipt.queue_ms, receipt.encode_ms = started_ms - order.received_ms, self._clock() - started_ms
         receipt.expected_latency_ms, receipt.group_sinr_db = plan.expected_latency_ms, plan.group_sinr_db
-        receipt.reason, receipt.reason_code = plan.reason, _reason_code(order, plan, menu, conditions)
-        if was_cut:
-            receipt.reason, receipt.reason_code = f"cut to {len(data)} bytes, {plan.reason}", "cut"
-        receipt.receivers = len(audience)
+        receipt.reason = f"cut to {len(data)} bytes, {plan.reason}" if why == "cut" else plan.reason
+        receipt.reason_code, receipt.receivers, receipt.predicted = why, len(audience), bool(reference)
         announcement = link_pb2.Announcement(
             frame=receipt.frame,
             stream=order.stream,
@@ -124,20 +106,53 @@ class Encoder:
             sent_depth=plan.sent_depth,
             keep=chain is not None,
         )
-        entry = self._ledger.open(receipt, order.received_ms, audience, set(plan.group.names[plan.covered :]))
+        if reference:
+            announcement.reference_frame, announcement.reference_depth = reference
+        entry = self._ledger.open(receipt, order.received_ms, audience, self._uncovered(plan.group))
         if chain:
-            used = reference if receipt.predicted else None
-            chain.sent(receipt.frame, data, used, self._audience(order), started_ms)
-            entry.answered = partial(self._answered, weakref.ref(chain))
+            chain.sent(receipt.frame, data, reference, listeners(), started_ms)
+            entry.answered = partial(self._answered, weakref.ref(chain), listeners)
         self._air.send(entry, announcement, data, plan)
         stream.size_bytes += plan.size_bytes
         self._record(receipt, flows)
+
+    async def _fit(
+        self,
+        order: Order,
+        stream: Stream,
+        kind: str,
+        code: Callable[..., bytes],
+        conditions: Callable[[Menu, Pace], Conditions],
+    ) -> tuple[bytes, Plan, str]:
+        """Plan, encode, and plan on the real sizes: the stream, its plan and the reason's code.
+
+        If those sizes put the first layer at risk, it is encoded again, smaller.
+        """
+        link, pace, (height, width, _) = self._air.link, self._paces[kind], order.rgb.shape
+        usual = menu_for(self.menu, height, width)
+        menu = menu_for(self.menu, height, width, stream.detail[kind])
+        plan = order.policy.plan(link, menu, conditions(menu, pace.pace))
+        while True:
+            depth, max_bytes, option = plan.sent_depth, plan.max_bytes, menu.option(plan.sent_depth)
+            job = partial(code, order.rgb, depth, max_bytes=max_bytes, focus=order.focus)
+            data = await self._run(job, pace, menu.encode_ms[option])
+            coded = read_stream(data)
+            if max_bytes is None or len(data) < _FILLED * max_bytes:
+                stream.learn(
+                    PREDICTED if coded.header.predicted else STILL, len(data) / usual.size_bytes[option]
+                )
+            present = conditions(menu, pace.pace)
+            plan = order.policy.plan(link, menu.encoded(depth, coded.layer_ends), present)
+            if plan.max_bytes is None:
+                return data, plan, "cut" if max_bytes else _reason_code(order, plan, menu, present)
 
     def skip(self, order: Order, receipt: sender_pb2.Receipt, cause: str) -> None:
         """A frame that is never sent is a miss for all who would have had it."""
         audience = self._roster.audience(order.stream)
         receipt.receivers = len(audience)
-        entry = self._ledger.open(receipt, order.received_ms, audience, self._uncovered(self._group(order)))
+        entry = self._ledger.open(
+            receipt, order.received_ms, audience, self._uncovered(self._group(order.stream, order.sinr_db))
+        )
         self._ledger.drop(entry, audience, cause)
 
     async def _run(self, job: Callable[[], bytes], pace: PaceEstimator, profiled_ms: float) -> bytes:
@@ -149,30 +164,34 @@ class Encoder:
         pace.add(self._clock() - started_ms, profiled_ms)
         return data
 
-    def _answered(self, kept: "weakref.ref[Chain]", subscriber: Subscriber, ack: link_pb2.Ack) -> None:
+    def _answered(
+        self,
+        kept: "weakref.ref[Chain]",
+        listeners: Callable[[], Audience],
+        subscriber: Subscriber,
+        ack: link_pb2.Ack,
+    ) -> None:
         """A frame that waits for answers must not keep a dropped chain's memory alive."""
-        if (
-            (chain := kept())
-            and (likely := chain.answered(subscriber, ack, self._clock()))
-            and not self._busy
-        ):
-            self.thread.submit(chain.encoder.prepare, likely)
+        if (chain := kept()) and chain.answered(subscriber, ack) and not self._busy:
+            likely = chain.stream_of(chain.choose(listeners(), self._clock()))
+            if likely:
+                self.thread.submit(chain.encoder.prepare, likely)
 
     def _uncovered(self, group: Group) -> set[str]:
         return set(group.names[self._air.link.covered(len(group.names)) :])
 
-    def _audience(self, order: Order) -> Audience:
-        uncovered, everyone = self._uncovered(self._group(order)), self._roster.audience(order.stream)
+    def _audience(self, stream: str, sinr_db: float | None) -> Audience:
+        uncovered, everyone = self._uncovered(self._group(stream, sinr_db)), self._roster.audience(stream)
         return Audience(
             [each for each in everyone if each.name not in uncovered],
             [each for each in everyone if each.name in uncovered],
         )
 
-    def _group(self, order: Order) -> Group:
-        return self._roster.group(order.stream) if order.sinr_db is None else Group.of({"": order.sinr_db})
+    def _group(self, stream: str, sinr_db: float | None) -> Group:
+        return self._roster.group(stream) if sinr_db is None else Group.of({"": sinr_db})
 
-    def _conditions(self, order: Order, menu: Menu, pace: Pace, flows: int, streams: int) -> Conditions:
-        now_ms, group = self._clock(), self._group(order)
+    def _conditions(self, order: Order, flows: int, streams: int, menu: Menu, pace: Pace) -> Conditions:
+        now_ms, group = self._clock(), self._group(order.stream, order.sinr_db)
         backlog = self._air.transmitter.backlog(now_ms)
         conditions = Conditions(group, flows, order.deadline_ms, now_ms - order.received_ms, backlog, pace)
         uncovered = self._uncovered(group)
