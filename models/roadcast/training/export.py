@@ -159,6 +159,8 @@ def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:
 class _LayeredExport:
     def __init__(self, run: RunFolder, folder: Path, datasets: list[Dataset]) -> None:
         self._autoencoder, codebooks = run.variant(folder.name, _CPU)
+        if folder.name == EVEN:
+            self._autoencoder.ignore_focus()
         self._quantizer = Quantizer.from_bytes(codebooks.quantizer.to_bytes())
         self._variant = Variant(folder)
         self._datasets = datasets

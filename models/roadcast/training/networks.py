@@ -18,12 +18,16 @@ from roadcast.training.skeleton import (
 
 HINTS = 2
 _INPUT_LIMIT = 8.0
+_HINT_RANGE = 3
 _WIDE = 128
 
 
 class Autoencoder(nn.Module, ABC):
     def prepare(self, pictures: Tensor) -> None:
         """Fit whatever is fitted before the first gradient step."""
+
+    def ignore_focus(self) -> None:
+        """Called on one that was trained without focus maps, before it meets any."""
 
     @abstractmethod
     def encode(self, pictures: Tensor) -> Tensor:
@@ -126,6 +130,12 @@ class PyramidAutoencoder(Autoencoder):
         deviations = torch.cat([grid.square().mean((0, 1, 2)).sqrt() for grid in _views(bands, coarse)])
         self.whitening.copy_(1 / (deviations + 8))
 
+    def ignore_focus(self) -> None:
+        """Trained without maps, the decoder used the focus hint as a constant; make it one."""
+        enter = self.decoder.enter
+        enter.bias.data -= _HINT_RANGE * enter.weight.data[:, -1]
+        enter.weight.data[:, -1] = 0
+
     def _inputs(self, bands: list[Tensor], coarse: Tensor) -> list[Tensor]:
         scales = torch.split(self.whitening, list(self._channels))
         return [
@@ -150,7 +160,7 @@ class PyramidAutoencoder(Autoencoder):
             bands = from_tokens(tokens, hints)
             patches, coarse = self.skeleton.synthesise(bands)
             fine, *others = self._inputs(bands, coarse)
-            hints = functional.interpolate(6 * hints - 3, scale_factor=2.0).permute(0, 2, 3, 1)
+            hints = functional.interpolate(2 * _HINT_RANGE * hints - _HINT_RANGE, scale_factor=2.0).permute(0, 2, 3, 1)
         features = self.decoder([torch.cat([fine, hints], 3), *others])[0]
         detail = self.decoder_head(self.detail(from_patches(self.to_detail(features), 2)))
         return from_patches(patches, PATCH) + from_patches(6 * detail, PATCH // 2)

@@ -129,6 +129,7 @@ class _Layered:
             self._start.load(FOCUS, *parts)
         else:
             parts = self._run.variant(EVEN, self._where)
+            parts[0].ignore_focus()
         importance = partial(find_road_users, open_session(self._run.importance_network()))
         return self._paced(FocusingStage(*parts, self._datasets, self._where, importance, features))
 
