@@ -18,7 +18,6 @@ from roadcast.client import Credentials
 from roadcast.radio import Block
 from roadcast.server import tuning
 from roadcast.server.clocks import monotonic_ms
-from roadcast.server.receiver.subscription import _talk
 from roadcast.server.receiver.uplink import Uplink
 from roadcast.server.tasks import alongside
 from roadcast.v1 import link_pb2, link_pb2_grpc
@@ -58,7 +57,7 @@ class _Crowd:
             stub: Any = link_pb2_grpc.LinkStub(channel)
             call = stub.Subscribe()
             with suppress(grpc.RpcError):  # the frames that it then misses are counted
-                async with alongside(_talk(call, uplink)):
+                async with alongside(uplink.talk(call)):
                     await self._listen(call, uplink)
 
     async def _listen(self, call: Any, uplink: Uplink) -> None:

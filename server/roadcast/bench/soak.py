@@ -13,6 +13,7 @@ from roadcast.bench.processes import Service, resident_mb, ticks
 from roadcast.bench.results import Check, Result
 from roadcast.bench.setup import Setup
 from roadcast.bench.stage import Stage
+from roadcast.client import RoadcastError
 from roadcast.server.limits import SILENCE_MS
 from roadcast.server.tasks import alongside
 
@@ -34,8 +35,14 @@ async def soak(setup: Setup) -> Result:
     async with AsyncExitStack() as stack:
         run = _Soak(setup)
         await run.start(stack)
-        await run.run(setup.duration_s or _DURATION_S)
-    return Result(checks=run.checks())
+        duration_s, start_s, cause = setup.duration_s or _DURATION_S, time.monotonic(), ""
+        try:
+            await run.run(duration_s)
+        except (TimeoutError, RoadcastError) as error:  # what was seen until then helps to find the cause
+            cause = str(error)
+        took = f"after {time.monotonic() - start_s:.0f} s"
+    ended = Check("Runs that broke off", int(bool(cause)), at_most=0, detail=f"{cause or 'it ended'} {took}")
+    return Result(checks=[ended, *run.checks()])
 
 
 class _Soak:

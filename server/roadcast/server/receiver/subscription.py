@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,7 +82,7 @@ class Subscription:
         uplink.next().hello.CopyFrom(self._hello)
         assembly = None
         try:
-            async with alongside(_talk(call, uplink)), asyncio.timeout(_WELCOME_S) as watchdog:
+            async with alongside(uplink.talk(call)), asyncio.timeout(_WELCOME_S) as watchdog:
                 while (downlink := await call.read()) is not grpc.aio.EOF:
                     watchdog.reschedule(asyncio.get_running_loop().time() + SILENCE_MS / 1000)
                     if downlink.HasField("pong"):
@@ -109,10 +108,3 @@ class Subscription:
         return link_pb2.Report(
             sinr_db=self._sinr.now_db(), decode_factor=pace.factor, decode_spread=pace.spread
         )
-
-
-async def _talk(call: Any, uplink: Uplink) -> None:
-    """The reading side reports why a call ended."""
-    with suppress(grpc.RpcError, asyncio.InvalidStateError):
-        while True:
-            await call.write(await uplink.take())

@@ -2,6 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
 
 from roadcast.server.clocks import Clock
 from roadcast.v1 import link_pb2
@@ -19,6 +23,8 @@ class Uplink:
         self._message = link_pb2.Uplink()
         self._urgent = asyncio.Event()
         self._pings, self._pinged_ms = 0, 0.0
+        self._last, self._last_ms = link_pb2.Uplink(), clock()
+        self._timer: asyncio.TimerHandle
 
     def next(self) -> link_pb2.Uplink:
         """The message that goes next, to add to. Asking for it sends it soon."""
@@ -29,13 +35,19 @@ class Uplink:
         if self._pings < _FIRST_PINGS:
             self._urgent.set()
 
+    async def talk(self, call: Any) -> None:
+        """Until the call ends. Its reading side reports why."""
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while True:
+                await call.write(await self.take())
+
     async def take(self) -> link_pb2.Uplink:
         """With nothing urgent, a report all the same: it is also the heartbeat."""
-        heartbeat = asyncio.get_running_loop().call_later(_REPORT_S, self._urgent.set)
+        self._look_later()
         try:
             await self._urgent.wait()
         finally:
-            heartbeat.cancel()
+            self._timer.cancel()
         self._urgent.clear()
         message, self._message = self._message, link_pb2.Uplink()
         message.frames_read = self.frames_read
@@ -44,4 +56,16 @@ class Uplink:
         if self._pings < _FIRST_PINGS or now_ms - self._pinged_ms >= _PING_MS:
             message.ping_ms = self._pinged_ms = now_ms
             self._pings += 1
+        self._last, self._last_ms = message, now_ms
         return message
+
+    def _look_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_REPORT_S, self._look)
+
+    def _look(self) -> None:
+        """Each message costs the sender as much as sending a frame, so old news waits for the heartbeat."""
+        news = (self.frames_read, self._report()) != (self._last.frames_read, self._last.report)
+        if news or self._clock() - self._last_ms >= _PING_MS:
+            self._urgent.set()
+        else:
+            self._look_later()
