@@ -29,6 +29,10 @@ SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
     # By default a second server shares the port, and takes some of the calls.
     ("grpc.so_reuseport", 0),
+    # Left to grow, the window lets a call that waits its turn upload all of a large frame unasked.
+    # This one still takes a raw 720p frame without a pause.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 3 * 2**20),
 ]
 _CHANNEL_OPTIONS = [
     *_BOTH_ENDS,

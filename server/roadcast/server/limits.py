@@ -16,6 +16,9 @@ MAX_WAITING_BYTES = 96 * 2**20
 """Of frames that wait for the encoder."""
 MAX_PREDICTED_PIXELS = 4 * 640 * 360
 """As coded, over all predicted streams: four of 720p, whose histories take about 32 MB each at either end."""
+MAX_UPLOADS = 3
+"""Frames of single calls that are read at once. gRPC gives a message's size only once it holds it all."""
+MAX_PUBLISH_STREAMS = 2 * MAX_STREAMS
 SILENCE_MS = 3000.0
 """Either end of a subscription gives up on the other after this long."""
 

@@ -19,7 +19,14 @@ from roadcast.radio import Link
 from roadcast.server import gallery
 from roadcast.server.access import Role
 from roadcast.server.clocks import Clock, monotonic_ms
-from roadcast.server.limits import MAX_STREAMS, MAX_WAITING_BYTES, Refusal, over_limit
+from roadcast.server.limits import (
+    MAX_PUBLISH_STREAMS,
+    MAX_STREAMS,
+    MAX_UPLOADS,
+    MAX_WAITING_BYTES,
+    Refusal,
+    over_limit,
+)
 from roadcast.server.logs import event
 from roadcast.server.metrics import Metrics
 from roadcast.server.newest import Newest
@@ -30,6 +37,7 @@ from roadcast.server.sender.encoder import Encoder, Stream
 from roadcast.server.sender.intake import Order, read_order, warm_up_reading
 from roadcast.server.sender.ledger import DROP_CAUSES, Ledger
 from roadcast.server.sender.settings import Settings
+from roadcast.server.sender.turnstile import Turnstile
 from roadcast.server.tasks import alongside
 from roadcast.v1 import pictures_pb2, sender_pb2
 
@@ -75,7 +83,8 @@ class Sender:
         self._reader = ThreadPoolExecutor(1, "roadcast-read")
         self._jobs: Newest[_Job] = Newest()
         self._streams: dict[str, Stream] = {}
-        self._published = self._reading_bytes = 0
+        self._published = self._reading_bytes = self._publish_streams = 0
+        self._uploads = Turnstile(MAX_UPLOADS)
         self._draining = False
         self._adopt(settings)
         metrics.live(self._collect)
@@ -109,10 +118,12 @@ class Sender:
 
     @allow(Role.PUBLISHER)
     async def Publish(self, call: Call[Bulky[sender_pb2.Frame]]) -> sender_pb2.Receipt:
-        return await (await self._accept(await call.request(), streamed=False))
+        return await (await self._accept(await self._upload(call), streamed=False))
 
     @allow(Role.PUBLISHER)
     async def PublishStream(self, call: Call[Bulky[sender_pb2.Frame]]) -> AsyncIterator[sender_pb2.Receipt]:
+        if self._publish_streams >= MAX_PUBLISH_STREAMS:
+            raise over_limit(f"over the limit of {MAX_PUBLISH_STREAMS} open PublishStream calls")
         answers: asyncio.Queue[Answer | Exception | None] = asyncio.Queue(_MAX_UNREAD_RECEIPTS)
 
         async def read() -> None:
@@ -125,12 +136,14 @@ class Sender:
                 await answers.put(error)
 
         reader = asyncio.create_task(read())
+        self._publish_streams += 1
         try:
             while (answer := await answers.get()) is not None:
                 if isinstance(answer, Exception):
                     raise answer
                 yield await answer
         finally:
+            self._publish_streams -= 1
             reader.cancel()
 
     @allow()
@@ -176,15 +189,20 @@ class Sender:
             self._encoder.menu.option(settings.policy.depth)
         self._settings = settings
 
-    async def _accept(self, request: Bulky[sender_pb2.Frame], *, streamed: bool) -> Answer:
-        received_ms, size = self._clock(), len(request.data)
-        if (
-            self._reading_bytes + size + sum(job.order.rgb.nbytes for job in self._jobs.waiting)
-            > MAX_WAITING_BYTES
-        ):
+    async def _upload(self, call: Call[Bulky[sender_pb2.Frame]]) -> Bulky[sender_pb2.Frame]:
+        async with self._uploads.turn():
+            return await call.request()
+
+    def _check_room(self, size: int) -> None:
+        waiting = self._reading_bytes + sum(job.order.rgb.nbytes for job in self._jobs.waiting)
+        if waiting + size > MAX_WAITING_BYTES:
             raise over_limit(
                 f"over the limit of {MAX_WAITING_BYTES:,} bytes of frames that wait to be encoded"
             )
+
+    async def _accept(self, request: Bulky[sender_pb2.Frame], *, streamed: bool) -> Answer:
+        received_ms, size = self._clock(), len(request.data)
+        self._check_room(size)
         self._reading_bytes += size
         try:
             order = await read_order(
@@ -192,6 +210,7 @@ class Sender:
             )
         finally:
             self._reading_bytes -= size
+        self._check_room(order.rgb.nbytes)  # a small file can hold a large picture
         if self._draining:
             raise Refusal(grpc.StatusCode.UNAVAILABLE, "the sender is stopping")
         if order.stream not in self._streams and len(self._streams) >= MAX_STREAMS:
