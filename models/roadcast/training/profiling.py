@@ -29,6 +29,10 @@ def write_measured_profile(model: Path, dataset: Dataset, frames: int, detector_
         for depth in (_MEASURED_DEPTHS if codec.layered else codec.depths)
     ]
 
+    if not codec.layered:  # each depth has its own networks, so a deeper one may truly be worse
+        write_profile(model, tuple(rows))
+        return
+
     def at(depth: int, field: str) -> float:
         # None of these truly falls with depth, and a policy would act on noise that said otherwise.
         logs = np.log(np.maximum.accumulate([max(getattr(row, field), 1e-6) for row in rows]))

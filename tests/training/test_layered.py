@@ -1,0 +1,102 @@
+"""The default preset, from pictures to a model folder and on to adapting that model."""
+
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from roadcast.codec import MAX_DEPTH, Codec, read_stream
+from roadcast.codec.model import Model
+from roadcast.training import trainable
+from roadcast.training.loop import read_checkpoint
+from roadcast.training.machine import Machine
+from roadcast.training.run import RunFolder, new_variant
+from tests.training.drawn import EVEN_ONLY, SMALL_PAPER, command, scene
+
+CPU = Machine(torch.device("cpu"))
+
+
+@pytest.fixture(scope="module")
+def run(pictures, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    command("train", pictures, "-o", folder, *EVEN_ONLY, 16)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    command("export", run, "-o", folder, "--profile-frames", 1)
+    return folder
+
+
+def test_an_exported_model_codes_layers_and_predicts(model):
+    codec, rgb = Codec.load(model), scene(99)
+    data = codec.encode(rgb, 8, focus=False)
+    assert data.startswith(codec.encode(rgb, 2, focus=False))
+    assert 17 < cv2.PSNR(rgb, codec.decode(data, 2)) < cv2.PSNR(rgb, codec.decode(data)) - 1
+    assert [row.depth for row in codec.profile] == list(range(1, MAX_DEPTH + 1))
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    rgb = cv2.blur(rgb, (9, 9))  # so little training leaves too much of a sharp one to be worth predicting
+    first, second = encoder.encode(rgb, 16), encoder.encode(rgb, 1)
+    assert read_stream(second).header.predicted
+    assert cv2.PSNR(decoder.decode(first), decoder.decode(second)) > 30
+
+
+def test_export_never_overwrites_a_model(run, model):
+    with pytest.raises(ValueError, match="is not empty"):
+        command("export", run, "-o", model)
+
+
+def test_a_fixed_depth_is_not_added_where_it_would_be_hidden(model, pictures, tmp_path):
+    command("train", pictures, "-o", tmp_path, *SMALL_PAPER, "--depth", 1, "--steps", 1)
+    with pytest.raises(ValueError, match="holds a layered model"):
+        command("export", tmp_path, "-o", model)
+
+
+def test_a_model_gives_back_the_weights_and_tables_that_made_it(run, model):
+    assert (model / "even" / trainable.TRAINABLE_FILE).stat().st_size <= 1_900_000
+    autoencoder, codebooks = new_variant("even", CPU)
+    trainable.StartingModel(model).load("even", autoencoder, codebooks)
+    original, _ = RunFolder(run).variant("even", CPU)
+    original.ignore_focus()
+    trained = original.state_dict()
+    for name, weight in autoencoder.state_dict().items():
+        np.testing.assert_allclose(weight, trained[name], atol=weight.abs().numpy().max(initial=0) / 250)
+    exported, rebuilt = Model(model).variants["even"].quantizer, codebooks.quantizer
+    assert np.array_equal(rebuilt.codebooks, exported.codebooks)
+    np.testing.assert_allclose(rebuilt.codeword_bits, exported.codeword_bits, atol=0.15)
+    np.testing.assert_allclose(rebuilt.flag_chances, exported.flag_chances, atol=0.01 * 65536)
+
+
+def test_adapting_starts_both_stages_from_the_model(run, model, pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("roadcast.cli.training.SHIPPED_MODEL", model)
+    command("train", pictures / "0.png", "--init", "-o", tmp_path, "--even-steps", 1, "--focus-steps", 1)
+    before = read_checkpoint(run / "even.pt")["stage"]
+    for stage in ("even", "focus"):
+        after = read_checkpoint(tmp_path / f"{stage}.pt")["stage"]
+        basis, weight = "autoencoder.skeleton.fine.basis", "autoencoder.encoder.enter.weight"
+        assert torch.equal(after[basis], before[basis])
+        assert 0 < (after[weight] - before[weight]).abs().max() < 0.01
+    assert RunFolder(tmp_path).importance_network() == (model / "importance.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("content", "cause"), [(None, "is missing"), (b"PK\3\4", "is damaged")])
+def test_adapting_names_a_bad_weights_file(model, pictures, tmp_path, content, cause):
+    file = shutil.copytree(model, tmp_path / "model") / "even" / trainable.TRAINABLE_FILE
+    file.write_bytes(content) if content else file.unlink()
+    with pytest.raises(ValueError, match=f"{trainable.TRAINABLE_FILE} {cause}"):
+        command("train", pictures, "-o", tmp_path / "run", "--init", tmp_path / "model", *EVEN_ONLY, 1)
+
+
+def test_a_users_detector_changes_what_the_focus_stage_learns(run, pictures, shared, tmp_path):
+    heads = []
+    for name, more in (("without", ()), ("with", ("--detector", shared / "models/yolov8n.pt"))):
+        folder = shutil.copytree(run, tmp_path / name)
+        command("train", pictures, "-o", folder, "--even-steps", 0, "--focus-steps", 1, *more)
+        heads.append(read_checkpoint(folder / "focus.pt")["stage"]["autoencoder.decoder_head.weight"])
+    assert not torch.equal(*heads)
+    with pytest.raises(ValueError, match="other --detector"):
+        command("train", pictures, "-o", folder, "--even-steps", 0, "--focus-steps", 2)
