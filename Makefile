@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint protos
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
@@ -15,6 +15,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos:
+	protos/generate.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -5,8 +5,8 @@ set -euo pipefail
 prefix=${1:-/opt/roadcast-tools}
 
 debian=()
-for program in chromium prometheus; do
-    command -v "$program" > /dev/null || debian+=("$program")
+for entry in chromium prometheus ip:iproute2 nft:nftables; do
+    command -v "${entry%:*}" > /dev/null || debian+=("${entry#*:}")
 done
 if ((${#debian[@]})); then
     apt-get update -qq

@@ -44,10 +44,21 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
+    _share_memory()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False  # it would claim one more block for each size of picture
     session = Session(network, options, providers=[name])
     if name not in session.get_providers():
         raise ProviderError("CUDA was asked for, but it did not start: check the driver, CUDA and cuDNN")
     return session
+
+
+@cache
+def _share_memory() -> None:
+    """One arena for all sessions. Left alone, each keeps its own peak, and a service has eight."""
+    kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    exact_sizes = onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1})
+    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), exact_sizes)
 
 
 def _installed(distribution: str) -> bool:
