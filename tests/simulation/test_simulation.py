@@ -54,10 +54,22 @@ def test_reliable_leads_in_collision(codec):
 
 
 @pytest.mark.parametrize("name", ["cicv5g-arterial.txt", "ucc5g-drive.csv", "ucc5g-gaps.csv"])
-def test_recorded_traces(shared, codec, name):
+@pytest.mark.parametrize("scenario", ["cruise", "collision"])
+def test_recorded_traces(shared, codec, name, scenario):
     trace = read_trace(shared / "data/traces" / name)
-    run = measure(Settings(SCENARIOS["cruise"], codec, trials=1000, trace=trace, report_age_ms=100))
+    run = measure(Settings(SCENARIOS[scenario], codec, trials=1000, trace=trace, report_age_ms=100))
     assert run.deadline_meet_ratio.value >= 0.95
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_a_deep_fade_cuts_any_codec_short_at_the_cost_of_its_quality(codec, ours):
+    model = steady(codec if ours else read_peers()[1]).with_times(encode_ms=15, decode_ms=10)
+    run = measure(
+        Settings(replace(COLLISION, mean_sinr_db=-5, sinr_spread_db=0, receivers=(3, 3)), model, trials=50)
+    )
+    assert run.deadline_meet_ratio.value > 0.9
+    assert run.mean_bytes.value < 0.8 * model.menu.size_bytes[0]
+    assert 0 < run.timely_ap.value < 0.64 * model.menu.quality[0]
 
 
 def test_old_reports_cost_deadlines(codec):

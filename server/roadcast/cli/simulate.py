@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from roadcast.simulation.clips import VideoCodecs
     from roadcast.simulation.codecs import CodecModel
     from roadcast.simulation.measures import Measures
     from roadcast.simulation.settings import Settings
@@ -19,6 +20,7 @@ def _option(panel: str, text: str, *names: str, **extra: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **extra)
 
 
+_TRIALS = 2000
 _RUN, _SCENE, _LINK, _CODEC = "Run", "In place of the scenario's", "Link", "Codec"
 
 
@@ -28,8 +30,14 @@ def simulate(
     policy: Annotated[str | None, _option(_RUN, "reliable (the default), paper, or fixed.")] = None,
     depth: Annotated[int | None, _option(_RUN, "The depth of the fixed policy.")] = None,
     target: Annotated[float, _option(_RUN, "The chance of being in time that reliable asks for.")] = 0.99,
-    trials: Annotated[int, _option(_RUN, "Independent groups of receivers.")] = 2000,
-    frames: Annotated[int, _option(_RUN, "Frames in each trial; several can queue.")] = 1,
+    video: Annotated[
+        bool,
+        _option(_RUN, "A camera's stream: predicted frames, beside our stills and x265 video.", "--video"),
+    ] = False,
+    trials: Annotated[int | None, _option(_RUN, "Independent groups of receivers (2000; video 100).")] = None,
+    frames: Annotated[
+        int | None, _option(_RUN, "Frames in each trial, which can queue (1; video 40).")
+    ] = None,
     fps: Annotated[float, _option(_RUN, "Frames a second.")] = 10.0,
     seed: Annotated[int, _option(_RUN, "The same seed gives the same figures.")] = 0,
     as_json: Annotated[bool, _option(_RUN, "Print one JSON object.", "--json")] = False,
@@ -52,10 +60,10 @@ def simulate(
     max_retransmissions: Annotated[int | None, _option(_LINK, "Of each block (3).")] = None,
     codec: Annotated[str, _option(_CODEC, "roadcast, or paper: its published sizes and times.")] = "roadcast",
     model: Annotated[Path | None, _option(_CODEC, "A model folder, for its profile.")] = None,
-    peers: Annotated[bool, _option(_CODEC, "Run JPEG and HEVC too.")] = True,
+    peers: Annotated[bool, _option(_CODEC, "Run the peers too.")] = True,
     peer_trials: Annotated[int, _option(_CODEC, "The most trials to spend on each.", min=1)] = 2000,
     peers_from: Annotated[Path | None, _option(_CODEC, "Your own `roadcast eval --json` of them.")] = None,
-    size_factor: Annotated[float, _option(_CODEC, "Your frames' bytes over the profile's.")] = 1.0,
+    size_factor: Annotated[float | None, _option(_CODEC, "Your frames' bytes over the profile's.")] = None,
     size_spread: Annotated[float | None, _option(_CODEC, "Deviation of size over its mean.")] = None,
     encode_ms: Annotated[float | None, _option(_CODEC, "A measured mean, for every depth.")] = None,
     encode_spread_ms: Annotated[float | None, _option(_CODEC, "Its standard deviation.")] = None,
@@ -65,18 +73,36 @@ def simulate(
 ) -> None:
     """Simulate the multicast link: deadlines met, depth and timely AP, beside JPEG and HEVC."""
     from roadcast.radio import Link, Policy
+    from roadcast.simulation.clips import read_clips
     from roadcast.simulation.codecs import load_codec, paper_codec
     from roadcast.simulation.peers import read_peers
     from roadcast.simulation.scenario_file import find_scenario, read_range
     from roadcast.simulation.settings import Settings
-    from roadcast.simulation.studies import at_paper_deadline
+    from roadcast.simulation.studies import VIDEO_FRAMES, VIDEO_TRIAL_SHARE, at_paper_deadline
     from roadcast.simulation.traces import read_traces
 
     _check_choice("--link", link, "emulated", "direct")
     _check_choice("--codec", codec, "roadcast", "paper")
     ours = load_codec(model)
     papers = paper_codec(ours)
-    chosen = (papers if codec == "paper" else ours).with_sizes(size_factor, size_spread)
+    chosen, usual_trials, usual_frames = papers if codec == "paper" else ours, _TRIALS, 1
+    if video:
+        if model or peers_from or codec == "paper" or report:
+            raise ValueError(
+                "--video runs on the shipped model's figures for the clips: "
+                "leave out --model, --codec, --peers-from and --report"
+            )
+        clips = read_clips()
+        chosen, others = clips.predicted, [clips.stills, *clips.x265]
+        usual_trials, usual_frames = _TRIALS // VIDEO_TRIAL_SHARE, VIDEO_FRAMES
+        if size_factor is not None:
+            size_factor *= float(ours.menu.size_bytes.sum() / chosen.menu.size_bytes.sum())
+    else:
+        others = read_peers(peers_from)
+    chosen, *rivals = (
+        each.with_sizes(1.0 if size_factor is None else size_factor, size_spread)
+        for each in [chosen, *(others if peers else [])]
+    )
     link_changes = _given(
         coverage=coverage,
         target_bler=target_bler,
@@ -97,21 +123,20 @@ def simulate(
         chosen.with_times(encode_ms, decode_ms, encode_spread_ms, decode_spread_ms),
         Policy(policy or ("reliable" if depth is None else "fixed"), depth, target),
         Link(direct=link == "direct", **link_changes),
-        trials,
+        usual_trials if trials is None else trials,
         seed,
-        frames,
+        usual_frames if frames is None else frames,
         fps,
         report_age_ms=report_age_ms,
         detect_ms=detect_ms,
     )
     traces = read_traces(trace or [], trace_column)
-    rivals = [peer.with_sizes(size_factor, size_spread) for peer in read_peers(peers_from) if peers]
     if report:
         if scene_changes or policy or depth or as_json or codec == "paper" or scenario != "cruise":
             raise ValueError(
                 "--report runs every scenario, policy and codec: leave out --json and their options"
             )
-        _report(report, settings, rivals, papers, traces)
+        _report(report, settings, rivals, papers, read_clips() if peers and not model else None, traces)
         return
     if len(traces) + (sinr_db is not None) > 1:
         raise ValueError("a run takes its SINR from one place: give --sinr-db or a single --trace")
@@ -161,12 +186,19 @@ def _json(settings: "Settings", runs: "dict[str, Measures]") -> dict[str, Any]:
         "seed": settings.seed,
         **ours.as_json(),
         "peers": {name: run.as_json() for name, run in peers},
-        "timely_ap_over": {name: lead and asdict(lead) for name, lead in leads.items()},
+        f"timely_{'agreement' if settings.codec.footage else 'ap'}_over": {
+            name: lead and asdict(lead) for name, lead in leads.items()
+        },
     }
 
 
 def _report(
-    path: Path, base: "Settings", peers: "list[CodecModel]", paper: "CodecModel", traces: dict[str, Any]
+    path: Path,
+    base: "Settings",
+    peers: "list[CodecModel]",
+    paper: "CodecModel",
+    video: "VideoCodecs | None",
+    traces: dict[str, Any],
 ) -> None:
     from rich.console import Console
     from rich.text import Text
@@ -177,6 +209,8 @@ def _report(
     write = report_writer(path)
     with Console(stderr=True).status("simulating") as status:
         write(
-            run_studies(base, peers, paper, traces, lambda what: status.update(Text(f"simulating: {what}")))
+            run_studies(
+                base, peers, paper, video, traces, lambda what: status.update(Text(f"simulating: {what}"))
+            )
         )
     typer.echo(f"wrote {path}")

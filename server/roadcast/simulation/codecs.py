@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
 from roadcast.codec.stream import MAX_DEPTH
-from roadcast.radio import Menu, Pace
+from roadcast.radio import Menu, Pace, Reference
 from roadcast.radio.limits import check_range
+from roadcast.radio.odds import Floats, Integers
 
 # Luo et al., arXiv 2610.10886, on an RTX 5080 laptop: network plus arithmetic coder, for each depth.
 _PAPER_ENCODE_DECODE_MS = {4: (119 + 16, 196 + 115), 8: (120 + 23, 195 + 205), 16: (120 + 36, 195 + 475)}
@@ -23,19 +24,54 @@ class FrameCosts(NamedTuple):
     """What the sender believes before it encodes."""
     actual: Menu
     encode_factor: float
+    quality: Floats
+    """What each option really gives."""
+    reference: Reference | None = None
+    """By its step in the trial."""
+
+
+class Camera:
+    """One trial's frames in turn; here stills, which owe nothing to one another. Receivers go by number."""
+
+    listens = False
+    """Whether to tell it what the receivers hold."""
+
+    def __init__(self, drawn: Iterator[FrameCosts]) -> None:
+        self._drawn = drawn
+
+    def offer(self, step: int, covered: Integers, uncovered: Integers, now_ms: float) -> FrameCosts:
+        return next(self._drawn)
+
+    def sent(self, step: int, option: int, quality: Floats) -> None:
+        """The frame on offer was encoded as far as `option`, and its layers have this quality."""
+
+    def answered(self, step: int, layers: Integers, overdue: bool) -> None:
+        """What each receiver has so far said that it holds; `overdue` once the frame's deadline is past."""
+
+
+class Video(Protocol):
+    """Real frames, from measured clips."""
+
+    def camera(self, drawn: Iterator[FrameCosts], start: float) -> Camera:
+        """`start` is a share of the clips' length."""
+
+    def evened(self) -> Self:
+        """With every frame of the mean size."""
 
 
 @dataclass(frozen=True)
 class CodecModel:
     name: str
     menu: Menu
-    size_spread: float = 0.25
+    size_spread: float = 0.3
     """The deviation of a frame's size, as a share of the mean."""
     encode: Pace = field(default_factory=Pace)
     decode: Pace = field(default_factory=Pace)
     has_depths: bool = True
     """False for a peer, whose options are only numbered."""
     has_ap: bool = True
+    footage: Video | None = None
+    """With it, quality is agreement with the detector's boxes on the originals."""
 
     def __post_init__(self) -> None:
         check_range("size_spread", self.size_spread, 0, 1)
@@ -46,13 +82,17 @@ class CodecModel:
         encodes = draw_positive(rng, self.encode.factor, self.encode.spread, count)
         for size, encode_factor in zip(sizes.tolist(), encodes.tolist(), strict=True):
             actual = self.menu.scaled(size)
-            yield FrameCosts(self.menu if self.menu.layered else actual, actual, encode_factor)
+            yield FrameCosts(
+                self.menu if self.menu.layered else actual, actual, encode_factor, actual.quality
+            )
 
     def with_sizes(self, factor: float, spread: float | None) -> "CodecModel":
         """For pictures that code larger or smaller than the profiled ones."""
         check_range("size_factor", factor, 0.01, 50)
-        spread = self.size_spread if spread is None else spread
-        return replace(self, menu=self.menu.scaled(factor), size_spread=spread)
+        scaled = replace(self, menu=self.menu.scaled(factor))
+        if spread is None:
+            return scaled
+        return replace(scaled, size_spread=spread, footage=self.footage and self.footage.evened())
 
     def with_times(
         self,

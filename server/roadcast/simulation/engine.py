@@ -1,29 +1,34 @@
 """The Monte Carlo: the live sender's policy and transmitter, driven by a clock that jumps."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.radio import Conditions, Group, Menu, Plan, Transmitter
+from roadcast.radio import Conditions, Group, Menu, Plan, Reference, Transmitter
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
+from roadcast.radio.menu import cut_quality
 from roadcast.radio.odds import Floats, Integers
-from roadcast.simulation.codecs import FrameCosts, draw_positive
+from roadcast.simulation.codecs import Camera, draw_positive
 from roadcast.simulation.receivers import hear, show
 from roadcast.simulation.settings import Settings
 
 _NO_PICTURE = bytes(MAX_FRAME_BYTES)
+_LATE_ANSWER_MS = 100.0
+"""Past the deadline. By then a newer frame has overtaken the picture."""
 
 
 class Outcomes(NamedTuple):
     """What happened, before any averaging. Frames are in order, trial by trial."""
 
     receivers: Integers
-    """For each frame, as are the next five."""
+    """For each frame, as are the next six."""
     option: Integers
     """The menu entry that was chosen, or -1 if the encoder was too busy to take the frame."""
+    predicted: Integers
     sent_depth: Integers
     size_bytes: Integers
     air_ms: Floats
@@ -32,19 +37,27 @@ class Outcomes(NamedTuple):
     """For each receiver of each frame, strongest first; infinite without a picture."""
     layers: Integers
     """How many the picture had; a stream that is not layered has one."""
+    quality: Floats
 
 
 @dataclass(slots=True)
 class _Flight:
     """A frame on the air."""
 
-    group: Group
+    frame: int
+    received_ms: float
+    who: Integers
+    """The receivers' numbers, strongest first: the order of every array here but `held`."""
     offsets_s: Floats | None
     """Where each receiver is in the trace."""
-    menu: Menu
+    layered: bool
+    decode_ms: Floats
+    quality: Floats
+    reference: Reference | None
     plan: Plan
     whole_layers: Integers
     arrived_ms: Floats
+    held: Integers
     transmissions: int = 0
     blocks: int = 0
 
@@ -58,9 +71,8 @@ class _Simulation:
         self._settings = settings
         # With a stream for each purpose, trial n has the same group whatever the codec, the policy and
         # the number of trials, which sharpens comparisons.
-        sizes, loads, channels, self._places, costs, self._luck = np.random.default_rng(settings.seed).spawn(
-            6
-        )
+        streams = np.random.default_rng(settings.seed).spawn(7)
+        sizes, loads, channels, self._places, costs, self._luck, self._scenes = streams
         scenario, frames = settings.scenario, settings.trials * settings.frames
         receivers = sizes.integers(*scenario.receivers, settings.trials, endpoint=True)
         self._flows = loads.integers(*scenario.flows, frames, endpoint=True).tolist()
@@ -75,12 +87,14 @@ class _Simulation:
         self._outcomes = Outcomes(
             receivers=receivers,
             option=np.full(frames, -1),
+            predicted=np.zeros(frames, np.int64),
             sent_depth=np.zeros(frames, np.int64),
             size_bytes=np.zeros(frames, np.int64),
             air_ms=np.zeros(frames),
             attempts_per_block=np.zeros(frames),
             latency_ms=np.full(pairs, np.inf),
             layers=np.zeros(pairs, np.int64),
+            quality=np.zeros(pairs),
         )
 
     def run(self) -> Outcomes:
@@ -89,49 +103,89 @@ class _Simulation:
         return self._outcomes
 
     def _trial(self, first: int) -> None:
-        settings = self._settings
+        settings, footage = self._settings, self._settings.codec.footage
         receivers = self._starts[first + 1] - self._starts[first]
         offsets_s = self._places.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
+        self._camera = footage.camera(self._costs, self._scenes.random()) if footage else Camera(self._costs)
         self._transmitter = Transmitter(settings.link)
+        self._first = first
         self._flights: dict[int, _Flight] = {}
+        self._unanswered: deque[_Flight] = deque()
+        self._answered_busy_ms = np.zeros(receivers)
         interval_ms = 1000 / settings.frames_per_second
         free_ms = 0.0
         for step in range(settings.frames):
-            costs = next(self._costs)
             # The newest frame wins the encoder.
             if free_ms < (step + 1) * interval_ms or step == settings.frames - 1:
                 received_ms = step * interval_ms
-                free_ms = self._send(first + step, costs, offsets_s, received_ms, max(received_ms, free_ms))
+                free_ms = self._send(first + step, offsets_s, received_ms, max(received_ms, free_ms))
         self._transmit(math.inf)
         busy_ms = np.zeros(receivers)
-        for frame, flight in self._flights.items():
-            self._receive(frame, flight, (frame - first) * interval_ms, busy_ms)
+        for flight in self._flights.values():
+            self._record(flight, *self._receive(flight, busy_ms))
 
-    def _send(
-        self, frame: int, costs: FrameCosts, offsets_s: Floats | None, received_ms: float, now_ms: float
-    ) -> float:
+    def _send(self, frame: int, offsets_s: Floats | None, received_ms: float, now_ms: float) -> float:
         """Plan, encode, plan again on the real sizes, and queue. Returns when the encoder is free."""
         settings = self._settings
         if settings.trace and offsets_s is not None:
             reported_db = settings.trace.at(offsets_s + (now_ms - settings.report_age_ms) / 1000)
-            order = np.argsort(-reported_db, kind="stable")
-            reported_db, offsets_s = reported_db[order], offsets_s[order]
         else:
             reported_db = self._sinr_db[self._starts[frame] : self._starts[frame + 1]]
-            reported_db[::-1].sort()
-        group = Group(self._names[: len(reported_db)], reported_db)
+        who = (-reported_db).argsort(kind="stable")
+        group = Group(self._names[: len(who)], reported_db[who])
+        if self._camera.listens:
+            self._answer(now_ms)
+        covered = settings.link.covered(len(who))
+        costs = self._camera.offer(frame - self._first, who[:covered], who[covered:], now_ms)
 
-        depth = self._plan(frame, costs.forecast, group, received_ms, now_ms).sent_depth
-        option = costs.actual.option(depth)
-        now_ms += float(costs.actual.encode_ms[option]) * costs.encode_factor
-        menu = costs.actual.encoded(depth, costs.actual.size_bytes[: option + 1])
-        plan = self._plan(frame, menu, group, received_ms, now_ms)
+        plan = self._plan(frame, costs.forecast, group, received_ms, now_ms)
+        while True:
+            option = costs.actual.option(plan.sent_depth)
+            now_ms += float(costs.actual.encode_ms[option]) * costs.encode_factor
+            ends = costs.actual.size_bytes[: option + 1]
+            quality = costs.quality[0 if costs.actual.layered else option : option + 1]
+            if plan.max_bytes is not None and plan.max_bytes < ends[0]:
+                ends, quality = np.array([plan.max_bytes]), quality * cut_quality(plan.max_bytes / ends)
+            menu = costs.actual.encoded(plan.sent_depth, ends)
+            plan = self._plan(frame, menu, group, received_ms, now_ms)
+            if plan.max_bytes is None:
+                break
+        self._camera.sent(frame - self._first, option, quality)
+
         deadline_at_ms = received_ms + settings.scenario.deadline_ms
         blocks = self._transmitter.submit(frame, _NO_PICTURE, plan, now_ms, deadline_at_ms)
-        arrived_ms = np.empty((blocks, len(reported_db)))
+        arrived_ms = np.empty((blocks, len(who)))
         arrived_ms.fill(np.inf)
-        self._flights[frame] = _Flight(group, offsets_s, menu, plan, np.zeros(blocks, np.int64), arrived_ms)
+        self._flights[frame] = flight = _Flight(
+            frame,
+            received_ms,
+            who,
+            None if offsets_s is None else offsets_s[who],
+            menu.layered,
+            (costs.actual if menu.layered else menu).decode_ms,
+            quality,
+            costs.reference,
+            plan,
+            np.zeros(blocks, np.int64),
+            arrived_ms,
+            np.zeros(len(who), np.int64),
+        )
+        self._unanswered.append(flight)
         return now_ms
+
+    def _answer(self, now_ms: float) -> None:
+        """Tell the camera of the acknowledgements that have reached the sender by now."""
+        self._transmit(now_ms)
+        settings, busy_ms = self._settings, self._answered_busy_ms.copy()
+        for flight in list(self._unanswered):
+            shown_ms, layers = self._receive(flight, busy_ms)
+            answers = np.zeros_like(layers)
+            answers[flight.who] = layers * (shown_ms + settings.link.round_trip_ms / 2 <= now_ms)
+            past_ms = now_ms - flight.received_ms - settings.scenario.deadline_ms
+            self._camera.answered(flight.frame - self._first, answers, past_ms >= 0)
+            if past_ms >= _LATE_ANSWER_MS:
+                self._unanswered.popleft()
+                self._answered_busy_ms[:] = busy_ms
 
     def _plan(self, frame: int, menu: Menu, group: Group, received_ms: float, now_ms: float) -> Plan:
         self._transmit(now_ms)
@@ -155,8 +209,8 @@ class _Simulation:
             flight.transmissions += 1
             if attempt == 1:
                 flight.blocks += 1
-                flight.whole_layers[block.number] = block.depth if flight.menu.layered else block.depth > 0
-            sinr_db = flight.group.sinr_db
+                flight.whole_layers[block.number] = block.depth if flight.layered else block.depth > 0
+            sinr_db = flight.plan.group.sinr_db
             if trace and flight.offsets_s is not None:
                 sinr_db = trace.at(flight.offsets_s + now_ms / 1000)
             needed_db = (
@@ -168,24 +222,33 @@ class _Simulation:
             if 0 <= rank < flight.plan.covered:
                 transmitter.nack(self._names[rank], block.frame_id, block.number, attempt, now_ms)
 
-    def _receive(self, frame: int, flight: _Flight, received_ms: float, busy_ms: Floats) -> None:
-        outcomes, codec, plan = self._outcomes, self._settings.codec, flight.plan
-        pairs = slice(self._starts[frame], self._starts[frame + 1])
-        decode_ms = (codec.menu if codec.menu.layered else flight.menu).decode_ms
-        show(
-            flight.arrived_ms,
+    def _receive(self, flight: _Flight, busy_ms: Floats) -> tuple[Floats, Integers]:
+        """On the blocks sent so far: when each receiver has its picture, and of how many layers."""
+        who, arrived_ms, reference = flight.who, flight.arrived_ms, flight.reference
+        if reference:
+            able = self._flights[self._first + reference.frame].held[who] >= reference.depth
+            arrived_ms = np.where(able, arrived_ms, np.inf)
+        shown_ms, layers = show(
+            arrived_ms,
             flight.whole_layers,
-            received_ms + self._settings.scenario.deadline_ms,
-            codec.decode.reserve_ms(decode_ms),
-            decode_ms,
-            self._decode_factors[pairs],
+            flight.received_ms + self._settings.scenario.deadline_ms,
+            self._settings.codec.decode.reserve_ms(flight.decode_ms),
+            flight.decode_ms,
+            self._decode_factors[self._starts[flight.frame] : self._starts[flight.frame + 1]],
+            who,
             busy_ms,
-            outcomes.latency_ms[pairs],
-            outcomes.layers[pairs],
         )
-        if received_ms:
-            outcomes.latency_ms[pairs] -= received_ms
-        outcomes.option[frame] = codec.menu.option(plan.depth)
+        flight.held[who] = layers
+        return shown_ms, layers
+
+    def _record(self, flight: _Flight, shown_ms: Floats, layers: Integers) -> None:
+        outcomes, frame, plan = self._outcomes, flight.frame, flight.plan
+        pairs = slice(self._starts[frame], self._starts[frame + 1])
+        outcomes.latency_ms[pairs] = shown_ms - flight.received_ms
+        outcomes.layers[pairs] = layers
+        outcomes.quality[pairs] = flight.quality[layers - 1]
+        outcomes.option[frame] = self._settings.codec.menu.option(plan.depth)
+        outcomes.predicted[frame] = flight.reference is not None
         outcomes.sent_depth[frame] = plan.sent_depth
         outcomes.size_bytes[frame] = plan.size_bytes
         outcomes.air_ms[frame] = flight.transmissions * plan.slot_period_ms

@@ -16,6 +16,8 @@ _LABELS_AND_FORMATS = {
     "whole_depth_ratio": ("Whole chosen depth in time", ".2%"),
     "success_ratio": ("Success ratio", ".2%"),
     "timely_ap": ("Timely AP", ".3f"),
+    "timely_agreement": ("Timely agreement", ".3f"),
+    "predicted_ratio": ("Frames predicted", ".1%"),
     "mean_depth": ("Mean depth chosen", ".2f"),
     "mean_sent_depth": ("Mean depth sent", ".2f"),
     "mean_shown_depth": ("Mean depth shown in time", ".2f"),
@@ -40,6 +42,8 @@ class Measures:
     whole_depth_ratio: Estimate
     success_ratio: Estimate
     timely_ap: Estimate | None
+    timely_agreement: Estimate | None
+    predicted_ratio: Estimate | None
     mean_depth: Estimate | None
     mean_sent_depth: Estimate | None
     mean_shown_depth: Estimate | None
@@ -53,6 +57,11 @@ class Measures:
     dropped_ratio: Estimate
     trials: int
     ap_by_trial: Floats | None = field(repr=False, compare=False)
+
+    @property
+    def timely_quality(self) -> float:
+        estimate = self.timely_ap or self.timely_agreement
+        return estimate.value if estimate else 0.0
 
     def text(self, name: str, *, interval: bool = True) -> str:
         estimate, spec = getattr(self, name), _LABELS_AND_FORMATS[name][1]
@@ -70,7 +79,7 @@ class Measures:
         }
 
     def ap_over(self, other: "Measures") -> Estimate | None:
-        """Our timely AP over that of a run with the same seed, paired over the trials that both ran."""
+        """Our timely AP or agreement over that of a run with the same seed, paired over shared trials."""
         if self.ap_by_trial is None or other.ap_by_trial is None:
             return None
         both = min(len(self.ap_by_trial), len(other.ap_by_trial))
@@ -104,7 +113,8 @@ def measure(settings: Settings) -> Measures:
         return ratio(by_pair(np.where(delivered, outcomes.latency_ms + added_ms, 0)), by_pair(delivered))
 
     everyone, covered_pairs = by_frame(outcomes.receivers), by_pair(covered)
-    ap = by_pair(menu.quality[shown] * in_time) if codec.has_ap else None
+    ap = by_pair(outcomes.quality * in_time) if codec.has_ap else None
+    timely = None if ap is None else ratio(ap, everyone)
     latencies = outcomes.latency_ms[delivered], trial[delivered], trials
     shown_depth = ratio(by_pair(depths[shown] * in_time), by_pair(in_time))
     return Measures(
@@ -112,7 +122,9 @@ def measure(settings: Settings) -> Measures:
         deadline_meet_ratio_all=share(by_pair(in_time), everyone),
         whole_depth_ratio=share(by_pair(covered & in_time & (shown >= chosen)), covered_pairs),
         success_ratio=share(by_pair(delivered), covered_pairs),
-        timely_ap=None if ap is None else ratio(ap, everyone),
+        timely_ap=None if codec.footage else timely,
+        timely_agreement=timely if codec.footage else None,
+        predicted_ratio=frame_mean(outcomes.predicted) if codec.footage else None,
         mean_depth=frame_mean(depths[outcomes.option]) if codec.has_depths else None,
         mean_sent_depth=frame_mean(outcomes.sent_depth) if codec.has_depths else None,
         mean_shown_depth=shown_depth if codec.has_depths else None,

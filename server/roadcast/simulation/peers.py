@@ -29,9 +29,10 @@ def read_peers(path: Path | None = None) -> list[CodecModel]:
                 DepthProfile(rank, *(row[key] for key in _FIGURES)) for rank, row in enumerate(own, 1)
             )
             codec = profiled_codec(profile, layered=False, name=name)
-            peers.append(
-                replace(codec, size_spread=median(row["size_spread"] for row in own), has_depths=False)
-            )
+            # A smaller picture would take a peer below its smallest setting, as `max_bytes` does roadcast.
+            menu = replace(codec.menu, cut_unit_bytes=float(codec.menu.size_bytes[0]))
+            spread = median(row["size_spread"] for row in own)
+            peers.append(replace(codec, menu=menu, size_spread=spread, has_depths=False))
     return peers
 
 

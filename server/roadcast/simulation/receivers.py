@@ -31,14 +31,17 @@ def show(
     reserve_ms: Floats,
     decode_ms: Floats,
     decode_factors: Floats,
+    who: Integers,
     busy_ms: Floats,
-    shown_ms: Floats,
-    shown_layers: Integers,
-) -> None:
-    """When each receiver has its picture, and of how many layers. `arrived_ms` is blocks by receivers."""
+) -> tuple[Floats, Integers]:
+    """When each receiver has its picture, and of how many layers.
+
+    `arrived_ms` is blocks by receivers, and `who` gives each one's place in `busy_ms`.
+    """
     blocks, receivers = arrived_ms.shape
+    shown_ms, shown_layers = np.full(receivers, np.inf), np.zeros(receivers, np.int64)
     for receiver in range(receivers):
-        now_ms, start_ms, layers = busy_ms[receiver], np.inf, 0
+        now_ms, start_ms, layers = busy_ms[who[receiver]], np.inf, 0
         for block in range(blocks):
             now_ms = max(now_ms, arrived_ms[block, receiver])
             if now_ms > start_ms or now_ms == np.inf:
@@ -48,5 +51,6 @@ def show(
                 layers, wait_ms = decode_step(whole_layers[block], complete, deadline_ms - now_ms, reserve_ms)
                 start_ms = now_ms + wait_ms
         if layers:
-            busy_ms[receiver] = start_ms + decode_ms[layers - 1] * decode_factors[receiver]
-            shown_ms[receiver], shown_layers[receiver] = busy_ms[receiver], layers
+            shown_ms[receiver] = start_ms + decode_ms[layers - 1] * decode_factors[receiver]
+            busy_ms[who[receiver]], shown_layers[receiver] = shown_ms[receiver], layers
+    return shown_ms, shown_layers

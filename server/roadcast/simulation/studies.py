@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from roadcast.radio import SCENARIOS, Policy, Trace
+from roadcast.simulation.clips import VideoCodecs
 from roadcast.simulation.codecs import CodecModel
 from roadcast.simulation.measures import Measures, measure
 from roadcast.simulation.settings import Settings
@@ -12,6 +13,9 @@ from roadcast.simulation.settings import Settings
 RELIABLE, PAPER_RULE, PAPER_CODEC = "roadcast, reliable", "roadcast, paper rule", "paper's codec, paper rule"
 JPEG_AT_PAPER_DEADLINE = "JPEG, paper rule and deadline"
 SWEPT = (RELIABLE, PAPER_RULE, PAPER_CODEC)
+PREDICTED = "roadcast, predicted"
+VIDEO_FRAMES, VIDEO_TRIAL_SHARE = 40, 20
+"""A trial of video is this many frames, so a study runs one in so many of its usual trials."""
 COVERAGES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
@@ -37,14 +41,49 @@ class Studies:
     """In Junction, the middle scenario, which leaves the depth room to move either way."""
     coverage: Sweep
     """In Collision."""
+    video: dict[str, dict[str, Measures]]
+    """By scenario, then by contender; empty if it was left out."""
 
 
 def beside_peers(settings: Settings, peers: Sequence[CodecModel], peer_trials: int) -> dict[str, Measures]:
     """Peers choose by the same rule; they have no depth to fix, so then they choose reliably."""
     policy = settings.policy if settings.policy.depth is None else Policy(target=settings.policy.target)
     trials = min(peer_trials, settings.trials)
-    runs = [settings, *(replace(settings, codec=peer, policy=policy, trials=trials) for peer in peers)]
-    return {run.codec.name: measure(run) for run in runs}
+    theirs = replace(settings, policy=policy, trials=trials)
+    return {settings.codec.name: measure(settings)} | {
+        name: best_of(theirs, [peer for peer in peers if peer.name == name])
+        for name in dict.fromkeys(peer.name for peer in peers)
+    }
+
+
+def best_of(settings: Settings, codecs: Sequence[CodecModel]) -> Measures:
+    """The one with the most timely quality: short runs pick it, keeping a quarter of the field each time."""
+    entries = [replace(settings, codec=codec) for codec in codecs]
+    while len(entries) > 1:
+        trials = -(-settings.trials // max(len(entries), 4))
+        entries.sort(key=lambda entry: -measure(replace(entry, trials=trials)).timely_quality)
+        del entries[-(-len(entries) // 4) :]
+    return measure(entries[0])
+
+
+def video_study(
+    base: Settings, codecs: VideoCodecs, progress: Callable[[str], None]
+) -> dict[str, dict[str, Measures]]:
+    trials = -(-base.trials // VIDEO_TRIAL_SHARE)
+    entries = {
+        PREDICTED: [codecs.predicted],
+        "roadcast, stills": [codecs.stills],
+        "x265 video": codecs.x265,
+        "x265 video, best single setting": codecs.x265_fixed,
+    }
+    study: dict[str, dict[str, Measures]] = {name: {} for name in SCENARIOS}
+    for name, scenario in SCENARIOS.items():
+        settings = replace(base, scenario=scenario, trials=trials, frames=VIDEO_FRAMES, trace=None)
+        for label, variants in entries.items():
+            if variants is not codecs.x265_fixed or name == "collision":
+                progress(f"{name}, {label}")
+                study[name][label] = best_of(settings, variants)
+    return study
 
 
 def at_paper_deadline(settings: Settings) -> Settings:
@@ -90,6 +129,7 @@ def run_studies(
     base: Settings,
     peers: Sequence[CodecModel],
     paper: CodecModel,
+    video: VideoCodecs | None,
     traces: Mapping[str, Trace],
     progress: Callable[[str], None] = lambda _: None,
 ) -> Studies:
@@ -124,16 +164,10 @@ def run_studies(
     def best_single_setting(peer: CodecModel) -> Measures:
         """The rule puts the deadline first. This shows what a peer gains by putting timely AP first."""
         settings = contenders("collision")[peer_label(peer.name)]
-        singles = [
-            replace(settings, codec=replace(peer, menu=peer.menu.only(option)))
-            for option in range(len(peer.menu.depths))
-        ]
-
-        def timely_ap(single: Settings) -> float:
-            estimate = run(peer.name, _shortened(single)).timely_ap
-            return estimate.value if estimate else 0.0
-
-        return run(peer.name, max(singles, key=timely_ap))
+        progress(peer.name)
+        return best_of(
+            settings, [replace(peer, menu=peer.menu.only(each)) for each in range(len(peer.menu.depths))]
+        )
 
     scenarios = {
         name: {label: run(name, each) for label, each in contenders(name).items()} for name in SCENARIOS
@@ -158,4 +192,5 @@ def run_studies(
             COVERAGES,
             lambda each, x: replace(each, link=replace(each.link, coverage=x)),
         ),
+        video_study(base, video, progress) if video else {},
     )

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from roadcast.simulation.findings import findings
 from roadcast.simulation.measures import LABELS, Measures
-from roadcast.simulation.studies import JPEG_AT_PAPER_DEADLINE, PAPER_CODEC, RELIABLE, SWEPT, Studies
+from roadcast.simulation.studies import (
+    JPEG_AT_PAPER_DEADLINE,
+    PAPER_CODEC,
+    PREDICTED,
+    RELIABLE,
+    SWEPT,
+    Studies,
+)
 
 
 class Table(NamedTuple):
@@ -35,24 +42,33 @@ def comparison(title: str, runs: Mapping[str, Measures]) -> Table:
     table = every_measure(title, runs)
     (label, ours), *others = runs.items()
     if others:
+        quality = LABELS["timely_agreement" if ours.timely_agreement else "timely_ap"]
         table.rows.append(
-            [f"Timely AP of {label} over this", "", *(_ap_over(ours, run) for _, run in others)]
+            [f"{quality} of {label} over this", "", *(_ap_over(ours, run) for _, run in others)]
         )
     return table
 
 
+def _by_scenario(
+    title: str, study: Mapping[str, Mapping[str, Measures]], ours: str, quality: str, *shown: str
+) -> Table:
+    rows = []
+    for scenario, runs in study.items():
+        for row, (label, run) in enumerate(runs.items()):
+            comparable = label not in (ours, PAPER_CODEC, JPEG_AT_PAPER_DEADLINE)
+            figures = (run.text(name, interval=name == "deadline_meet_ratio") for name in shown)
+            lead = _ap_over(runs[ours], run) if comparable else ""
+            rows.append(["" if row else scenario.title(), label, *figures, lead])
+    header = ["Scenario", "Codec, policy", *map(LABELS.__getitem__, shown), f"Our {quality} over it"]
+    return Table(title, header, rows)
+
+
 def summaries(studies: Studies) -> Iterator[Table]:
     shown = ("deadline_meet_ratio", "whole_depth_ratio", "mean_depth", "timely_ap")
-    rows = []
-    for scenario, runs in studies.scenarios.items():
-        for row, (label, run) in enumerate(runs.items()):
-            comparable = label not in (RELIABLE, PAPER_CODEC, JPEG_AT_PAPER_DEADLINE)
-            figures = (run.text(name, interval=name == "deadline_meet_ratio") for name in shown)
-            lead = _ap_over(runs[RELIABLE], run) if comparable else ""
-            rows.append(["" if row else scenario.title(), label, *figures, lead])
-    yield Table(
-        "Scenarios", ["Scenario", "Codec, policy", *map(LABELS.__getitem__, shown), "Our AP over it"], rows
-    )
+    yield _by_scenario("Scenarios", studies.scenarios, RELIABLE, "AP", *shown)
+    if studies.video:
+        shown = ("deadline_meet_ratio", "predicted_ratio", "mean_bytes", "timely_agreement")
+        yield _by_scenario("Video, on the clips", studies.video, PREDICTED, "agreement", *shown)
 
     if studies.traces:
         yield Table(
