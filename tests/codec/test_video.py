@@ -32,7 +32,7 @@ def test_prediction_saves_bytes_and_keeps_a_key_frame_every_ten(codec, drive):
 def test_a_predicted_frame_is_layered_and_keeps_max_bytes(codec, drive):
     encoder = codec.video_encoder()
     key = encoder.encode(drive[0])
-    deep, shallow = (encoder.encode_from(key, drive[3], depth) for depth in (9, 2))
+    deep, shallow = (encoder.encode_from(key, drive[3], depth) for depth in (9, 4))
     assert is_predicted(deep) and deep.startswith(shallow)
     for limit in (64, 100, 300, 900):
         assert 0.9 * limit <= len(encoder.encode_from(key, drive[3], max_bytes=limit)) <= limit

@@ -1,7 +1,7 @@
 """A frame that starts from an earlier picture, moved by a motion field.
 
-Only the linear skeleton is inside the loop, and pictures stay unrounded in it, so nothing amplifies the
-small differences between machines. No value of the prediction ever chooses a coding table.
+Only the linear skeleton is inside the loop, and pictures stay unrounded in it, so the small differences
+between machines fade. No value of the prediction ever chooses a coding table.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ from roadcast.codec.warp import warp
 _RESTARTS = 3
 """By cell: 0 keeps the prediction; 1 starts the stride-8 tokens from zero; 2, the stride-16 token too."""
 _RESTART_BITS = np.array([0, 8, 10], np.float32)[:, None, None]
+_FADINGS = 8
+"""Faint detail in a prediction is mostly old coding noise. Fading n halves a token whose energy is 4**n."""
 _SAMPLES_PER_CELL = CELL // motion.SAMPLE
 
 _SIZE_SHARE = 0.2
@@ -34,10 +36,46 @@ _COARSER = 1.5
 """The wished step against the last still's. Its detail is inherited, so bytes go further there."""
 _ELASTICITY, _MOST_STRETCH = 2.5, 5.0
 _MOST_BUSYNESS = 3.0
-_PLANNING_DEPTH = 4
-"""Motion is priced for this depth whatever is asked, so that a deep stream begins with the shallow one."""
 _WORTH_PREDICTING = 0.8
 """Past this share of a still's estimated cost, as at a scene cut, the still's networks do better."""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What an encoder knows of the frame that it predicts from."""
+
+    picture: Floats
+    depth: int
+    busyness: float
+    """Of the last still; see `still.encode`."""
+
+    def budget(self, request: Request) -> Budget:
+        """A depth is nearly a fixed quality here: a quiet scene costs little, and none more than a still."""
+        busyness = min(max(self.busyness, 1 / _MOST_BUSYNESS), _MOST_BUSYNESS)
+        return Budget(_COARSER * busyness * request.variant.budget.reference_step, _ELASTICITY, _MOST_STRETCH)
+
+
+@dataclass(frozen=True)
+class _Side:
+    levels: Grid
+    heights: motion.Heights
+    fading: Grid
+    """One number."""
+    restarts: Grid
+
+    def code(self, coder: Coder) -> "_Side":
+        code_grid(coder, self.levels, FOCUS_LEVELS)
+        motion.code_motion(coder, self.heights, *_samples(self.levels))
+        code_grid(coder, self.fading, _FADINGS)
+        code_grid(coder, self.restarts, _RESTARTS)
+        return self
+
+    @classmethod
+    def read(cls, stream: Stream, coder: Coder) -> "_Side":
+        cells = blank_grid(stream.header)
+        return cls(cells, motion.no_motion(*_samples(cells)), np.zeros((1, 1), np.uint8), cells.copy()).code(
+            coder
+        )
 
 
 @dataclass(frozen=True)
@@ -46,51 +84,53 @@ class Plan:
     """With the side information written."""
     start: Floats
     residuals: Floats
+    targets: list[Floats]
     cost_share: float
 
 
-def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Floats) -> Plan:
-    """Find the motion, and which tokens should start from it."""
-    step = request.variant.budget.usual_step(_PLANNING_DEPTH)
-    finer = quantizer.steps[quantizer.head_starts] / quantizer.steps[0]
-    squared_steps = np.square(step * finer, dtype=np.float32)[request.levels]
-    greys = (
-        np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)
-        for rgb in (request.padded, rounded(earlier))
+def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Earlier) -> Plan:
+    """Find the motion, and how much of the moved picture each token should start from."""
+    budget, levels = earlier.budget(request), request.levels
+    squared_step = (budget.usual_step(min(request.depth, earlier.depth)) / _COARSER) ** 2
+    squared_steps = np.float32(squared_step) * _fineness(quantizer, levels)
+    now, before = (
+        cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (request.padded, rounded(earlier.picture))
     )
-    heights = motion.estimate(next(greys), next(greys), BIT_PRICE * per_token(squared_steps, motion.SAMPLE))
-    start = _moved(variant, earlier, heights)
+    prices = BIT_PRICE * per_token(squared_steps, motion.SAMPLE)
+    heights = motion.estimate(np.asarray(now, np.uint8), np.asarray(before, np.uint8), prices)
+    start = _moved(variant, earlier.picture, heights)
     latents = variant.latents(request.padded.astype(np.float32))
 
-    strides = quantizer.planes[:, 0].tolist()
-    scales = np.concatenate([per_token(1 / squared_steps, stride) for stride in strides], None)
-    alone, after = (_rough_bits(tokens, scales) for tokens in (latents, latents - start))
-    saved = np.zeros((_RESTARTS, *request.levels.shape), np.float32)
-    for stride, plane in _planes(quantizer, request.levels, alone - after):
-        if stride <= CELL:
-            side = CELL // stride
-            saved[stride // motion.SAMPLE :] += sum(
-                plane[y::side, x::side] for y, x in np.ndindex(side, side)
-            )
-    restarts = (saved + _RESTART_BITS).argmin(0).astype(np.uint8)
-    _restart(quantizer, start, restarts)
+    scales = quantizer.by_token(1 / squared_steps)
+    wanted, shared, offered = _dots(latents, latents), _dots(latents, start), _dots(start, start)
+
+    def bits_from(share: Floats) -> Floats:
+        """Bits plus error in bits: linear while a token would be skipped, logarithmic once it is coded."""
+        error = np.maximum(wanted - 2 * share * shared + share**2 * offered, 0)
+        return np.asarray(29 * np.log1p(error * scales / 3), np.float32)
+
+    strongest = int(np.clip(np.log(squared_step / 2) / np.log(4), 1, _FADINGS - 1))
+    tried = {n: bits_from(_kept(quantizer, levels, n, offered)) for n in (0, strongest - 1, strongest)}
+    fading = min(tried, key=lambda n: tried[n].sum())
+    alone, after = bits_from(np.zeros_like(wanted)), tried[fading]
+    change = np.zeros((_RESTARTS, *levels.shape), np.float32)
+    for stride, plane in _detail_planes(quantizer, levels, alone - after):
+        side = CELL // stride
+        change[stride // motion.SAMPLE :] += sum(plane[y::side, x::side] for y, x in np.ndindex(side, side))
+    restarts = (change + _RESTART_BITS).argmin(0).astype(np.uint8)
 
     coder = layer_writer()
-    _code_side(coder, request.levels, heights, restarts)
-    cost = after.sum() + saved.min(0).sum() + 8 * coder.position
-    return Plan(coder, start, latents - start, float(cost / (alone.sum() + 1)))
-
-
-def targets(request: Request, steps: Floats, busyness: float) -> list[Floats]:
-    """A depth is nearly a fixed quality here: a quiet scene costs little, and none more than a still."""
-    busyness = min(max(busyness, 1 / _MOST_BUSYNESS), _MOST_BUSYNESS)
-    budget = Budget(_COARSER * busyness * request.variant.budget.reference_step, _ELASTICITY, _MOST_STRETCH)
+    _weaken(quantizer, start, _Side(levels, heights, np.full((1, 1), fading, np.uint8), restarts).code(coder))
     size = _SIZE_SHARE * layer_bytes(request.header.height, request.header.width)
-    return [budget.stream_bytes(steps, depth, size) for depth in range(1, request.depth + 1)]
+    targets = [budget.stream_bytes(quantizer.steps, depth, size) for depth in range(1, request.depth + 1)]
+    cost = after.sum() + change.min(0).sum() + 8 * coder.position
+    return Plan(
+        coder, start, np.subtract(latents, start, out=latents), targets, float(cost / (alone.sum() + 1))
+    )
 
 
 def encode(
-    variant: Variant, request: Request, reference: int, earlier: Floats, busyness: float
+    variant: Variant, request: Request, reference: int, earlier: Earlier
 ) -> tuple[bytes, Floats] | None:
     """The stream and the tokens that it starts from; or None where a still serves better."""
     header = replace(request.header, model_id=variant.settings.model_id, reference=reference)
@@ -98,21 +138,20 @@ def encode(
     if chosen.cost_share > _WORTH_PREDICTING or not leaves_room(header, chosen.coder, request.max_bytes):
         return None
     run = Run(variant.quantizer, request.levels, chosen.residuals)
-    layers = targets(request, variant.quantizer.steps, busyness)
-    return write_layers(header, chosen.coder, run, layers, request.max_bytes), chosen.start
+    return write_layers(header, chosen.coder, run, chosen.targets, request.max_bytes), chosen.start
 
 
 def start_of(variant: Variant, stream: Stream, earlier: Floats) -> Floats:
-    _, heights, restarts = _read_side(stream, layer_reader(stream))
-    start = _moved(variant, earlier, heights)
-    _restart(variant.quantizer, start, restarts)
+    side = _Side.read(stream, layer_reader(stream))
+    start = _moved(variant, earlier, side.heights)
+    _weaken(variant.quantizer, start, side)
     return start
 
 
 def decode(variant: Variant, stream: Stream, start: Floats) -> Floats:
     """The padded working picture, unrounded."""
     coder = layer_reader(stream)
-    run = read_layers(stream, coder, Run(variant.quantizer, _read_side(stream, coder)[0]))
+    run = read_layers(stream, coder, Run(variant.quantizer, _Side.read(stream, coder).levels))
     return variant.pixels(np.add(run.tokens.values, start, out=run.tokens.values), run.hints())
 
 
@@ -126,41 +165,45 @@ def _moved(variant: Variant, earlier: Floats, heights: motion.Heights) -> Floats
     return variant.latents(warp(earlier, field))
 
 
-def _rough_bits(tokens: Floats, scales: Floats) -> Floats:
-    """Bits plus error in bits: linear while a token would be skipped, and logarithmic once it is coded."""
-    bits: Floats = 29 * np.log1p(np.einsum("ij,ij->i", tokens, tokens) * scales / 3)
-    return bits
+def _weaken(quantizer: Quantizer, start: Floats, side: _Side) -> None:
+    kept = _kept(quantizer, side.levels, int(side.fading[0, 0]), _dots(start, start))
+    for stride, plane in _detail_planes(quantizer, side.levels, kept):
+        plane *= per_token(side.restarts, stride) < stride // motion.SAMPLE
+    start *= kept[:, None]
 
 
-def _planes(quantizer: Quantizer, cells: Grid, by_token: Floats) -> list[tuple[int, Floats]]:
-    """Views of `by_token`, a grid for each plane."""
+def _kept(quantizer: Quantizer, levels: Grid, fading: int, energies: Floats) -> Floats:
+    """The share of each predicted token that a fading leaves."""
+    kept = np.ones_like(energies)
+    if fading:
+        halved = np.float32(4**fading) * _fineness(quantizer, levels)
+        for (stride, shares), (_, energy) in zip(
+            *(_detail_planes(quantizer, levels, x) for x in (kept, energies)), strict=True
+        ):
+            shares[:] = energy / (energy + per_token(halved, stride))
+    return kept
+
+
+def _fineness(quantizer: Quantizer, levels: Grid) -> Floats:
+    """Each cell's squared step, against that of a cell out of focus."""
+    squares: Floats = np.square(quantizer.steps[quantizer.head_starts] / quantizer.steps[0])[levels]
+    return squares
+
+
+def _dots(first: Floats, second: Floats) -> Floats:
+    dots: Floats = np.einsum("ij,ij->i", first, second)
+    return dots
+
+
+def _detail_planes(quantizer: Quantizer, cells: Grid, by_token: Floats) -> list[tuple[int, Floats]]:
+    """Views of `by_token`: a grid for each plane whose tokens are no larger than a cell."""
     planes, start = [], 0
     for stride in quantizer.planes[:, 0].tolist():
         rows, columns = (side * CELL // stride for side in cells.shape)
-        planes.append(
-            (stride, by_token[start : start + rows * columns].reshape(rows, columns, *by_token.shape[1:]))
-        )
+        if stride <= CELL:
+            planes.append((stride, by_token[start : start + rows * columns].reshape(rows, columns)))
         start += rows * columns
     return planes
-
-
-def _restart(quantizer: Quantizer, start: Floats, restarts: Grid) -> None:
-    for stride, plane in _planes(quantizer, restarts, start):
-        if stride <= CELL:
-            plane[per_token(restarts, stride) >= stride // motion.SAMPLE] = 0
-
-
-def _read_side(stream: Stream, coder: Coder) -> tuple[Grid, motion.Heights, Grid]:
-    levels = blank_grid(stream.header)
-    side = levels, motion.no_motion(*_samples(levels)), levels.copy()
-    _code_side(coder, *side)
-    return side
-
-
-def _code_side(coder: Coder, levels: Grid, heights: motion.Heights, restarts: Grid) -> None:
-    code_grid(coder, levels, FOCUS_LEVELS)
-    motion.code_motion(coder, heights, *_samples(levels))
-    code_grid(coder, restarts, _RESTARTS)
 
 
 def _samples(cells: Grid) -> tuple[int, int]:

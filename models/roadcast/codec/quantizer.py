@@ -64,6 +64,9 @@ class Quantizer:
             totals,
         )
 
+    def by_token(self, cells: Floats) -> Floats:
+        return np.concatenate([per_token(cells, stride) for stride in self.planes[:, 0].tolist()], None)
+
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}

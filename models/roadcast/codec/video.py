@@ -114,9 +114,10 @@ class VideoEncoder:
         request = still.Request.checked(self._model, rgb, depth, max_bytes, focus)
         coded = None
         if reference is not None and self._model.predicted:
-            name = read_stream(reference).checksums[-1]
-            if (earlier := self._history.reference(name, request.header)) is not None:
-                coded = predicted.encode(self._model.predicted, request, name, earlier, self._busyness)
+            checksums = read_stream(reference).checksums
+            if (held := self._history.reference(checksums[-1], request.header)) is not None:
+                earlier = predicted.Earlier(held, len(checksums), self._busyness)
+                coded = predicted.encode(self._model.predicted, request, checksums[-1], earlier)
         if coded:
             data, start = coded
         else:

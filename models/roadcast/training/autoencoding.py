@@ -12,7 +12,7 @@ from torch.nn import functional
 from roadcast.codec.budget import LAYER_BYTES, Budget
 from roadcast.codec.picture import CELL, Rgb, pad
 from roadcast.codec.profile import PROFILE_PIXELS
-from roadcast.codec.quantizer import Run, per_token
+from roadcast.codec.quantizer import Run
 from roadcast.codec.rangecoder import Coder
 from roadcast.codec.search import Floats
 from roadcast.media.dataset import Dataset, Sample
@@ -151,5 +151,5 @@ class AutoencodingStage(Stage):
             run.passes_done() - 0.5, np.arange(len(quantizer.steps)), np.log(quantizer.steps)
         )
         weights = np.exp(-2 * log_steps).astype(np.float32)
-        by_token = np.concatenate([per_token(weights, stride) for stride in quantizer.planes[:, 0]], None)
+        by_token = quantizer.by_token(weights)
         return run.tokens.values, run.hints(), weights, by_token, len(coder.finish())

@@ -46,7 +46,7 @@ def write_predicted(
         earlier = still.decode(model, read_stream(data)).astype(np.float32)
         for request in later:
             quantizer = codebooks.quantizer
-            plan = predicted.plan(variant, quantizer, request, earlier)
+            plan = predicted.plan(variant, quantizer, request, predicted.Earlier(earlier, depth, busyness))
             run = Run(
                 quantizer,
                 request.levels,
@@ -54,7 +54,7 @@ def write_predicted(
                 log_rows=_MOST_TAKES,
                 flag_counts=codebooks.new_flags,
             )
-            run.advance(plan.coder, _MOST_TAKES, predicted.targets(request, quantizer.steps, busyness)[-1])
+            run.advance(plan.coder, _MOST_TAKES, plan.targets[-1])
             codebooks.observe(run, plan.residuals)
             codebooks.end_round()
             earlier = variant.pixels(plan.start + plan.residuals - run.tokens.values, run.hints())
