@@ -71,6 +71,9 @@ class Record:
             for name, value in (settings | measured).items()
             if value is not None
         ]
+        # The simulator knows what prediction saves for the shipped model alone.
+        if self.setup.model is None and any(receipt.predicted for receipt in encoded):
+            flags += ["--video", f"--fps={self.parts.fps:g}"]
         return {
             "frames_published": self.published,
             **_totals(deliveries),
