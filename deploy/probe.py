@@ -13,8 +13,9 @@ from roadcast.client import Credentials
 
 def main(address: str, ca: str | None = None) -> str | None:
     with Credentials(ca).channel(address) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
         try:
-            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+            answer = check(health_pb2.HealthCheckRequest(), timeout=5)
         except grpc.RpcError as error:
             return f"{address}: {error.details()}"
     return None if answer.status == answer.SERVING else f"{address} is not serving"

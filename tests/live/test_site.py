@@ -179,3 +179,23 @@ async def test_one_name_stands_for_all_its_replicas_except_under_tls(monkeypatch
     )
     assert await plain.find_receivers() == ["127.0.0.2:9", "127.0.0.3:9"]
     assert await secure.find_receivers() == ["cars:9"]
+
+
+async def test_it_says_when_the_sender_is_away_and_picks_up_when_it_returns():
+    async with site() as (http, sender, _), rig() as services:
+
+        async def away(expected):
+            found = await news(http)
+            return bool(found["source"]["problem"]) == expected == (found["sender"] is None)
+
+        await until(lambda: away(False))
+        await sender.stop()
+        await until(lambda: away(True))
+        sender = await services.sender(listen=sender.address)
+        await until(lambda: away(False))
+
+        async def delivered():
+            await sender.client.publish(picture())
+            return any(len(frame["results"]) == 2 for frame in (await news(http))["frames"])
+
+        await until(delivered)

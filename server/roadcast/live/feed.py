@@ -74,7 +74,14 @@ class Feed:
                 await asyncio.sleep(_SURVEY_S)
 
     async def _status(self, client: AsyncClient) -> None:
-        self._board.status = await client.sender_status()
+        was_away = self._board.status is None
+        try:
+            self._board.status = await client.sender_status()
+        except RoadcastError:
+            self._board.status = None
+            raise
+        if was_away:
+            self._board.source.problem = ""
 
     async def _outcomes(self, client: AsyncClient) -> None:
         async with aclosing(client.outcomes()) as outcomes:

@@ -3,7 +3,7 @@ import { $ } from "./text.js";
 
 export const SHOWN_FRAMES = 100;
 const MAX_DEPTH = 16;
-const AXIS = 36, MARGIN = 6;
+const AXIS = 40, MARGIN = 6;
 const style = getComputedStyle(document.documentElement);
 const colour = (name) => style.getPropertyValue(`--${name}`);
 
@@ -26,7 +26,8 @@ function plot(canvas, frames, top, bar, line) {
   frames.forEach((frame, index) => {
     const [value, tone] = bar(frame);
     pen.fillStyle = colour(tone);
-    pen.fillRect(x(index), y(value), step * 0.8, y(0) - y(value));
+    // A frame far inside its deadline must still be seen.
+    if (value) pen.fillRect(x(index), y(0), step * 0.8, -Math.max(y(0) - y(value), 2));
   });
   if (!line) return;
   frames.forEach((frame, index) => [index, index + 1].forEach((edge) => pen.lineTo(x(edge), y(line(frame)))));

@@ -22,9 +22,10 @@ class Tile {
   async #show(picture, name) {
     const image = Object.assign(new Image(), { alt: name, src: `data:image/jpeg;base64,${picture.jpeg}` });
     await image.decode();
+    const surestLast = picture.detections.sort((a, b) => a.score - b.score);
     const frame = $(".picture", this.node);
     frame.style.setProperty("--aspect", picture.width / picture.height);
-    frame.replaceChildren(image, ...picture.detections.map((found) => box(found, picture)));
+    frame.replaceChildren(image, ...surestLast.map((found) => box(found, picture)));
     this.picture = picture;
     this.shownAt = performance.now();
   }
@@ -56,7 +57,8 @@ function box({ label, score, box: [x1, y1, x2, y2] }, { width, height }) {
   const node = element("div", "", "box");
   const share = (pixels, of) => `${(100 * pixels) / of}%`;
   node.style.inset = [share(y1, height), share(width - x2, width), share(height - y2, height), share(x1, width)].join(" ");
-  node.append(element("span", `${label} ${percent(score, 1)}`));
+  node.title = `${label} ${percent(score, 1)}`;
+  node.append(element("span", label));
   return node;
 }
 
@@ -72,6 +74,7 @@ function receiverFigures(picture, name, frames) {
   const results = resultsOf(name, frames);
   const met = results.filter((result) => result === "on_time").length;
   return [
+    ["Frame", fixed(picture?.frame)],
     ["SINR", fixed(picture?.sinr_db, " dB", 1)],
     ["Depth", fixed(picture?.depth)],
     ["Size", bytes(picture?.size_bytes)],
