@@ -55,12 +55,12 @@ def test_every_view_is_known_through_noise():
     [
         PANORAMA.frame(2),
         PANORAMA.frame(4),
-        PANORAMA.frame(3)[..., ::-1],
+        PANORAMA.frame(3)[::-1],
         PANORAMA.frame(3)[::2, ::2],
         np.vstack([PANORAMA.frame(3)[:100], PANORAMA.frame(90)[100:]]),
         np.full((144, 256, 3), 128, np.uint8),
     ],
-    ids=["the one before", "the next", "BGR", "half size", "torn", "grey"],
+    ids=["the one before", "the next", "upside down", "half size", "torn", "grey"],
 )
 def test_a_picture_that_is_not_its_frame_is_wrong(audit, rgb):
     audit.settle(publish(audit, 3))

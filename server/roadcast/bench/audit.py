@@ -58,10 +58,12 @@ class Audit:
         }
 
     def picture_checks(self) -> list[Check]:
-        wrong = sum(
-            each.frame not in self.published or each.match.view != self.published[each.frame].number % VIEWS
+        wrong = [
+            each
             for each in self.sightings
-        )
+            if each.frame not in self.published
+            or each.match.view != self.published[each.frame].number % VIEWS
+        ]
         twins: dict[tuple[FrameName, int], list[int]] = defaultdict(list)
         newest: dict[str, int] = {}
         backwards = 0
@@ -72,9 +74,10 @@ class Audit:
                 newest[each.receiver] = published.number
         compared = [checksums for checksums in twins.values() if len(checksums) > 1]
         worst_db = min((each.match.psnr_db for each in self.sightings), default=0.0)
+        notes = [f"the worst thumbnail has {worst_db:.1f} dB", *map(self._describe, wrong[:3])]
         return [
             Check("Pictures checked on their pixels", len(self.sightings), at_least=1),
-            Check("Wrong pictures", wrong, at_most=0, detail=f"the worst thumbnail has {worst_db:.1f} dB"),
+            Check("Wrong pictures", len(wrong), at_most=0, detail="; ".join(notes)),
             Check(
                 "Frames that two receivers decoded differently at one depth",
                 sum(len(set(checksums)) > 1 for checksums in compared),
@@ -109,6 +112,13 @@ class Audit:
             ),
             Check("Frames still open when the sender was killed", len(self._died_with_sender)),
         ]
+
+    def _describe(self, sighting: Sighting) -> str:
+        published = self.published.get(sighting.frame)
+        claimed = published.number % VIEWS if published else None
+        return (
+            f"{sighting.receiver} showed view {sighting.match.view} for {claimed} at depth {sighting.depth}"
+        )
 
     def _accounted(self, frame: FrameName) -> bool:
         outcomes = self._outcomes.get(frame, [])

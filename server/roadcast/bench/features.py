@@ -75,8 +75,8 @@ def _through_sdk(setup: Setup, relay: Relay) -> Iterator[Row]:
 
 
 def _timed(setup: Setup, interface: str, size: Size, jobs: Mapping[str, Job], share: float) -> list[Row]:
+    case: Row = {"interface": interface, "size": str(size)}
     return [
-        {"interface": interface, "size": str(size), "feature": name, "runs": len(times.wall_ms)}
-        | times.columns("time")
+        {**case, "feature": name, "runs": len(times.wall_ms), **times.columns("time")}
         for name, times in in_turn(jobs, setup.effort.times(share)).items()
     ]

@@ -85,7 +85,7 @@ def _fitted(rgb: Rgb, size: Size) -> Rgb:
 
 def _at_night(rgb: Rgb) -> Rgb:
     """Dark but for the headlights' pool, and with a sensor's grain."""
-    y, x = np.ogrid[-1 : 1 : rgb.shape[0] * 1j, -1 : 1 : rgb.shape[1] * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : rgb.shape[0] * 1j, -1 : 1 : rgb.shape[1] * 1j]
     light = (0.1 + 0.7 * np.exp(-4 * x**2 - 5 * (y - 0.6) ** 2)).astype(np.float32)
     grain = 4 * np.random.default_rng(0).standard_normal(rgb.shape, np.float32)
     return np.asarray((rgb * light[..., None] + grain).clip(0, 255), np.uint8)

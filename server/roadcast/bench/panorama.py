@@ -12,9 +12,11 @@ from roadcast.media.pictures import Rgb
 
 VIEWS = 199
 _THUMBNAIL = (48, 27)
-_STEP = 1 / 48
+_STEP = 1 / 32
 """Of the width, from one frame to the next: little enough to predict, and enough to see."""
-_BLOB = 1 / 7
+_BLOB = 1 / 5
+_TINT = 20
+"""Large, pale blobs: depth 1 of a small frame is a hundred bytes, and must still show which view it is."""
 
 
 class Match(NamedTuple):
@@ -32,7 +34,10 @@ class Panorama:
         self._radius = math.ceil(size.width * _STEP * VIEWS / math.tau)
         width, height = (side + 2 * self._radius + 1 for side in size)
         cells = [math.ceil(side / (size.width * _BLOB)) for side in (height, width)]
-        blobs = np.random.default_rng(0).integers(30, 226, (*cells, 3), np.uint8)
+        rng = np.random.default_rng(0)
+        blobs = (rng.integers(50, 206, (*cells, 1)) + rng.integers(-_TINT, _TINT, (*cells, 3))).astype(
+            np.uint8
+        )
         self._canvas = np.asarray(cv2.resize(blobs, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
         self._thumbnails = np.stack([_thumbnail(self.frame(view)) for view in range(VIEWS)])
         self._apart = np.square(self._thumbnails - np.roll(self._thumbnails, 5, 0)).mean()
@@ -46,7 +51,7 @@ class Panorama:
         """The nearest view, if the picture is much nearer to it than unrelated views are to each other."""
         errors = np.square(self._thumbnails - _thumbnail(rgb)).mean(1)
         view = int(errors.argmin())
-        fits = rgb.shape[1::-1] == self._size and errors[view] < self._apart / 4
+        fits = rgb.shape[1::-1] == self._size and errors[view] < self._apart / 8
         return Match(view if fits else None, 10 * math.log10(255**2 / max(errors[view], 1e-3)))
 
 

@@ -37,7 +37,8 @@ _LARGER = 3
 def stills(setup: Setup) -> list[Check]:
     pictures = setup.material.pictures("day", setup.size)
     ours = {depth: trips.stills(setup.codec, pictures, depth) for depth in _SHARE_OF_X265}
-    jobs: dict[object, Job] = {**ours, "x265": trips.x265(pictures)}
+    jobs: dict[object, Job] = dict(ours.items())
+    jobs["x265"] = trips.x265(pictures)
     times = in_turn(jobs, setup.effort.times(4))
     peer = times["x265"]
     return [
