@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from roadcast.codec import walk
@@ -142,13 +143,13 @@ class Codebooks(nn.Module):
         )
 
 
-def flag_chances(counts: Floats) -> np.ndarray[Any, np.dtype[np.uint16]]:
+def flag_chances(counts: Floats) -> NDArray[np.uint16]:
     """A context seldom seen leans on a coarser one: without the pass, then without the other planes."""
-    chance = np.float32(0.1)
+    chance: Floats = np.array(0.1, np.float32)
     by_place = counts.sum(1, keepdims=True)
     for seen in (by_place.sum(4, keepdims=True), by_place, counts):
         chance = (seen[..., 1] + _FLAG_PRIOR * chance) / (seen[..., 0] + seen[..., 1] + _FLAG_PRIOR)
-    return np.clip(np.rint(chance * FLAG_TOTAL), 2, FLAG_TOTAL - 1024).astype(np.uint16)
+    return np.asarray(np.clip(np.rint(chance * FLAG_TOTAL), 2, FLAG_TOTAL - 1024), np.uint16)
 
 
 @kernel
