@@ -72,6 +72,8 @@ def test_acknowledgements_that_come_late_cost_bytes_and_agreement(clips):
     assert outcomes.predicted.tolist() == [0, 0] + [1] * 10
     assert outcomes.size_bytes[-1] == pytest.approx(1200 * 1.25, abs=1)
     assert outcomes.quality[-1] < 0.68
+    measured = simulate(replace(settings, codec=slow.with_sizes(2, spread=0)))
+    assert measured.size_bytes[-1] == 2400
 
 
 def test_a_loss_costs_us_one_frame_and_x265_all_until_its_next_key(clips):

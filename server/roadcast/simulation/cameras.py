@@ -62,8 +62,11 @@ class Footage:
         return _Roadcast(self, drawn, start)
 
     def evened(self) -> Self:
-        even = np.ones(1)
-        prediction = self.prediction and replace(self.prediction, size_factors=even)
+        even, prediction = np.ones(1), self.prediction
+        if prediction:
+            # A measured mean already holds what its references, and its stills, cost.
+            sizes, no_stills = np.ones_like(prediction.sizes), np.zeros_like(prediction.still_share)
+            prediction = replace(prediction, size_factors=even, sizes=sizes, still_share=no_stills)
         return replace(self, still_factors=even, prediction=prediction)
 
 
