@@ -137,7 +137,7 @@ class Run:
         return float(self._quantizer.steps[self.tokens.cursor[walk.AT_PASS]])
 
     def error_left(self) -> float:
-        """Encoding: the mean squared error, for each value of the picture, that more codewords could remove."""
+        """Encoding: the mean squared error, in pixel values, that more codewords could remove."""
         values = self.tokens.values
         return float(np.einsum("ij,ij->", values, values)) / (3 * CELL**2 * self.levels.size)
 

@@ -55,7 +55,7 @@ def train(
         int | None, _layered("For the codec with focus off.", min=0, show_default="20000; with --init 2000")
     ] = None,
     focus_steps: Annotated[
-        int | None, _layered("For the codec with focus on.", min=0, show_default="12000; with --init 2000")
+        int | None, _layered("For the codec with focus on.", min=0, show_default="9000; with --init 2000")
     ] = None,
     init: Annotated[
         str | None, _layered("A model folder to adapt; alone, the shipped one.", metavar="[MODEL]")
@@ -94,7 +94,7 @@ def train(
     plan = Plan(
         importance_steps=(0 if start else 7000) if importance_steps is None else importance_steps,
         even_steps=(2000 if start else 20000) if even_steps is None else even_steps,
-        focus_steps=(2000 if start else 12000) if focus_steps is None else focus_steps,
+        focus_steps=(2000 if start else 9000) if focus_steps is None else focus_steps,
         seed=seed,
         init=start,
         detector=detector,
