@@ -91,7 +91,7 @@ class Plan:
 def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Earlier) -> Plan:
     """Find the motion, and how much of the moved picture each token should start from."""
     budget, levels = earlier.budget(request), request.levels
-    squared_step = (budget.usual_step(min(request.depth, earlier.depth)) / _COARSER) ** 2
+    squared_step = (budget.usual_step(_reach(min(request.depth, earlier.depth))) / _COARSER) ** 2
     squared_steps = np.float32(squared_step) * _fineness(quantizer, levels)
     now, before = (
         cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (request.padded, rounded(earlier.picture))
@@ -121,8 +121,11 @@ def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Earl
 
     coder = layer_writer()
     _weaken(quantizer, start, _Side(levels, heights, np.full((1, 1), fading, np.uint8), restarts).code(coder))
-    size = _SIZE_SHARE * layer_bytes(request.header.height, request.header.width)
-    targets = [budget.stream_bytes(quantizer.steps, depth, size) for depth in range(1, request.depth + 1)]
+    size = layer_bytes(request.header.height, request.header.width)
+    targets = [
+        budget.stream_bytes(quantizer.steps, _reach(depth), _SIZE_SHARE * size).clip(max=depth * size)
+        for depth in range(1, request.depth + 1)
+    ]
     cost = after.sum() + change.min(0).sum() + 8 * coder.position
     return Plan(
         coder, start, np.subtract(latents, start, out=latents), targets, float(cost / (alone.sum() + 1))
@@ -158,6 +161,11 @@ def decode(variant: Variant, stream: Stream, start: Floats) -> Floats:
 def rounded(picture: Floats) -> Rgb:
     """The variant's decoder has already held it between 0 and 255."""
     return np.asarray(cv2.convertScaleAbs(picture), np.uint8)
+
+
+def _reach(depth: int) -> float:
+    """Deep layers go further than their number says, so that a roomy link loses nothing against stills."""
+    return float(depth * max(depth / 4, 1) ** 0.8)
 
 
 def _moved(variant: Variant, earlier: Floats, heights: motion.Heights) -> Floats:
