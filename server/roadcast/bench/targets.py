@@ -23,6 +23,7 @@ from roadcast.evaluation.nac.study import read_maps, sweep
 from roadcast.media.pictures import Rgb
 from roadcast.perception import Detector
 from roadcast.perception.detections import MIN_SCORE
+from roadcast.server import tuning
 
 _DEPTH = 4
 _SHARE_OF_X265 = {4: 0.5, 16: 1.0}
@@ -168,6 +169,7 @@ def _working_mb(model: Path | None, rgb: Rgb) -> float:
     """For a new process: how far a round trip lifts its peak."""
     codec = Codec.load(model)
     codec.decode(codec.encode(rgb[:16, :16], _DEPTH))
+    tuning.after_warm_up()  # or a small frame would fit unseen into what loading had freed
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before_mb = resident_mb(os.getpid())
     codec.decode(codec.encode(rgb, _DEPTH))
