@@ -7,12 +7,17 @@ import timm
 import torch
 
 from roadcast.codec import Codec, StreamError, read_stream
+from roadcast.codec.quantizer import Run
+from roadcast.codec.rangecoder import Coder
 from roadcast.evaluation.perceptual import LPIPS_BACKBONE, lpips_network
 from roadcast.radio import Link
 from roadcast.server.sender import Settings
 from roadcast.training import train
 from roadcast.training.adversary import Adversary
+from roadcast.training.codebooks import Codebooks
 from roadcast.training.loop import read_checkpoint
+from roadcast.training.machine import Machine
+from roadcast.training.paper import paper_shape
 from tests.services.rig import ROOMY_MS, rig, take
 from tests.training.drawn import SMALL_PAPER, command, scene, write_scenes
 
@@ -97,6 +102,18 @@ def test_lpips_and_the_adversary_each_change_what_is_learned(pictures, tmp_path,
         )
         heads.append(read_checkpoint(tmp_path / f"{index}/depth-01.pt")["stage"]["autoencoder.fine.1.weight"])
     assert all((head.sign() != heads[0].sign()).any() for head in heads[1:])
+
+
+def test_splitting_leaves_a_short_codeword_for_tokens_with_nothing_left_to_code():
+    codebooks = Codebooks(paper_shape(1), Machine(torch.device("cpu")))
+    latents = codebooks.vectors[0, :64] * (np.arange(64) < 32)[:, None]
+    codebooks.start_at(codebooks.vectors * (np.arange(2048) != 100)[:, None])
+    for _ in range(8):
+        run = Run(codebooks.quantizer, np.zeros((16, 16), np.uint8), latents.copy(), log_rows=64)
+        run.advance(Coder.writer(0), 64)
+        codebooks.observe(run, latents)
+        codebooks.end_round()
+    assert np.linalg.norm(codebooks.vectors[0], axis=1).min() < 0.001
 
 
 def test_each_side_of_the_gan_learns_from_its_own_loss_only():

@@ -120,6 +120,13 @@ class Codebooks(nn.Module):
             busy = np.argsort(-uses)[: len(dead)]
             dead, busy = dead[uses[busy] > 6], busy[uses[busy] > 6]
             spread = np.sqrt(uses @ np.square(vectors) / (uses.sum() + 1e-9))
+            if not self.shape.skips:
+                # A token cannot decline, so a flat one needs the short codewords to stay short.
+                spread = (
+                    np.linalg.norm(vectors[busy], axis=1, keepdims=True)
+                    * spread
+                    / (np.linalg.norm(spread) + 1e-9)
+                )
             nudge = (0.15 * spread * rng.normal(size=vectors[busy].shape)).astype(np.float32)
             vectors[dead], vectors[busy] = vectors[busy] + nudge, vectors[busy] - nudge
             uses[dead] = uses[busy] = uses[busy] / 2
@@ -145,7 +152,7 @@ class Codebooks(nn.Module):
 
 def flag_chances(counts: Floats) -> NDArray[np.uint16]:
     """A context seldom seen leans on a coarser one: without the pass, then without the other planes."""
-    chance: Floats = np.array(0.1, np.float32)
+    chance: NDArray[np.floating] = np.array(0.1, np.float32)
     by_place = counts.sum(1, keepdims=True)
     for seen in (by_place.sum(4, keepdims=True), by_place, counts):
         chance = (seen[..., 1] + _FLAG_PRIOR * chance) / (seen[..., 0] + seen[..., 1] + _FLAG_PRIOR)
