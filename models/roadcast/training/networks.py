@@ -160,7 +160,9 @@ class PyramidAutoencoder(Autoencoder):
             bands = from_tokens(tokens, hints)
             patches, coarse = self.skeleton.synthesise(bands)
             fine, *others = self._inputs(bands, coarse)
-            hints = functional.interpolate(2 * _HINT_RANGE * hints - _HINT_RANGE, scale_factor=2.0).permute(0, 2, 3, 1)
+            hints = functional.interpolate(2 * _HINT_RANGE * hints - _HINT_RANGE, scale_factor=2.0).permute(
+                0, 2, 3, 1
+            )
         features = self.decoder([torch.cat([fine, hints], 3), *others])[0]
         detail = self.decoder_head(self.detail(from_patches(self.to_detail(features), 2)))
         return from_patches(patches, PATCH) + from_patches(6 * detail, PATCH // 2)
@@ -168,5 +170,12 @@ class PyramidAutoencoder(Autoencoder):
 
 def _views(bands: list[Tensor], coarse: Tensor) -> list[Tensor]:
     """What a trunk reads. Brightness would drown the small steps between patches, so those come apart too."""
-    blurred = functional.avg_pool2d(coarse.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False)
-    return [torch.cat([bands[0], coarse, coarse - blurred.permute(0, 2, 3, 1)], 3), *bands[1:]]
+    channels = PASSED_ON[0]
+    widened = functional.pad(
+        coarse, (0, -channels % 16)
+    )  # ONNX Runtime pools 16 channels quickly, but not 10
+    blurred = functional.avg_pool2d(widened.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False)
+    return [
+        torch.cat([bands[0], coarse, coarse - blurred.permute(0, 2, 3, 1)[..., :channels]], 3),
+        *bands[1:],
+    ]
