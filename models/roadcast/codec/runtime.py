@@ -14,6 +14,9 @@ Provider = Literal["cpu", "cuda"]
 Session: TypeAlias = onnxruntime.InferenceSession
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+# TF32 would round the loop of predicted frames more coarsely than a CPU does, and the exhaustive search
+# for a convolution would stall the first picture of each size.
+_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
 class ProviderError(RuntimeError):
@@ -47,7 +50,8 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     _share_memory()
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # it would claim one more block for each size of picture
-    session = Session(network, options, providers=[name])
+    session = Session(network, options, [name], [_CUDA_OPTIONS if provider == "cuda" else {}])
+    session.disable_fallback()
     if name not in session.get_providers():
         raise ProviderError("CUDA was asked for, but it did not start: check the driver, CUDA and cuDNN")
     return session

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from roadcast.cli import options, page
+from roadcast.cli import options
 from roadcast.cli.options import LinkKind, Provider
 
 app = typer.Typer()
-app.add_typer(page.app)
 
 
 @app.command()

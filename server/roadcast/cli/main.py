@@ -8,10 +8,21 @@ try:
 except ModuleNotFoundError:
     sys.exit("error: only the SDK is installed; for the commands, pip install 'roadcast[cpu]'")
 
-from roadcast.cli import bench, coding, demo, detector, evaluate, nac, services, simulate, training, watching
+from roadcast.cli import (
+    bench,
+    coding,
+    demo,
+    detector,
+    evaluate,
+    nac,
+    page,
+    services,
+    simulate,
+    training,
+    watching,
+)
 
 _TRAINING_MODULES = {
-    "faster_coco_eval",
     "huggingface_hub",
     "jinja2",
     "matplotlib",
@@ -30,7 +41,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, services, watching, coding, simulate, training, evaluate, nac, bench):
+for module in (demo, services, watching, page, coding, simulate, training, evaluate, nac, bench):
     app.add_typer(module.app)
 app.add_typer(detector.app, name="detector")
 
