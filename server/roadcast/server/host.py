@@ -96,6 +96,7 @@ def run(make: Callable[[], Service], ports: Ports, *, until_stdin_closes: bool =
             threading.Thread(target=_at_end_of_stdin, daemon=True).start()
         ports.check()
         service = make()
+        tuning.give_back_memory()
         async with hosted(service, ports) as bound:
             tuning.after_warm_up()
             security = {"tls": bool(ports.access.cert), "credentials": not ports.access.is_open}
