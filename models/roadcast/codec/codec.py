@@ -8,13 +8,13 @@ import numpy as np
 
 from roadcast.codec import picture, still
 from roadcast.codec.focus import Focus, find_road_users
-from roadcast.codec.layers import deepest
+from roadcast.codec.layers import ONE_CODEWORD, deepest
 from roadcast.codec.model import Model
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
 from roadcast.codec.runtime import Provider, check_runtime
 from roadcast.codec.search import Floats
-from roadcast.codec.stream import StreamError, read_stream
+from roadcast.codec.stream import Header, StreamError, read_stream, write_stream
 from roadcast.codec.video import KEY_INTERVAL, VideoDecoder, VideoEncoder
 
 
@@ -59,6 +59,18 @@ class Codec:
                 encoder, decoder = self.video_encoder(), self.video_decoder()
                 for _ in range(1 + self.predicts):
                     decoder.decode(encoder.encode(rgb, depth, focus=focus))
+
+    def warm_up_decoding(self) -> None:
+        """The same for a program that only decodes, and so need not hold the encoders."""
+        decoder, reference = self.video_decoder(), None
+        for variant in self.model.variants.values():  # by name, so stills come before predicted frames
+            predicted = variant is self.model.predicted
+            header = Header(
+                variant.settings.model_id, 1280, 720, self.layered, reference if predicted else None
+            )
+            data = write_stream(header, [ONE_CODEWORD] * (variant.settings.depth or 1))
+            decoder.decode(data)
+            reference = read_stream(data).checksums[-1]
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True

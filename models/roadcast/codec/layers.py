@@ -22,6 +22,8 @@ DEFAULT_DEPTH = 4
 LEAST_STREAM_BYTES = 32
 
 _TAKES = struct.Struct(">H")
+ONE_CODEWORD = _TAKES.pack(1)
+"""A payload that any model decodes: with no bytes to read, every flag is set and every symbol is 0."""
 _MOST_TAKES = 0xFFFF
 _FRAME_BYTES = LAYER_OVERHEAD_BYTES + _TAKES.size
 _MOST_CODED_BYTES = MAX_PAYLOAD_BYTES - _TAKES.size

@@ -44,7 +44,7 @@ class Decoder:
         )
 
     def warm_up(self) -> None:
-        self._codec.warm_up()
+        self._codec.warm_up_decoding()
         decode_step(1, True, 0.0, self.sink.menu.decode_ms.copy())
 
     async def run(self) -> None:
