@@ -63,7 +63,7 @@ def estimate(grey: NDArray[np.uint8], earlier: NDArray[np.uint8], bit_prices: Fl
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     finder.setFinestScale(1)
     flow = finder.calc(now, before, np.empty(0))
-    target = 2 * cv2.resize(flow, (columns, rows), interpolation=cv2.INTER_AREA)
+    target = np.asarray(2 * cv2.resize(flow, (columns, rows), interpolation=cv2.INTER_AREA), np.float32)
     stiffness = np.zeros((3, rows, columns), np.float32)
     _stiffness(earlier, target, stiffness)
     stiffness /= _CAUTION * bit_prices

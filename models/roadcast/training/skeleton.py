@@ -98,7 +98,9 @@ class Skeleton(nn.Module):
 
 def to_tokens(bands: list[Tensor]) -> Tensor:
     """[batch, tokens, dimensions], the coarsest plane first."""
-    return torch.cat([plane.flatten(1, 2) for band in bands[::-1] for plane in torch.split(band, DIMENSIONS, 3)], 1)
+    return torch.cat(
+        [plane.flatten(1, 2) for band in bands[::-1] for plane in torch.split(band, DIMENSIONS, 3)], 1
+    )
 
 
 def from_tokens(tokens: Tensor, cells: Tensor) -> list[Tensor]:
