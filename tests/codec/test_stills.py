@@ -47,7 +47,7 @@ def test_size_and_quality_never_fall_with_depth(codec, name, focus):
     errors = [error(rgb, codec.decode(data, depth)) for depth in range(1, 17)]
     assert len(ends) == 16
     assert all(later <= earlier for earlier, later in pairwise(errors)), errors
-    assert errors[-1] < max(rgb.std((0, 1)).mean() ** 2, 2)
+    assert errors[-1] < max(rgb.std((0, 1)).mean() ** 2, 3**2)  # better than its mean, or within 3 levels
 
 
 def test_the_first_layers_of_a_deep_stream_are_the_shallow_stream(codec, road):

@@ -1,7 +1,7 @@
 """A run through the quantizer, cut into the layers of a stream and read back from them."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -27,6 +27,7 @@ ONE_CODEWORD = _TAKES.pack(1)
 _MOST_TAKES = 0xFFFF
 _FRAME_BYTES = LAYER_OVERHEAD_BYTES + _TAKES.size
 _MOST_CODED_BYTES = MAX_PAYLOAD_BYTES - _TAKES.size
+_FULL_BYTES = 0.9 * _MOST_CODED_BYTES
 _LEAST_ERROR = 1.0
 """Below this the networks' own rounding rules, and another layer could as well make the picture worse."""
 
@@ -63,28 +64,39 @@ def _room(used: int, max_bytes: int | None) -> int:
 
 
 def write_layers(
-    header: Header, coder: Coder, run: Run, targets: Iterable[Floats | None], max_bytes: int | None
+    header: Header,
+    coder: Coder,
+    run: Run,
+    targets: Iterable[Floats | None],
+    max_bytes: int | None,
+    least_bytes: float = 0,
+    improves: Callable[[], bool] = lambda: True,
 ) -> bytes:
-    """A layer for each target: the stream's size at which it ends, by pass; or None for one whole pass."""
+    """A layer for each target: the stream's size at which it ends, by pass; or None for one whole pass.
+
+    Codewords that do not pass `improves` leave their layer empty, and wait for the next layer's to join them.
+    """
     payloads: list[bytes] = []
-    used = header.size_bytes
+    used, takes = header.size_bytes, 0
     for target in targets:
         used += _FRAME_BYTES
-        room = _room(used, max_bytes)
+        room, more = _room(used, max_bytes), 0
         if target is None:
-            takes = run.advance(coder, len(run.tokens.values))
-        elif payloads and run.error_left() < _LEAST_ERROR:
-            takes = 0
-        else:
-            enough = np.minimum(target - used, 0.9 * _MOST_CODED_BYTES)
+            more = run.advance(coder, len(run.tokens.values))
+        elif not payloads or run.error_left() >= _LEAST_ERROR:
+            enough = np.minimum(np.maximum(target - used, coder.position + least_bytes), _FULL_BYTES)
             enough[enough > room - 2 * _FRAME_BYTES] = room  # no further layer would fit, so fill this one
-            takes = run.advance(coder, _MOST_TAKES, enough, room)
-        coded = coder.finish() if takes or not payloads else b""
-        if payloads and (len(coded) > room or (run.out_of_room and not takes)):
+            more = run.advance(coder, _MOST_TAKES - takes, enough, room)
+        takes += more
+        if payloads and (room < 0 or (run.out_of_room and not takes)):
             break
-        used += len(coded)
-        payloads.append(_TAKES.pack(takes) + coded)
-        coder = layer_writer()
+        if (more and improves()) or not payloads:
+            coded = coder.finish()
+            used += len(coded)
+            payloads.append(_TAKES.pack(takes) + coded)
+            coder, takes = layer_writer(), 0
+        else:
+            payloads.append(_TAKES.pack(0))
     return write_stream(header, payloads)
 
 

@@ -30,6 +30,13 @@ _FADINGS = 8
 """Faint detail in a prediction is mostly old coding noise. Fading n halves a token whose energy is 4**n."""
 _SAMPLES_PER_CELL = CELL // motion.SAMPLE
 
+_UPHEAVAL, _UPHEAVAL_EDGE = 40.0, 10.0
+"""A coarsest token's root mean square error where something has come or gone, and beside it."""
+_CLEAN_STEP = 120.0
+"""At this step or finer, what is left of it does not show."""
+_UPHEAVAL_BYTES = 5.0
+"""Allowed on top, for each such cell."""
+
 _SIZE_SHARE = 0.2
 """Of a still's layer, when the step is as wished."""
 _COARSER = 1.5
@@ -82,6 +89,7 @@ class _Side:
 class Plan:
     coder: Coder
     """With the side information written."""
+    levels: Grid
     start: Floats
     residuals: Floats
     targets: list[Floats]
@@ -119,16 +127,25 @@ def plan(variant: Variant, quantizer: Quantizer, request: Request, earlier: Earl
         change[stride // motion.SAMPLE :] += sum(plane[y::side, x::side] for y, x in np.ndindex(side, side))
     restarts = (change + _RESTART_BITS).argmin(0).astype(np.uint8)
 
+    upheavals = _upheavals(quantizer, levels, wanted - 2 * shared + offered, squared_step)
+    levels, extra = np.maximum(levels, upheavals), _UPHEAVAL_BYTES * int(np.count_nonzero(upheavals))
     coder = layer_writer()
     _weaken(quantizer, start, _Side(levels, heights, np.full((1, 1), fading, np.uint8), restarts).code(coder))
     size = layer_bytes(request.header.height, request.header.width)
     targets = [
-        budget.stream_bytes(quantizer.steps, _reach(depth), _SIZE_SHARE * size).clip(max=depth * size)
+        (budget.stream_bytes(quantizer.steps, _reach(depth), _SIZE_SHARE * size) + extra).clip(
+            max=depth * size
+        )
         for depth in range(1, request.depth + 1)
     ]
     cost = after.sum() + change.min(0).sum() + 8 * coder.position
     return Plan(
-        coder, start, np.subtract(latents, start, out=latents), targets, float(cost / (alone.sum() + 1))
+        coder,
+        levels,
+        start,
+        np.subtract(latents, start, out=latents),
+        targets,
+        float(cost / (alone.sum() + 1)),
     )
 
 
@@ -140,7 +157,7 @@ def encode(
     chosen = plan(variant, variant.quantizer, request, earlier)
     if chosen.cost_share > _WORTH_PREDICTING or not leaves_room(header, chosen.coder, request.max_bytes):
         return None
-    run = Run(variant.quantizer, request.levels, chosen.residuals)
+    run = Run(variant.quantizer, chosen.levels, chosen.residuals)
     return write_layers(header, chosen.coder, run, chosen.targets, request.max_bytes), chosen.start
 
 
@@ -161,6 +178,16 @@ def decode(variant: Variant, stream: Stream, start: Floats) -> Floats:
 def rounded(picture: Floats) -> Rgb:
     """The variant's decoder has already held it between 0 and 255."""
     return np.asarray(cv2.convertScaleAbs(picture), np.uint8)
+
+
+def _upheavals(quantizer: Quantizer, cells: Grid, errors: Floats, squared_step: float) -> Grid:
+    """Focus levels for where the prediction is far off, so that even a shallow frame leaves no ghost."""
+    stride = int(quantizer.planes[0, 0])
+    rows, columns = (side * CELL // stride for side in cells.shape)
+    squares = errors[: rows * columns].reshape(rows, columns) / (3 * stride**2)
+    far_off = (cv2.dilate(squares, np.ones((3, 3), np.uint8)) > _UPHEAVAL**2) & (squares > _UPHEAVAL_EDGE**2)
+    level = np.clip(1.5 * np.log2(np.sqrt(squared_step) / _CLEAN_STEP), 0, FOCUS_LEVELS - 1).astype(np.uint8)
+    return np.asarray(np.kron(far_off * level, np.ones((stride // CELL,) * 2)), np.uint8)
 
 
 def _reach(depth: int) -> float:

@@ -1,7 +1,9 @@
 """A frame that is coded alone."""
 
+import math
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from roadcast.codec import picture
@@ -12,7 +14,14 @@ from roadcast.codec.layers import deepest, layer_reader, layer_writer, leaves_ro
 from roadcast.codec.model import Model, Variant, depth_name
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.quantizer import FOCUS_LEVELS, Run
+from roadcast.codec.search import Floats
 from roadcast.codec.stream import Header, Stream, StreamError
+
+_LEAST_LAYER = 0.55
+"""Of the average. A layer of a few codewords would gain less than the networks' rounding can lose."""
+_USUAL_ROUGHNESS = (0.3, 25.0)
+"""The mean difference between one row and the next."""
+_TINY_PIXELS = 160 * 160
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,7 @@ class Request:
 
     variant: Variant
     header: Header
+    rgb: Rgb
     padded: Rgb
     levels: Grid
     depth: int
@@ -45,7 +55,7 @@ class Request:
                 levels = to_levels(find_road_users(model.importance, working))
             else:
                 levels = to_levels(given_importance(focus, height, width, CELL << half_size, levels.shape))
-        return cls(variant, header, picture.pad(working), levels, depth, max_bytes)
+        return cls(variant, header, rgb, picture.pad(working), levels, depth, max_bytes)
 
 
 def encode(model: Model, request: Request) -> tuple[bytes, float]:
@@ -58,13 +68,39 @@ def encode(model: Model, request: Request) -> tuple[bytes, float]:
     if not leaves_room(header, coder, request.max_bytes):
         coder = layer_writer()
         levels = code_grid(coder, blank_grid(header), FOCUS_LEVELS)
-    run = Run(variant.quantizer, levels, variant.latents(request.padded))
+    latents = variant.latents(request.padded)
+    unusual = _is_unusual(request.padded)
+    run = Run(variant.quantizer, levels, latents.copy() if unusual else latents)
+    improves = _Check(request, run, latents) if unusual else lambda: True
     size = layer_bytes(header.height, header.width)
     targets = (
         variant.budget.stream_bytes(variant.quantizer.steps, d, size) for d in range(1, request.depth + 1)
     )
-    data = write_layers(header, coder, run, targets, request.max_bytes)
+    data = write_layers(header, coder, run, targets, request.max_bytes, _LEAST_LAYER * size, improves)
     return data, run.step / variant.budget.usual_step(len(data) / size)
+
+
+def _is_unusual(padded: Rgb) -> bool:
+    """Flat, noisy or tiny. A camera's picture gains from every layer, but one of these may not."""
+    roughness = cv2.norm(padded[1:], padded[:-1], cv2.NORM_L1) / padded.size
+    return padded.size <= 3 * _TINY_PIXELS or not _USUAL_ROUGHNESS[0] < roughness < _USUAL_ROUGHNESS[1]
+
+
+@dataclass
+class _Check:
+    """Decodes what has been coded so far, to see whether it is the best picture yet."""
+
+    request: Request
+    run: Run
+    latents: Floats
+    least_error: float = math.inf
+
+    def __call__(self) -> bool:
+        padded = self.request.variant.pixels(self.latents - self.run.tokens.values, self.run.hints())
+        error = cv2.norm(self.request.rgb, picture.restore(padded, self.request.header), cv2.NORM_L2SQR)
+        better = error <= self.least_error
+        self.least_error = min(error, self.least_error)
+        return better
 
 
 def _encode_fixed(model: Model, request: Request) -> bytes:

@@ -49,7 +49,7 @@ def write_predicted(
             plan = predicted.plan(variant, quantizer, request, predicted.Earlier(earlier, depth, busyness))
             run = Run(
                 quantizer,
-                request.levels,
+                plan.levels,
                 plan.residuals.copy(),
                 log_rows=_MOST_TAKES,
                 flag_counts=codebooks.new_flags,
