@@ -10,7 +10,7 @@ import pytest
 
 from roadcast.codec import Codec, read_stream
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.runtime import ProviderError
+from roadcast.codec.runtime import BoundSession, ProviderError
 from roadcast.demo.scene import draw_road
 from roadcast.media.pictures import list_pictures, read_picture
 
@@ -160,6 +160,19 @@ def test_cuda_is_refused_where_there_is_none():
         pytest.skip("this ONNX Runtime has CUDA")
     with pytest.raises(ProviderError, match="gpu extra"):
         Codec.load(provider="cuda")
+
+
+def test_the_gpu_path_gives_the_same_pictures_with_the_cpu_as_its_device(codec, road, monkeypatch):
+    def bound(path, **_):
+        return BoundSession("cpu", path)
+
+    def pictures(codec):
+        encoder, decoder = codec.video_encoder(), codec.video_decoder()
+        return [decoder.decode(encoder.encode(rgb)) for rgb in (road, road, road[:200, :300])]
+
+    expected = pictures(codec)
+    monkeypatch.setattr("roadcast.codec.model.open_session", bound)
+    assert all(cv2.PSNR(*pair) > 45 for pair in zip(pictures(Codec.load()), expected, strict=True))
 
 
 def test_the_codec_runs_without_torch():

@@ -1,10 +1,14 @@
 """The one place where ONNX Runtime sessions are opened."""
 
 import os
+import threading
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, when the library loads
 
@@ -21,6 +25,33 @@ _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 class ProviderError(RuntimeError):
     """ONNX Runtime cannot run where it was asked to."""
+
+
+class BoundSession(Session):  # type: ignore[misc]
+    """Keeps its input buffers on `device` from frame to frame, a set for each thread.
+
+    Only the results come back to the host, where the quantizer and the coder run.
+    """
+
+    def __init__(self, device: str, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._device = device
+        self._local = threading.local()
+
+    def run(self, outputs: list[str] | None, feeds: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        buffers, binding = vars(self._local), self.io_binding()
+        for name, array in feeds.items():
+            if name not in buffers or tuple(buffers[name].shape()) != array.shape:
+                buffers[name] = onnxruntime.OrtValue.ortvalue_from_shape_and_type(
+                    array.shape, array.dtype, self._device
+                )
+            buffers[name].update_inplace(np.ascontiguousarray(array))
+            binding.bind_ortvalue_input(name, buffers[name])
+        for name in outputs or [output.name for output in self.get_outputs()]:
+            binding.bind_output(name, self._device)
+        self.run_with_iobinding(binding)
+        results: list[NDArray[Any]] = binding.copy_outputs_to_cpu()
+        return results
 
 
 @cache
@@ -50,7 +81,10 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     _share_memory()
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # it would claim one more block for each size of picture
-    session = Session(network, options, [name], [_CUDA_OPTIONS if provider == "cuda" else {}])
+    if provider == "cuda":
+        session = BoundSession("cuda", network, options, [name], [_CUDA_OPTIONS])
+    else:
+        session = Session(network, options, [name])
     session.disable_fallback()
     if name not in session.get_providers():
         raise ProviderError("CUDA was asked for, but it did not start: check the driver, CUDA and cuDNN")
