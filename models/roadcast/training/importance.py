@@ -35,6 +35,8 @@ _OUTPUTS = (
     ("person", 32, 2.0),
     ("signal", 0, 0.25),
 )
+_SIGNAL_BOOST = 2.4
+"""A traffic light fills a small part of its cell, and would often not lift it a level."""
 
 Boxes = NDArray[np.float32]
 """Rows of x1, y1, x2, y2 and the index of a kind."""
@@ -69,6 +71,9 @@ class ImportanceNetwork(nn.Module):
     def forward(self, pictures: Tensor) -> Tensor:
         """The expected worth of each cell, [batch, rows, columns], from 0 to 1."""
         worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=pictures.device)
+        worth = worth * torch.tensor(
+            [_SIGNAL_BOOST if kind == "signal" else 1.0 for kind, _, _ in _OUTPUTS], device=pictures.device
+        )
         return (self.logits(pictures).sigmoid() * worth[:, None, None]).sum(1).clamp(max=1.0)
 
 
