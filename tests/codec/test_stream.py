@@ -14,10 +14,11 @@ FUZZ_INPUTS = int(os.environ.get("ROADCAST_FUZZ_INPUTS", 20_000))
 
 
 def random_stream(rng):
+    """A payload always has its two-byte count; a decoder refuses one without."""
     reference = int(rng.integers(2**32)) if rng.random() < 0.5 else None
     width, height = rng.integers(1, 4000, 2).tolist()
     header = Header(rng.bytes(3).hex(), width, height, bool(rng.integers(2)), reference)
-    payloads = tuple(rng.bytes(rng.integers(0, 30)) for _ in range(rng.integers(1, 17)))
+    payloads = tuple(rng.bytes(rng.integers(2, 30)) for _ in range(rng.integers(1, 17)))
     return header, payloads, write_stream(header, payloads)
 
 
