@@ -326,6 +326,7 @@ async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(co
         layered = False
         profile = tuple(row for row in codec.profile if row.depth in (2, 5))
         encode, decode, warm_up = codec.encode, codec.decode, codec.warm_up
+        warm_up_decoding = codec.warm_up_decoding
 
     async with rig() as live:
         sender = await live.sender(Link(), codec=Whole())
