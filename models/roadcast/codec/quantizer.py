@@ -151,13 +151,12 @@ class Run:
         """Code some more codewords, and return how many. `enough_bytes` has an entry for each pass."""
         if self._stop != walk.PAUSED or not most_takes:
             return 0
-        passes = len(self._quantizer.steps)
         if enough_bytes is None:
-            enough_bytes = np.full(passes, _UNLIMITED, np.float32)
+            enough_bytes = np.full(len(self._quantizer.steps), _UNLIMITED, np.float32)
         before = self.takes
         coder.state, self._stop = walk.walk(
             coder.decoding, coder.state, coder.buffer, self._quantizer.tables, self.tokens,
-            passes, most_takes, enough_bytes, most_bytes - _BYTES_FOR_A_TAKE,
+            most_takes, enough_bytes, most_bytes - _BYTES_FOR_A_TAKE,
         )  # fmt: skip
         return self.takes - before
 

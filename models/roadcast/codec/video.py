@@ -42,10 +42,15 @@ class _History:
             _put(self._frames, stream.checksums[-1], _Frame(stream, start), FRAMES_HELD)
 
     def holds(self, name: int) -> bool:
-        return any(name in frame.stream.checksums for frame in self._frames.values())
+        return self._key_of(name) is not None
+
+    def _key_of(self, name: int) -> int | None:
+        return next((key for key, frame in self._frames.items() if name in frame.stream.checksums), None)
 
     def picture(self, name: int) -> NDArray[Any]:
-        key, frame = next(item for item in self._frames.items() if name in item[1].stream.checksums)
+        key = self._key_of(name)
+        assert key is not None
+        frame = self._frames[key]
         self._frames.move_to_end(key)
         padded = self._pictures.get(name)
         if padded is None:
@@ -59,8 +64,8 @@ class _History:
 
     def reference(self, name: int, header: Header) -> Floats | None:
         """None unless it is held, and of the same size."""
-        earlier = next((f.stream.header for f in self._frames.values() if name in f.stream.checksums), None)
-        if earlier is None or _size(earlier) != _size(header):
+        key = self._key_of(name)
+        if key is None or _size(self._frames[key].stream.header) != _size(header):
             return None
         return np.asarray(self.picture(name), np.float32)
 

@@ -208,7 +208,6 @@ def walk(
     buffer: Bytes,
     tables: Tables,
     tokens: Tokens,
-    passes: int,
     most_takes: int,
     enough_bytes: Floats,
     most_bytes: int,
@@ -221,7 +220,7 @@ def walk(
     planes, facts, cursor, wake = tokens.planes, tokens.facts, tokens.cursor, tokens.wake
     counting = len(tokens.flag_counts) > 0
     plane, token = int(cursor[AT_PLANE]), int(cursor[AT_TOKEN])
-    for this_pass in range(cursor[AT_PASS], passes):
+    for this_pass in range(cursor[AT_PASS], len(tables.steps)):
         while plane < len(planes):
             end = planes[plane, START] + planes[plane, ROWS] * planes[plane, COLUMNS]
             first_pass, chances = planes[plane, FIRST_PASS], tables.flag_chances[plane]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec import walk
-from roadcast.codec.ngram import ROW_TOTAL, frequencies
+from roadcast.codec.ngram import frequencies
 from roadcast.codec.quantizer import Quantizer
 from roadcast.codec.walk import Ints
 
@@ -38,7 +38,7 @@ def fit_tables(quantizer: Quantizer, logs: Iterable[Ints], order: int, smoothing
         groups = _group_contexts(seen, wanted)
         index_rows[book, slot] = len(rows) + groups
         rows += [seen[groups == group].sum(0) + smoothing for group in range(groups.max() + 1)]
-    return replace(quantizer, index_rows=index_rows, index_frequencies=frequencies(np.array(rows), ROW_TOTAL))
+    return replace(quantizer, index_rows=index_rows, index_frequencies=frequencies(np.array(rows)))
 
 
 def check_options(order: int, smoothing: float) -> None:
