@@ -4,11 +4,9 @@ import numba
 import numpy as np
 import pytest
 
-from roadcast.codec import motion
 from roadcast.codec.grids import code_grid
 from roadcast.codec.ngram import frequencies
 from roadcast.codec.rangecoder import Coder, code_flag, code_symbol
-from roadcast.codec.warp import warp
 
 
 @numba.njit
@@ -55,38 +53,26 @@ def test_the_worked_case_gives_these_bytes():
 
 def test_a_full_buffer_is_an_error():
     coder = Coder.writer(4)
-    code_grid(coder, np.random.default_rng(0).integers(4, size=(9, 9), dtype=np.uint8), 4)
+    code_grid(coder, np.random.default_rng(0).integers(4, size=(9, 9), dtype=np.uint8))
     with pytest.raises(OverflowError):
         coder.finish()
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_grids_and_motion_come_back(seed):
+def test_a_focus_map_comes_back_alone_and_against_an_earlier_one(seed):
     rng = np.random.default_rng(seed)
-    rows, columns = 4 * rng.integers(1, 12, 2)
-    grid = rng.integers(rng.integers(1, 5), size=(rows // 2, columns // 2), dtype=np.uint8)
-    heights = motion.no_motion(rows, columns)
-    heights[:] = rng.choice([0, 0, 0, 0, 1, -1, 2, -7, 100, 2047, -2047], heights.shape)
+    grid, other = rng.integers(rng.integers(1, 5), size=(2, *rng.integers(1, 24, 2)), dtype=np.uint8)
     writer = Coder.writer(20_000)
-    code_grid(writer, grid.copy(), 4)
-    motion.code_motion(writer, heights.copy(), rows, columns)
-
-    reader, heights_read = Coder.reader(writer.finish()), motion.no_motion(rows, columns)
-    assert (code_grid(reader, np.zeros_like(grid), 4) == grid).all()
-    motion.code_motion(reader, heights_read, rows, columns)
-    assert (heights_read == heights).all()
+    for earlier in (None, other, grid):
+        code_grid(writer, grid.copy(), earlier)
+    reader = Coder.reader(writer.finish())
+    for earlier in (None, other, grid):
+        assert (code_grid(reader, np.zeros_like(grid), earlier) == grid).all()
 
 
-def test_warping_moves_by_whole_and_by_fractional_pixels():
-    y, x = np.mgrid[:64, :96].astype(np.float32)
-    picture = np.dstack([x, y, x * y / 64])
-    field = np.broadcast_to(np.float32([3, -1.25])[:, None, None], (2, 8, 12)).copy()
-    expected = np.dstack([x + 3, y - 1.25, (x + 3) * (y - 1.25) / 64])
-    assert np.abs(warp(picture, field) - expected)[8:-8, 8:-8].max() < 1e-3
-
-
-@pytest.mark.parametrize("far", [-5000, 5000])
-def test_motion_far_outside_the_picture_repeats_its_corner(far):
-    picture = np.random.default_rng(0).random((32, 64, 3), np.float32)
-    moved = warp(picture, np.full((2, 4, 8), far, np.float32))
-    assert np.allclose(moved, picture[0, 0] if far < 0 else picture[-1, -1], atol=1e-5)
+def test_an_unchanged_focus_map_is_nearly_free():
+    grid = np.random.default_rng(0).integers(4, size=(6, 10), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+    alone, again = Coder.writer(999), Coder.writer(999)
+    code_grid(alone, grid)
+    code_grid(again, grid, grid)
+    assert again.position < alone.position / 3

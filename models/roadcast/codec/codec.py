@@ -83,7 +83,7 @@ class Codec:
         stream = read_stream(data, None if depth is None else deepest(depth))
         if stream.header.predicted:
             raise StreamError("the stream is a predicted frame: it needs a video decoder, and earlier frames")
-        return picture.restore(still.decode(self.model, stream), stream.header)
+        return picture.restore(still.decode(self.model, stream)[0], stream.header)
 
     def video_encoder(self, key_interval: int = KEY_INTERVAL) -> VideoEncoder:
         return VideoEncoder(self.model, key_interval)

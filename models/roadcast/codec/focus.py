@@ -23,6 +23,8 @@ _CONTRAST = 57.0
 """How many times more an error weighs at importance 1 than at 0."""
 _CHANGE_PRICE = 0.14
 """In squared levels, for differing from a neighbour: a smooth map takes fewer bytes."""
+_FLICKER_PRICE = 0.45
+"""The same, for differing from the earlier map."""
 
 
 def is_off(focus: Focus) -> bool:
@@ -74,20 +76,30 @@ def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tu
     return cells
 
 
-def to_levels(importance: Floats) -> Grid:
+def to_levels(importance: Floats, earlier: Grid | None = None) -> Grid:
+    """`earlier` is the map that this one will be coded against."""
     wanted = np.log1p(_CONTRAST * importance) * ((FOCUS_LEVELS - 1) / np.log1p(_CONTRAST))
     levels = np.zeros(importance.shape, np.uint8)
-    _round_smoothly(wanted.astype(np.float32), levels)
+    _round_smoothly(
+        wanted.astype(np.float32),
+        levels,
+        levels if earlier is None else earlier,
+        0.0 if earlier is None else _FLICKER_PRICE,
+    )
     return levels
 
 
 @kernel
-def _round_smoothly(wanted: Floats, levels: Grid) -> None:
+def _round_smoothly(wanted: Floats, levels: Grid, earlier: Grid, flicker_price: float) -> None:
     for y in range(wanted.shape[0]):
         for x in range(wanted.shape[1]):
             least = 1e9
             for level in range(FOCUS_LEVELS):
                 changes = int(x > 0 and levels[y, x - 1] != level) + int(y > 0 and levels[y - 1, x] != level)
-                cost = (wanted[y, x] - level) ** 2 + _CHANGE_PRICE * changes
+                cost = (
+                    (wanted[y, x] - level) ** 2
+                    + _CHANGE_PRICE * changes
+                    + flicker_price * (level != earlier[y, x])
+                )
                 if cost < least:
                     least, levels[y, x] = cost, level

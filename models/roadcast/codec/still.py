@@ -13,7 +13,7 @@ from roadcast.codec.grids import Grid, blank_grid, code_grid
 from roadcast.codec.layers import deepest, layer_reader, layer_writer, leaves_room, read_layers, write_layers
 from roadcast.codec.model import Model, Variant, depth_name
 from roadcast.codec.picture import CELL, Rgb
-from roadcast.codec.quantizer import FOCUS_LEVELS, Run
+from roadcast.codec.quantizer import Run
 from roadcast.codec.search import Floats
 from roadcast.codec.stream import Header, Stream, StreamError
 
@@ -32,7 +32,7 @@ class Request:
     header: Header
     rgb: Rgb
     padded: Rgb
-    levels: Grid
+    importance: Floats
     depth: int
     max_bytes: int | None
 
@@ -49,25 +49,25 @@ class Request:
         half_size = model.layered and picture.wants_half_size(height, width)
         header = Header(variant.settings.model_id, width, height, half_size)
         working = picture.shrink(rgb, half_size)
-        levels = blank_grid(header)
+        importance = blank_grid(header).astype(np.float32)
         if model.layered and not is_off(focus):
             if isinstance(focus, bool | np.bool_):
-                levels = to_levels(find_road_users(model.importance, working))
+                importance = find_road_users(model.importance, working)
             else:
-                levels = to_levels(given_importance(focus, height, width, CELL << half_size, levels.shape))
-        return cls(variant, header, rgb, picture.pad(working), levels, depth, max_bytes)
+                importance = given_importance(focus, height, width, CELL << half_size, importance.shape)
+        return cls(variant, header, rgb, picture.pad(working), importance, depth, max_bytes)
 
 
 def encode(model: Model, request: Request) -> tuple[bytes, float]:
     """The stream, and how busy the picture is: its step against an average picture's at that size."""
     if not model.layered:
         return _encode_fixed(model, request), 1.0
-    variant, header, levels = request.variant, request.header, request.levels
+    variant, header, levels = request.variant, request.header, to_levels(request.importance)
     coder = layer_writer()
-    code_grid(coder, levels, FOCUS_LEVELS)
+    code_grid(coder, levels)
     if not leaves_room(header, coder, request.max_bytes):
         coder = layer_writer()
-        levels = code_grid(coder, blank_grid(header), FOCUS_LEVELS)
+        levels = code_grid(coder, blank_grid(header))
     latents = variant.latents(request.padded)
     unusual = _is_unusual(request.padded)
     run = Run(variant.quantizer, levels, latents.copy() if unusual else latents)
@@ -109,7 +109,7 @@ def _encode_fixed(model: Model, request: Request) -> bytes:
         variant = model.variants[depth_name(depth)]
         coder = layer_writer()
         run = Run(
-            variant.quantizer, code_grid(coder, request.levels, FOCUS_LEVELS), variant.latents(request.padded)
+            variant.quantizer, code_grid(coder, blank_grid(request.header)), variant.latents(request.padded)
         )
         header = replace(request.header, model_id=variant.settings.model_id)
         data = write_layers(header, coder, run, [None] * depth, None)
@@ -125,12 +125,11 @@ def read(model: Model, stream: Stream) -> tuple[Variant, Run]:
             f"this model is not layered: it needs {variant.settings.depth} layers, not {stream.depth}"
         )
     coder = layer_reader(stream)
-    levels = code_grid(coder, blank_grid(stream.header), FOCUS_LEVELS)
+    levels = code_grid(coder, blank_grid(stream.header))
     return variant, read_layers(stream, coder, Run(variant.quantizer, levels))
 
 
-def decode(model: Model, stream: Stream) -> Rgb:
-    """The padded working picture."""
+def decode(model: Model, stream: Stream) -> tuple[Rgb, Grid]:
+    """The padded working picture, and its focus map."""
     variant, run = read(model, stream)
-    padded: Rgb = variant.pixels(run.tokens.values, run.hints())
-    return padded
+    return variant.pixels(run.tokens.values, run.hints()), run.levels

@@ -4,15 +4,12 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from roadcast.codec import picture, predicted, still
+from roadcast.codec import painting, picture, predicted, still
 from roadcast.codec.focus import Focus
 from roadcast.codec.layers import deepest
 from roadcast.codec.model import Model
 from roadcast.codec.picture import Rgb
-from roadcast.codec.search import Floats
+from roadcast.codec.predicted import Reference, Start
 from roadcast.codec.stream import Header, MissingReferenceError, Stream, read_stream
 
 KEY_INTERVAL = 10
@@ -25,8 +22,7 @@ _PICTURES_HELD = 3
 @dataclass(frozen=True)
 class _Frame:
     stream: Stream
-    start: Floats | None
-    """The tokens that a predicted frame starts from. With them it decodes at any depth by itself."""
+    start: Start | None
 
 
 class _History:
@@ -35,9 +31,9 @@ class _History:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._frames: OrderedDict[int, _Frame] = OrderedDict()
-        self._pictures: OrderedDict[int, NDArray[Any]] = OrderedDict()
+        self._pictures: OrderedDict[int, Reference] = OrderedDict()
 
-    def add(self, stream: Stream, start: Floats | None) -> None:
+    def add(self, stream: Stream, start: Start | None) -> None:
         if not self.holds(stream.checksums[-1]):
             _put(self._frames, stream.checksums[-1], _Frame(stream, start), FRAMES_HELD)
 
@@ -47,27 +43,28 @@ class _History:
     def _key_of(self, name: int) -> int | None:
         return next((key for key, frame in self._frames.items() if name in frame.stream.checksums), None)
 
-    def picture(self, name: int) -> NDArray[Any]:
+    def decoded(self, name: int) -> Reference:
         key = self._key_of(name)
         assert key is not None
         frame = self._frames[key]
         self._frames.move_to_end(key)
-        padded = self._pictures.get(name)
-        if padded is None:
+        decoded = self._pictures.get(name)
+        if decoded is None:
             stream = frame.stream.cut(frame.stream.checksums.index(name) + 1)
             if frame.start is None:
-                padded = still.decode(self._model, stream)
+                padded, levels = still.decode(self._model, stream)
+                decoded = Reference(painting.fine(padded), levels)
             else:
-                padded = predicted.decode(self._model.variant_for(stream.header), stream, frame.start)
-        _put(self._pictures, name, padded, _PICTURES_HELD)
-        return padded
+                decoded = predicted.decode(self._model.variant_for(stream.header), stream, frame.start)
+        _put(self._pictures, name, decoded, _PICTURES_HELD)
+        return decoded
 
-    def reference(self, name: int, header: Header) -> Floats | None:
+    def reference(self, name: int, header: Header) -> Reference | None:
         """None unless it is held, and of the same size."""
         key = self._key_of(name)
         if key is None or _size(self._frames[key].stream.header) != _size(header):
             return None
-        return np.asarray(self.picture(name), np.float32)
+        return self.decoded(name)
 
 
 def _size(header: Header) -> tuple[int, int, bool]:
@@ -134,7 +131,7 @@ class VideoEncoder:
         """Rebuild a reference's picture between frames, so that `encode_from` need not."""
         name = read_stream(reference).checksums[-1]
         if self._history.holds(name):
-            self._history.picture(name)
+            self._history.decoded(name)
 
 
 class VideoDecoder:
@@ -152,12 +149,11 @@ class VideoDecoder:
         stream = read_stream(data)
         header, start = stream.header, None
         shown = stream if depth is None else stream.cut(deepest(depth))
-        variant = self._model.variant_for(header)
+        self._model.variant_for(header)  # another model's frame must not enter the history
         if header.reference is not None and not self._history.holds(stream.checksums[-1]):
             earlier = self._history.reference(header.reference, header)
             if earlier is None:
                 raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
-            start = predicted.start_of(variant, stream, earlier)
+            start = predicted.start_of(stream, earlier)
         self._history.add(stream, start)
-        padded = self._history.picture(shown.checksums[-1])
-        return picture.restore(predicted.rounded(padded) if header.predicted else padded, header)
+        return picture.restore(painting.rounded(self._history.decoded(shown.checksums[-1]).picture), header)

@@ -37,9 +37,16 @@ from roadcast.media.sources import frames
 from roadcast.perception import Detector
 from roadcast.training import paper
 from roadcast.training.frames import fingerprint, read_training_sets, shuffled
-from roadcast.training.graphs import Feed, decoder_graph, encoder_graph, write_8_bit
+from roadcast.training.graphs import (
+    CALIBRATION_FRAMES,
+    Feed,
+    decoder_graph,
+    encoder_graph,
+    in_8_bits,
+    picture_feeds,
+)
 from roadcast.training.loop import read_checkpoint, say
-from roadcast.training.machine import Machine
+from roadcast.training.machine import CPU
 from roadcast.training.motions import sequences
 from roadcast.training.networks import PyramidAutoencoder
 from roadcast.training.paper_export import write_fixed_depth
@@ -51,10 +58,8 @@ from roadcast.training.trainable import write_trainable
 
 _ELASTICITY = {EVEN: 0.0, FOCUS: 0.7}
 _REFERENCE_DEPTH, _FIT_DEPTH = 4, 8
-_CALIBRATION_FRAMES = 48
 _SMOOTHING = 1.0
 _MOST_TAKES = 1 << 16
-_CPU = Machine(torch.device("cpu"))
 
 
 @dataclass(frozen=True)
@@ -90,18 +95,18 @@ def export(run_path: Path, model: Path, options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(shutil.copytree(model, Path(scratch) / "model"))
         if not (draft / IMPORTANCE_FILE).exists():
-            (draft / IMPORTANCE_FILE).write_bytes(run.importance_network())
+            (draft / IMPORTANCE_FILE).write_bytes(run.importance_network(datasets))
         for name in names:
             say(f"Exporting {name} at step {read_checkpoint(run.checkpoint(name))['step']}")
             if fixed:
                 pictures = _pictures(datasets, options.fit_frames, name)
-                write_fixed_depth(draft / name, *run.variant(name, _CPU), pictures, options.order, smoothing)
+                write_fixed_depth(draft / name, *run.variant(name, CPU), pictures, options.order, smoothing)
             else:
                 _LayeredExport(run, draft / name, datasets).write(
                     options.fit_frames, options.order, smoothing
                 )
         if not fixed:
-            autoencoder, codebooks = run.variant(names[0], _CPU)
+            autoencoder, codebooks = run.variant(names[0], CPU)
             assert isinstance(autoencoder, PyramidAutoencoder)
             moving = sequences(datasets, options.clips, np.random.default_rng(0))
             count = min(options.fit_frames, 4 * sum(map(len, datasets)))
@@ -158,7 +163,7 @@ def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:
 
 class _LayeredExport:
     def __init__(self, run: RunFolder, folder: Path, datasets: list[Dataset]) -> None:
-        self._autoencoder, codebooks = run.variant(folder.name, _CPU)
+        self._autoencoder, codebooks = run.variant(folder.name, CPU)
         if folder.name == EVEN:
             self._autoencoder.ignore_focus()
         self._quantizer = Quantizer.from_bytes(codebooks.quantizer.to_bytes())
@@ -171,9 +176,12 @@ class _LayeredExport:
         folder = self._variant.folder
         folder.mkdir()
         write_trainable(folder, self._autoencoder)
-        feeds = ({"picture": pad(_working(rgb))[None]} for rgb in self._pictures(_CALIBRATION_FRAMES))
-        write_8_bit(encoder_graph(self._autoencoder), folder / ENCODER_FILE, feeds)
-        write_8_bit(decoder_graph(self._autoencoder), folder / DECODER_FILE, self._decoder_feeds())
+        (folder / ENCODER_FILE).write_bytes(
+            in_8_bits(encoder_graph(self._autoencoder), picture_feeds(self._datasets))
+        )
+        (folder / DECODER_FILE).write_bytes(
+            in_8_bits(decoder_graph(self._autoencoder), self._decoder_feeds())
+        )
         quantizer = fit_tables(self._quantizer, self._logs(fit_frames), order, smoothing)
         (folder / QUANTIZER_FILE).write_bytes(quantizer.to_bytes())
         write_settings(
@@ -198,7 +206,7 @@ class _LayeredExport:
             yield run, latents
 
     def _decoder_feeds(self) -> Iterator[Feed]:
-        for rgb, depth in zip(self._pictures(_CALIBRATION_FRAMES), cycle((2, 4, 8)), strict=False):
+        for rgb, depth in zip(self._pictures(CALIBRATION_FRAMES), cycle((2, 4, 8)), strict=False):
             for run, latents in self._coded(rgb, depth):
                 yield {"tokens": (latents - run.tokens.values)[None], "hints": run.hints()[None]}
 

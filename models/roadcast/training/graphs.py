@@ -1,11 +1,14 @@
 """Networks to ONNX graphs that take a picture of any size."""
 
 import logging
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from numpy.typing import NDArray
@@ -14,16 +17,20 @@ from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 from torch.export import Dim
 
-from roadcast.codec.picture import ALIGNMENT, CELL
+from roadcast.codec.picture import ALIGNMENT, CELL, pad
+from roadcast.media.dataset import Dataset
+from roadcast.training.frames import shuffled, working_picture
 from roadcast.training.importance import ImportanceNetwork
 from roadcast.training.networks import HINTS, Autoencoder
 from roadcast.training.skeleton import PATCH, Skeleton, from_patches, from_tokens, to_tokens
 
 Feed = dict[str, NDArray[Any]]
 
+CALIBRATION_FRAMES = 48
+
 _ROWS, _COLUMNS = 3, 5
 _ANY_SIZE = 1 << 30
-_LEARNED = ("Conv", "Head", "_Block", "_Trunk")
+_LEARNED = ("networks.Conv", "networks.Head", "networks._Block", "networks._Trunk", "importance._Features")
 _LEARNED_PREFIX = "learned"
 
 
@@ -60,8 +67,7 @@ def analysis_graph(skeleton: Skeleton) -> bytes:
 
 def synthesis_graph(skeleton: Skeleton) -> bytes:
     def synthesise(skeleton: Skeleton, tokens: Tensor, hints: Tensor) -> Tensor:
-        patches, _ = skeleton.synthesise(from_tokens(tokens, hints))
-        return from_patches(patches, PATCH).clamp(0, 255)
+        return from_patches(skeleton.synthesise(from_tokens(tokens, hints))[0], PATCH)
 
     return _token_graph(_Function(skeleton, synthesise), _analyse(skeleton, _example_picture(torch.float32)))
 
@@ -103,9 +109,7 @@ def _graph(network: nn.Module, inputs: dict[str, Tensor], shapes: tuple[object, 
     model = program.model_proto
     graph = model.graph
     for index, node in enumerate(graph.node):
-        learned = any(
-            "training.networks." + name in note.value for note in node.metadata_props for name in _LEARNED
-        )
+        learned = any("training." + name in note.value for note in node.metadata_props for name in _LEARNED)
         node.name = f"{_LEARNED_PREFIX if learned else 'node'}{index}"
     # The exporter notes a stack trace on everything, with the paths of the machine that it ran on.
     for part in (
@@ -131,8 +135,13 @@ class _Feeds(CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def write_8_bit(graph: bytes, path: Path, feeds: Iterable[Feed]) -> None:
-    """The correcting networks in 8 bits, four times as fast. The skeleton needs its precision and keeps it.
+def picture_feeds(datasets: Sequence[Dataset]) -> Iterator[Feed]:
+    for sample, _ in islice(shuffled(datasets, np.random.default_rng(0)), CALIBRATION_FRAMES):
+        yield {"picture": pad(working_picture(sample.path))[None]}
+
+
+def in_8_bits(graph: bytes, feeds: Iterable[Feed]) -> bytes:
+    """The learned networks in 8 bits, four times as fast. The skeleton needs its precision and keeps it.
 
     Weights take 7 bits: with 8, a CPU that lacks VNNI would overflow and give other pictures.
     """
@@ -140,16 +149,19 @@ def write_8_bit(graph: bytes, path: Path, feeds: Iterable[Feed]) -> None:
     nodes = [node.name for node in model.graph.node if node.name.startswith(_LEARNED_PREFIX)]
     logging.disable(logging.WARNING)  # it advises a pre-processing that the exporter has done
     try:
-        quantize_static(
-            model,
-            path,
-            _Feeds(feeds),
-            op_types_to_quantize=["Conv", "Add", "Relu"],
-            nodes_to_quantize=nodes,
-            per_channel=True,
-            reduce_range=True,
-            activation_type=QuantType.QUInt8,
-            extra_options={"CalibMovingAverage": True},
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch) / "network.onnx"
+            quantize_static(
+                model,
+                path,
+                _Feeds(feeds),
+                op_types_to_quantize=["Conv", "Add", "Relu", "Resize"],
+                nodes_to_quantize=nodes,
+                per_channel=True,
+                reduce_range=True,
+                activation_type=QuantType.QUInt8,
+                extra_options={"CalibMovingAverage": True},
+            )
+            return path.read_bytes()
     finally:
         logging.disable(logging.NOTSET)

@@ -1,6 +1,7 @@
 """The encoder's own small network that finds road users, and the stage that trains it on boxes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,14 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from roadcast.codec.picture import CELL, Rgb, extend
+from roadcast.codec.picture import CELL, Rgb
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.media.labels import road_user
 from roadcast.training.frames import Pool, working_picture
 from roadcast.training.loop import Stage
+from roadcast.training.machine import Machine
 
-_BACKBONE = "mobilenetv3_small_100.lamb_in1k"
-_FROZEN_GROUPS = 1
+_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 _CROP_HEIGHT, _CROP_WIDTH = 192, 320
 _BATCH = 12
 _MARGIN_PIXELS = 3.0
@@ -43,29 +44,72 @@ Boxes = NDArray[np.float32]
 _KINDS = ("vehicle", "person", "signal")
 
 
+class _Stem(nn.Module):
+    """The backbone's first convolution, on four pixels at a time: in 8 bits, three channels are slow."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        fused = nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval())
+        assert fused.bias is not None
+        weight = torch.zeros(2, len(fused.weight), 3, 3, 8)
+        weight[0, ..., 3:6] = weight[1, ..., 5:8] = fused.weight.detach()
+        self.weight = nn.Parameter(
+            weight.flatten(0, 1).unflatten(3, (2, 4)).permute(0, 4, 1, 2, 3).flatten(1, 2)
+        )
+        self.bias = nn.Parameter(fused.bias.detach().repeat(2))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        batch, height, width, _ = pictures.shape
+        fours = (pictures.reshape(batch, height, width // 4, 12).float() * (1 / 57.6) - 2.0).permute(
+            0, 3, 1, 2
+        )
+        pairs = functional.conv2d(functional.pad(fours, (1, 0, 1, 0)), self.weight, self.bias, (2, 1)).relu()
+        return pairs.permute(0, 2, 3, 1).reshape(batch, height // 2, width // 2, -1).permute(0, 3, 1, 2)
+
+
+class _Depthwise(nn.Module):
+    """Fixed, and in float32. On a CPU, its gradients would otherwise take most of a step."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv = conv.requires_grad_(False)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        with torch.autocast(grid.device.type, enabled=False):
+            filtered: Tensor = self.conv(grid.float())
+        return filtered.to(grid.dtype)
+
+
+class _Features(nn.Module):
+    def __init__(self, pretrained: bool) -> None:
+        super().__init__()
+        backbone: Any = timm.create_model(_BACKBONE, pretrained=pretrained)
+        first, *body, far, _ = backbone.blocks
+        self.frozen = nn.Sequential(_Stem(backbone.conv_stem, backbone.bn1), first).requires_grad_(False)
+        self.body = nn.Sequential(*body)
+        self.far = nn.Sequential(far[:3], nn.Conv2d(128, 96, 1), nn.Upsample(scale_factor=2))
+        self.head = nn.Sequential(nn.Conv2d(96, 64, 3, padding=1), nn.ReLU())
+        for name, module in list(self.named_modules()):
+            if isinstance(module, nn.Conv2d) and module.groups > 1:
+                self.set_submodule(name, _Depthwise(module))
+        self.frozen.eval()
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        near = self.body(self.frozen(pictures))
+        features: Tensor = self.head(near + self.far(near))
+        return features
+
+
 class ImportanceNetwork(nn.Module):
     def __init__(self, pretrained: bool = False) -> None:
         super().__init__()
-        backbone = timm.create_model(_BACKBONE, pretrained=pretrained)
-        blocks = list(backbone.get_submodule("blocks").children())
-        stem = backbone.get_submodule("conv_stem"), backbone.get_submodule("bn1")
-        self.frozen = nn.Sequential(*stem, *blocks[:_FROZEN_GROUPS]).requires_grad_(False)
-        self.body = nn.Sequential(*blocks[_FROZEN_GROUPS:4])
-        self.near = nn.Sequential(nn.Conv2d(48, 64, 3, padding=1), nn.ReLU())
-        self.far = nn.Sequential(
-            *(nn.Conv2d(64, 64, 3, 2, 1), nn.ReLU(), nn.Conv2d(64, 64, 3, padding=1), nn.ReLU()),
-            nn.Upsample(scale_factor=2),
-        )
-        last = nn.Conv2d(48, len(_OUTPUTS), 1)
-        nn.init.constant_(last.get_parameter("bias"), -4.0)
-        self.head = nn.Sequential(nn.Conv2d(64, 48, 3, padding=1), nn.ReLU(), last)
-        self.eval()  # batch norm keeps ImageNet's statistics
+        self.features = _Features(pretrained)
+        self.last = nn.Conv2d(64, len(_OUTPUTS), 1)
+        nn.init.constant_(self.last.get_parameter("bias"), -4.0)
 
     def logits(self, pictures: Tensor) -> Tensor:
         """From uint8 [batch, height, width, 3] to each output's share of each cell."""
-        scaled = (pictures.float() * (1 / 57.6) - 2.0).permute(0, 3, 1, 2)
-        near = self.near(self.body(self.frozen(scaled)))
-        logits: Tensor = self.head(near + self.far(near))
+        logits: Tensor = self.last(self.features(pictures))
         return logits
 
     def forward(self, pictures: Tensor) -> Tensor:
@@ -78,16 +122,15 @@ class ImportanceNetwork(nn.Module):
 
 
 class ImportanceStage(Stage):
-    def __init__(self, datasets: Sequence[Dataset], pretrained: bool) -> None:
+    def __init__(self, datasets: Sequence[Dataset], where: Machine, pretrained: bool) -> None:
         super().__init__()
         self.network = ImportanceNetwork(pretrained).to(memory_format=torch.channels_last)
         self._datasets = datasets
+        self._where = where
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        network = self.network
-        new = [*network.near.parameters(), *network.far.parameters(), *network.head.parameters()]
-        groups = [{"params": network.body.parameters(), "lr": 8e-4}, {"params": new, "lr": 1.5e-3}]
-        return [torch.optim.AdamW(groups, weight_decay=0.02, fused=True)]
+        learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return [torch.optim.AdamW(learning, 1.5e-3, weight_decay=0.05, fused=True)]
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         pool = Pool(self._datasets, _load, rng, draws_per_load=8)
@@ -98,10 +141,12 @@ class ImportanceStage(Stage):
             yield torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, dict[str, float]]:
-        device = next(self.parameters()).device
+        device = self._where.device
         pictures, targets = (tensor.to(device) for tensor in batch)
         worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=device)[:, None, None]
-        loss = functional.binary_cross_entropy_with_logits(self.network.logits(pictures), targets, worth)
+        with self._where.autocast():
+            logits = self.network.logits(pictures)
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), targets, worth)
         return loss, {"loss": loss.item()}
 
 
@@ -132,18 +177,20 @@ def _has_people(frame: tuple[Rgb, Boxes]) -> bool:
 def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDArray[np.float32]]:
     """A random crop, zoomed, mirrored and lit anew, with each output's share of each of its cells."""
     zoom = float(np.exp(rng.uniform(-0.3, 0.35)))
-    rgb = extend(rgb, max(rgb.shape[0], 2), max(rgb.shape[1], 2))
-    rgb = np.asarray(cv2.resize(rgb, None, fx=zoom, fy=zoom), np.uint8)
-    rgb = extend(rgb, max(rgb.shape[0], _CROP_HEIGHT), max(rgb.shape[1], _CROP_WIDTH))
-    top = int(rng.integers(rgb.shape[0] - _CROP_HEIGHT + 1))
-    left = int(rng.integers(rgb.shape[1] - _CROP_WIDTH + 1))
+    spare = np.maximum(zoom * np.array(rgb.shape[:2]) - (_CROP_HEIGHT, _CROP_WIDTH), 0)
+    top, left = rng.uniform(0, spare)
     if len(boxes) and rng.random() < _AROUND_AN_OBJECT:
         odds = np.where(boxes[:, 4] == _KINDS.index("person"), 8.0, 1.0)
         x, y = zoom * boxes[rng.choice(len(boxes), p=odds / odds.sum()), :4].reshape(2, 2).mean(0)
-        top = int(np.clip(y - rng.uniform(0.2, 0.8) * _CROP_HEIGHT, 0, rgb.shape[0] - _CROP_HEIGHT))
-        left = int(np.clip(x - rng.uniform(0.1, 0.9) * _CROP_WIDTH, 0, rgb.shape[1] - _CROP_WIDTH))
-    tone = (255 * np.linspace(0, 1, 256) ** np.exp(rng.uniform(-0.3, 0.3))).astype(np.uint8)
-    crop = np.asarray(cv2.LUT(rgb[top : top + _CROP_HEIGHT, left : left + _CROP_WIDTH], tone), np.uint8)
+        top, left = np.clip(
+            (y, x) - rng.uniform((0.2, 0.1), (0.8, 0.9)) * (_CROP_HEIGHT, _CROP_WIDTH), 0, spare
+        )
+    to_crop = np.array([[zoom, 0, (zoom - 1) / 2 - left], [0, zoom, (zoom - 1) / 2 - top]])
+    crop = cv2.warpAffine(rgb, to_crop, (_CROP_WIDTH, _CROP_HEIGHT), borderMode=cv2.BORDER_REPLICATE)
+    tone = (
+        255 * np.linspace(0, 1, 256)[:, None, None] ** np.exp(rng.normal(rng.uniform(-0.4, 0.4), 0.07, 3))
+    ).astype(np.uint8)
+    crop = np.asarray(cv2.LUT(crop, tone), np.uint8)
 
     target = np.zeros((len(_OUTPUTS), _CROP_HEIGHT // CELL, _CROP_WIDTH // CELL), np.float32)
     for x1, y1, x2, y2, kind in boxes * np.array([zoom, zoom, zoom, zoom, 1], np.float32):

@@ -41,6 +41,9 @@ class Machine:
         return np.random.default_rng([*seed, self.rank])
 
 
+CPU = Machine(torch.device("cpu"))
+
+
 @contextmanager
 def machine(threads: int) -> Iterator[Machine]:
     torch.set_num_threads(threads)

@@ -1,22 +1,27 @@
 """Short sequences to fit predicted frames on: real clips, and stills set in motion."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from roadcast.codec.picture import Rgb
-from roadcast.media.dataset import Dataset
+from roadcast.media.dataset import Dataset, Sample
 from roadcast.media.pictures import read_picture
 from roadcast.media.sources import frames
 from roadcast.training.frames import shuffled
 
-LENGTH = 6
-_CLIP_FPS = 10
-_STILLS_PER_CLIP_RUN = 2
-_MOVERS = 5
+LENGTH = 8
+_CLIP_RATES = (10, 10, 7)
+_STILLS_PER_CLIP_RUN = 3
+_MOST_MOVERS = 8
+_MAP_SHRINK = 8
+
+_Array = NDArray[np.floating]
 
 
 def sequences(
@@ -25,7 +30,7 @@ def sequences(
     stills, runs = shuffled(datasets, rng), _clip_runs(clips, rng)
     while True:
         for sample, _ in islice(stills, _STILLS_PER_CLIP_RUN):
-            yield list(_driven(read_picture(sample.path), rng))
+            yield list(islice(driven(sample, rng), LENGTH))
         yield from islice(runs, 1)
 
 
@@ -33,48 +38,85 @@ def _clip_runs(clips: Sequence[Path], rng: np.random.Generator) -> Iterator[list
     """Mirrored and cropped anew on each turn, so that a short clip does not repeat exactly."""
     for clip in cycle(clips):
         top, left, way = rng.integers(16), rng.integers(16), rng.choice([1, -1])
-        pictures = (frame.rgb[top:, left:][:, ::way] for frame in frames(str(clip), fps=_CLIP_FPS))
+        pictures = (
+            frame.rgb[top:, left:][:, ::way] for frame in frames(str(clip), fps=rng.choice(_CLIP_RATES))
+        )
         while run := list(islice(pictures, LENGTH)):
             yield run
 
 
-def _driven(rgb: Rgb, rng: np.random.Generator) -> Iterator[Rgb]:
-    """The view zooms, turns and shakes, while some patches move and grow by themselves."""
+@dataclass(frozen=True)
+class _Mover:
+    """A patch that moves, grows and turns by itself. Lengths are in pixels, and rates for each frame."""
+
+    centre: _Array
+    radii: _Array
+    speed: _Array
+    growth: _Array
+
+    def draw(self, rgb: Rgb, frame: Rgb, time: int, shift: _Array) -> None:
+        scale, centre = np.exp(self.growth * time), self.centre + shift + time * self.speed
+        radii = self.radii * scale
+        (left, top), (right, bottom) = np.clip(
+            [centre - radii, centre + radii], 0, frame.shape[1::-1]
+        ).astype(int)
+        if left < right and top < bottom:
+            matrix = np.column_stack([np.diag(scale), centre - scale * self.centre - (left, top)])
+            patch = cv2.warpAffine(rgb, matrix, (right - left, bottom - top), borderMode=cv2.BORDER_REFLECT)
+            y, x = np.ogrid[top:bottom, left:right]
+            inside = ((x - centre[0]) / radii[0]) ** 4 + ((y - centre[1]) / radii[1]) ** 4 < 1
+            cv2.copyTo(patch, inside.view(np.uint8), frame[top:bottom, left:right])
+
+
+def driven(sample: Sample, rng: np.random.Generator) -> Iterator[Rgb]:
+    """A drive into the picture, taken to be a road between two walls, with traffic that moves by itself."""
+    rgb = read_picture(sample.path)
     height, width = rgb.shape[:2]
     size = np.array([width, height])
-    zoom, turn = rng.uniform(0, 0.05), rng.normal(0, 0.01) * np.array([width, 0])
-    centre = size * rng.normal(0.5, 0.06, 2)
-    movers = [
-        (
-            size * rng.normal(0.5, (0.25, 0.08)),
-            width * rng.uniform(0.02, 0.1, 2),
-            rng.normal(0, (0.012, 0.002)) * width,
-            rng.normal(0, 0.04),
+    movers = _movers(sample, size, rng)
+    ahead = size * rng.normal(0.5, 0.04, 2)
+    speed = rng.choice([0, 1], p=[0.15, 0.85]) * rng.uniform(0.1, 1.0)
+    turn = speed * rng.laplace(0, 0.005) * np.array([width, 0])
+    bonnet = round(height * rng.uniform(0.8, 1.1))
+    columns, rows = -(-size // _MAP_SHRINK)
+    offsets = (np.dstack(np.meshgrid(np.arange(columns), np.arange(rows))) + 0.5) * size / (
+        columns,
+        rows,
+    ) - ahead
+    nearness = np.maximum(offsets[..., 1], abs(offsets[..., 0]) * rng.uniform(0.08, 0.3)) / width + 0.01
+    wobble, light = np.zeros((18, 32, 2)), np.ones((9, 16))
+    for time in range(1 << 30):
+        shift = time * turn + rng.normal(0, (0.0003 + 0.001 * speed) * width, 2)
+        wobble += rng.normal(0, 0.0007 * width * (speed + 0.2), wobble.shape)
+        light *= np.exp(rng.normal(rng.normal(0, 0.008), 0.02 * speed, light.shape))
+        sources = ahead - 0.5 - shift + offsets / (1.02 + time * speed * nearness[..., None])
+        sources += cv2.resize(wobble, (columns, rows))
+        to_source = cv2.resize(sources.astype(np.float32), (width, height))
+        frame = np.asarray(
+            cv2.remap(
+                rgb, to_source[..., 0], to_source[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
+            ),
+            np.uint8,
         )
-        for _ in range(_MOVERS)
-    ]
-    for time in range(LENGTH):
-        shift = time * turn + rng.normal(0, 0.0015 * width, 2)
-        frame = _moved(rgb, centre, 1.02 + zoom * time, shift, rng.normal(0, 0.15))
-        for place, radii, speed, growth in movers:
-            patch = _moved(rgb, place, 1 + growth * time, shift + time * speed, 0)
-            mask = np.zeros((height, width), np.uint8)
-            cv2.ellipse(
-                mask,
-                np.rint(place + shift + time * speed).astype(int).tolist(),
-                np.rint(radii).astype(int).tolist(),
-                0,
-                0,
-                360,
-                (1,),
-                -1,
-            )
-            cv2.copyTo(patch, mask, frame)
-        yield np.asarray(cv2.convertScaleAbs(frame, alpha=rng.normal(1, 0.01)), np.uint8)
+        for mover in movers:
+            mover.draw(rgb, frame, time, shift)
+        frame[bonnet:] = rgb[bonnet:]
+        gains = cv2.resize((128 * light).clip(0, 255).round().astype(np.uint8), (width, height))
+        yield np.asarray(cv2.multiply(frame, cv2.merge([gains] * 3), scale=1 / 128), np.uint8)
 
 
-def _moved(rgb: Rgb, centre: np.ndarray, zoom: float, shift: np.ndarray, degrees: float) -> Rgb:
-    matrix = cv2.getRotationMatrix2D(centre.tolist(), degrees, zoom) + np.column_stack(
-        [np.zeros((2, 2)), shift]
-    )
-    return np.asarray(cv2.warpAffine(rgb, matrix, rgb.shape[1::-1], borderMode=cv2.BORDER_REFLECT), np.uint8)
+def _movers(sample: Sample, size: _Array, rng: np.random.Generator) -> list[_Mover]:
+    """The largest boxes, or with no labels, patches near the horizon."""
+    if sample.labels is None:
+        centres = size * rng.normal(0.5, (0.25, 0.06), (_MOST_MOVERS // 2, 2))
+        radii = size[0] * rng.uniform(0.01, 0.08, centres.shape)
+    else:
+        corners = sample.labels.pixel_boxes(*size).reshape(-1, 2, 2)
+        centres, radii = corners.mean(1), 0.55 * abs(corners[:, 1] - corners[:, 0]) + 1
+    movers = []
+    for index in np.argsort(radii.prod(1))[-_MOST_MOVERS:]:
+        growth = rng.laplace(0.005, 0.025)
+        drift = rng.laplace(0, (0.05, 0.005)) * radii[index].mean()
+        speed = growth * (centres[index] - size / 2) + drift
+        movers.append(_Mover(centres[index], radii[index], speed, growth + rng.normal(0, (0.015, 0.003))))
+    return movers

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
-from roadcast.codec import predicted, still
+from roadcast.codec import painting, predicted, still
 from roadcast.codec.model import (
     DECODER_FILE,
     ENCODER_FILE,
@@ -35,6 +33,7 @@ def write_predicted(
     """`folder` already holds the stills' variants, and `codebooks` start as one of theirs."""
     model, variant = Model(folder), Variant(folder / PREDICTED)
     variant.folder.mkdir()
+    skeleton.fine.centre = 0.0  # it now sees differences
     (variant.folder / ENCODER_FILE).write_bytes(analysis_graph(skeleton))
     (variant.folder / DECODER_FILE).write_bytes(synthesis_graph(skeleton))
     codebooks.forget()
@@ -43,10 +42,13 @@ def write_predicted(
         depth, focus = _DEPTHS[index % len(_DEPTHS)], index % 4 > 0
         first, *later = (still.Request.checked(model, rgb, depth, None, focus) for rgb in pictures)
         data, busyness = still.encode(model, first)
-        earlier = still.decode(model, read_stream(data)).astype(np.float32)
+        padded, levels = still.decode(model, read_stream(data))
+        reference = predicted.Reference(painting.fine(padded), levels)
         for request in later:
             quantizer = codebooks.quantizer
-            plan = predicted.plan(variant, quantizer, request, predicted.Earlier(earlier, depth, busyness))
+            plan = predicted.plan(variant, quantizer, request, predicted.Earlier(reference, depth, busyness))
+            if plan is None:
+                break
             run = Run(
                 quantizer,
                 plan.levels,
@@ -57,6 +59,7 @@ def write_predicted(
             run.advance(plan.coder, _MOST_TAKES, plan.targets[-1])
             codebooks.observe(run, plan.residuals)
             codebooks.end_round()
-            earlier = variant.pixels(plan.start + plan.residuals - run.tokens.values, run.hints())
+            residual = variant.pixels(plan.residuals - run.tokens.values, run.hints())
+            reference = predicted.Reference(painting.corrected(plan.start.prediction, residual), plan.levels)
     (variant.folder / QUANTIZER_FILE).write_bytes(codebooks.quantizer.to_bytes())
     write_settings(variant.folder)

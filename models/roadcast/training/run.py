@@ -1,6 +1,7 @@
 """A training run's folder: which pictures it learns from, and a checkpoint for each stage."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import torch
 from roadcast.codec.model import IMPORTANCE_FILE, depth_name
 from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.codec.stream import MAX_DEPTH
+from roadcast.media.dataset import Dataset
 from roadcast.training.codebooks import Codebooks, Shape
-from roadcast.training.graphs import importance_graph
+from roadcast.training.graphs import importance_graph, in_8_bits, picture_feeds
 from roadcast.training.importance import ImportanceStage
 from roadcast.training.loop import read_checkpoint
-from roadcast.training.machine import Machine
+from roadcast.training.machine import CPU, Machine
 from roadcast.training.networks import Autoencoder, PyramidAutoencoder
 from roadcast.training.paper import PaperAutoencoder, paper_shape
 from roadcast.training.skeleton import DIMENSIONS
@@ -100,11 +102,11 @@ class RunFolder:
         parts.load_state_dict({key: state[key] for key in parts.state_dict()})
         return autoencoder, codebooks
 
-    def importance_network(self) -> bytes:
+    def importance_network(self, datasets: Sequence[Dataset]) -> bytes:
         """As ONNX: the run's own if it trained one, or else the adapted or the shipped model's."""
         if not self.checkpoint(IMPORTANCE).exists():
             adapting = self.recipe().get(WHOLE_RUN, {}).get("--init")
             return ((self.path if adapting else SHIPPED_MODEL) / IMPORTANCE_FILE).read_bytes()
-        stage = ImportanceStage([], pretrained=False)
+        stage = ImportanceStage([], CPU, pretrained=False)
         stage.load_state_dict(read_checkpoint(self.checkpoint(IMPORTANCE))["stage"])
-        return importance_graph(stage.network)
+        return in_8_bits(importance_graph(stage.network), picture_feeds(datasets))

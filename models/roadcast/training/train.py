@@ -112,8 +112,10 @@ class _Layered:
 
     def _importance_stage(self) -> Stage:
         labelled = list(filter(has_road_users, self._datasets))
-        with downloading("The importance stage's MobileNetV3", "--importance-steps 0"):
-            return ImportanceStage(labelled, pretrained=not self._run.checkpoint(IMPORTANCE).exists())
+        with downloading("The importance stage's MobileNetV4", "--importance-steps 0"):
+            return ImportanceStage(
+                labelled, self._where, pretrained=not self._run.checkpoint(IMPORTANCE).exists()
+            )
 
     def _even_stage(self) -> Stage:
         stage = AutoencodingStage(*new_variant(EVEN, self._where), self._datasets, self._where)
@@ -130,7 +132,7 @@ class _Layered:
         else:
             parts = self._run.variant(EVEN, self._where)
             parts[0].ignore_focus()
-        importance = partial(find_road_users, open_session(self._run.importance_network()))
+        importance = partial(find_road_users, open_session(self._run.importance_network(self._datasets)))
         return self._paced(FocusingStage(*parts, self._datasets, self._where, importance, features))
 
     def _paced(self, stage: AutoencodingStage) -> Stage:
