@@ -1,16 +1,14 @@
 """Cheaper forms of YOLOv8's convolutions, equal to them but for rounding."""
 
-import re
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-# A C2f block's first convolution is split into equal halves.
-_C2F_ENTRY = re.compile(r"model\.\d+\.cv1\.conv\.weight")
-# The class branch's 3x3 convolutions at strides 8 and 16: the dearest, and always of even height.
-_CLASS_BRANCH = re.compile(r"model\.\d+\.cv3\.[01]\.[01]\.conv\.weight")
+_Array = NDArray[np.floating]
+
 # Winograd's F(2, 3) on rows d0..d3 and kernel rows g0..g2. Each product is a mix of two rows (their signs,
 # their distance, the padding above and below) times a mix of the kernel's rows.
 _PRODUCTS = (
@@ -19,33 +17,79 @@ _PRODUCTS = (
     ((-1, 1), 1, (0, 0), (0.5, -0.5, 0.5)),
     ((1, -1), 2, (0, 1), (0, 0, -1)),
 )
+_WINOGRAD_CHANNELS = 64
+"""With fewer, the sums cost what the products save."""
 
 
 def has_weights(conv: NodeProto, weights: dict[str, TensorProto]) -> bool:
     return conv.op_type == "Conv" and len(conv.input) == 3 and all(name in weights for name in conv.input[1:])
 
 
-def speed_up_convolutions(graph: GraphProto, weights: dict[str, TensorProto]) -> None:
-    makers = {name: node for node in graph.node for name in node.output}
-    builder = _Builder(graph)
-    for node in graph.node:
-        halved = node.op_type == "Split" and len(node.output) == 2 and _conv_under_silu(node.input[0], makers)
-        if halved and has_weights(halved, weights) and _C2F_ENTRY.fullmatch(halved.input[1]):
-            _add_halves(builder, halved, node, weights)
-        elif has_weights(node, weights) and _CLASS_BRANCH.fullmatch(node.input[1]):
-            _add_winograd(builder, node, weights)
-        else:
+def speed_up_convolutions(model: onnx.ModelProto, weights: dict[str, TensorProto]) -> None:
+    """The model's input must have one size."""
+    builder = _Builder(model, weights)
+    for node in model.graph.node:
+        if not builder.replaces(node):
             builder.nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(builder.nodes)
+    del model.graph.node[:]
+    model.graph.node.extend(builder.nodes)
 
 
 class _Builder:
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, model: onnx.ModelProto, weights: dict[str, TensorProto]) -> None:
         self.nodes: list[NodeProto] = []
-        self._constants = graph.initializer
+        self._weights = weights
+        self._constants = model.graph.initializer
+        self._makers = {name: node for node in model.graph.node for name in node.output}
+        self._shapes = {
+            value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
+            for value in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+        }
 
-    def add(self, kind: str, *inputs: str | NDArray[np.generic], output: str = "", **attributes: Any) -> str:
+    def replaces(self, node: NodeProto) -> bool:
+        if node.op_type == "Split" and (conv := self._under_silu(node.input[0])) and self._is_plain(conv, 1):
+            # A convolution and SiLU for each part, since a Split would leave ONNX Runtime's blocked layout.
+            ends = self._channel_ends(node.output, self._weights[conv.input[1]].dims[0])
+            kernels, biases = (np.split(array, ends) for array in self._arrays(conv))
+            for kernel, bias, output in zip(kernels, biases, node.output, strict=True) if ends else ():
+                total = self._pointwise(conv.input[0], kernel, bias)
+                self._add("Mul", total, self._add("Sigmoid", total), output=output)
+            return bool(ends)
+        if self._is_plain(node, 1):
+            self._add("Identity", self._pointwise(node.input[0], *self._arrays(node)), output=node.output[0])
+            return True
+        if self._is_plain(node, 3):
+            _, channels, height, width = self._shapes.get(node.input[0]) or [0] * 4
+            if channels >= _WINOGRAD_CHANNELS and height and width and height % 2 == 0:
+                self._winograd(node, height, width)
+                return True
+        return False
+
+    def _is_plain(self, conv: NodeProto, side: int) -> bool:
+        plain = {
+            "kernel_shape": [side] * 2,
+            "pads": [side // 2] * 4,
+            "strides": [1, 1],
+            "dilations": [1, 1],
+            "group": 1,
+        }
+        return has_weights(conv, self._weights) and plain == {
+            attribute.name: helper.get_attribute_value(attribute) for attribute in conv.attribute
+        }
+
+    def _arrays(self, conv: NodeProto) -> tuple[_Array, _Array]:
+        kernel, bias = (numpy_helper.to_array(self._weights[name]) for name in conv.input[1:])
+        return kernel, bias
+
+    def _under_silu(self, name: str) -> NodeProto | None:
+        return self._makers.get(self._makers[name].input[0]) if self._makers[name].op_type == "Mul" else None
+
+    def _channel_ends(self, parts: Any, channels: int) -> list[int]:
+        """Where each part but the last ends; nothing unless they lie side by side in `channels`."""
+        ends = np.cumsum([(self._shapes.get(part) or [0, 0])[1] for part in parts]).tolist()
+        return ends[:-1] if ends[-1] == channels else []
+
+    def _add(self, kind: str, *inputs: str | NDArray[np.generic], output: str = "", **attributes: Any) -> str:
         output = output or f"quick/{len(self.nodes)}"
         names = [value if isinstance(value, str) else f"{output}/{i}" for i, value in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
@@ -54,38 +98,40 @@ class _Builder:
         self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output
 
+    def _pointwise(self, source: str, kernel: _Array, bias: _Array) -> str:
+        """A 1x1 convolution. It comes before an enlargement, and reads a Concat's parts where they lie."""
+        maker = self._makers.get(source, NodeProto())
+        if maker.op_type == "Resize":
+            enlarged = self._add("Resize", self._pointwise(maker.input[0], kernel, bias), *maker.input[1:])
+            self.nodes[-1].attribute.extend(maker.attribute)
+            return enlarged
+        if maker.op_type == "Concat" and (ends := self._channel_ends(maker.input, kernel.shape[1])):
+            first, *others = zip(maker.input, np.split(kernel, ends, 1), strict=True)
+            total = self._pointwise(*first, bias)
+            for part, share in others:
+                total = self._add("Add", self._pointwise(part, share, np.zeros_like(bias)), total)
+            return total
+        return self._add("Conv", source, kernel, bias)
 
-def _conv_under_silu(name: str, makers: dict[str, NodeProto]) -> NodeProto | None:
-    return makers.get(makers[name].input[0]) if makers[name].op_type == "Mul" else None
-
-
-def _add_halves(
-    builder: _Builder, conv: NodeProto, split: NodeProto, weights: dict[str, TensorProto]
-) -> None:
-    """Two of Conv and SiLU, since ONNX Runtime must leave its blocked layout for a Split."""
-    kernels, biases = (np.split(numpy_helper.to_array(weights[name]), 2) for name in conv.input[1:])
-    for kernel, bias, output in zip(kernels, biases, split.output, strict=True):
-        total = builder.add("Conv", conv.input[0], kernel, bias)
-        builder.add("Mul", total, builder.add("Sigmoid", total), output=output)
-
-
-def _add_winograd(builder: _Builder, conv: NodeProto, weights: dict[str, TensorProto]) -> None:
-    """Two rows of output for four 1x3 convolutions in place of six. In two dimensions the sums cost more."""
-    kernel, bias = (numpy_helper.to_array(weights[name]) for name in conv.input[1:])
-    channels = kernel.shape[1]
-    products = []
-    for index, (signs, distance, (above, below), mix) in enumerate(_PRODUCTS):
-        taps = np.tile(np.array(signs, np.float32)[:, None], (channels, 1, 1, 1))
-        shape: dict[str, Any] = {"strides": [2, 1], "dilations": [distance, 1], "pads": [above, 0, below, 0]}
-        rows = builder.add("Conv", conv.input[0], taps, group=channels, **shape)
-        mixed = np.einsum("y,kcyx->kcx", np.array(mix, np.float32), kernel)[:, :, None]
-        # The second product is added once to each row, so it carries the bias.
-        products.append(builder.add("Conv", rows, mixed, bias * (index == 1), pads=[0, 1, 0, 1]))
-    even = builder.add("Add", builder.add("Add", products[0], products[1]), products[2])
-    # A Sub would leave the blocked layout too.
-    negated = builder.add("Conv", products[2], -np.ones((len(bias), 1, 1, 1), np.float32), group=len(bias))
-    odd = builder.add("Add", builder.add("Add", negated, products[1]), products[3])
-    pairs = builder.add("Concat", even, odd, axis=3)
-    taller = builder.add("Mul", builder.add("Shape", pairs), np.array([1, 1, 2, 1], np.int64))
-    whole = builder.add("Div", taller, np.array([1, 1, 1, 2], np.int64))
-    builder.add("Reshape", pairs, whole, output=conv.output[0])
+    def _winograd(self, conv: NodeProto, height: int, width: int) -> None:
+        """Two rows of output for four 1x3 convolutions, not six. In two dimensions the sums cost more."""
+        kernel, bias = self._arrays(conv)
+        channels = kernel.shape[1]
+        products = []
+        for index, (signs, distance, (above, below), mix) in enumerate(_PRODUCTS):
+            taps = np.tile(np.array(signs, np.float32)[:, None], (channels, 1, 1, 1))
+            shape: dict[str, Any] = {
+                "strides": [2, 1],
+                "dilations": [distance, 1],
+                "pads": [above, 0, below, 0],
+            }
+            rows = self._add("Conv", conv.input[0], taps, group=channels, **shape)
+            mixed = np.einsum("y,kcyx->kcx", np.array(mix, np.float32), kernel)[:, :, None]
+            # The second product is added once to each row, so it carries the bias.
+            products.append(self._add("Conv", rows, mixed, bias * (index == 1), pads=[0, 1, 0, 1]))
+        even = self._add("Add", self._add("Add", products[0], products[1]), products[2])
+        # A Sub would leave the blocked layout too.
+        negated = self._add("Conv", products[2], -np.ones((len(bias), 1, 1, 1), np.float32), group=len(bias))
+        odd = self._add("Add", self._add("Add", negated, products[1]), products[3])
+        whole = np.array([1, len(bias), height, width], np.int64)
+        self._add("Reshape", self._add("Concat", even, odd, axis=3), whole, output=conv.output[0])

@@ -1,4 +1,4 @@
-"""Rewrites a YOLOv8 graph so that it gives the same boxes in less time, at any input size.
+"""Rewrites a YOLOv8 graph so that it gives the same boxes in less time, at an input size of one's choice.
 
 A sixth of YOLOv8n's arithmetic goes on a box for every cell, though few cells score. The new head
 scores first and runs the box branch as matrix products on those cells alone. It holds no table of cell
@@ -90,16 +90,16 @@ class _Level:
     logits: str
 
 
-def rewrite(model: onnx.ModelProto) -> bool:
-    """Make `model` take `MIN_LOGIT` and give corners and scores; False if its head is unknown."""
+def can_rewrite(model: onnx.ModelProto) -> bool:
+    """False if its head is unknown."""
+    return bool(_find_levels(model.graph, _weights(model.graph)))
+
+
+def rewrite(model: onnx.ModelProto, size: tuple[int, int]) -> None:
+    """Make `model` take a picture of `size` and `MIN_LOGIT`, and give corners and scores."""
     graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:  # torch stores equal tensors once
-        if node.op_type == "Identity" and node.input[0] in weights:
-            weights[node.output[0]] = weights[node.input[0]]
+    weights = _weights(graph)
     levels = _find_levels(graph, weights)
-    if not levels:
-        return False
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     del graph.output[:], graph.value_info[:]
     for level, stride in zip(levels, _STRIDES, strict=True):
@@ -108,11 +108,23 @@ def rewrite(model: onnx.ModelProto) -> bool:
         graph.node.append(helper.make_node("Concat", [f"s{s}/{name}" for s in _STRIDES], [name], axis=0))
         graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
     graph.input.append(helper.make_tensor_value_info(MIN_LOGIT, TensorProto.FLOAT, []))
-    for side, name in zip(graph.input[0].type.tensor_type.shape.dim[2:], ("height", "width"), strict=True):
-        side.dim_param = name
-    speed_up_convolutions(graph, weights)
+    # Only with every size known does ONNX Runtime fuse a sum into the convolution before it.
+    for side, length in zip(graph.input[0].type.tensor_type.shape.dim, (1, 3, *size), strict=True):
+        side.dim_value = length
     _drop_unused(graph)
-    return True
+    speed_up_convolutions(model, weights)
+    used = _drop_unused(graph)
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
+
+
+def _weights(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:  # torch stores equal tensors once
+        if node.op_type == "Identity" and node.input[0] in weights:
+            weights[node.output[0]] = weights[node.input[0]]
+    return weights
 
 
 def _find_levels(graph: onnx.GraphProto, weights: dict[str, TensorProto]) -> list[_Level]:
@@ -163,10 +175,12 @@ def _add_level(
     )
 
 
-def _drop_unused(graph: onnx.GraphProto) -> None:
+def _drop_unused(graph: onnx.GraphProto) -> set[str]:
+    """Gives the names that are still used."""
     used = {output.name for output in graph.output}
     for index in reversed(range(len(graph.node))):
         if used.isdisjoint(graph.node[index].output):
             del graph.node[index]
         else:
             used.update(graph.node[index].input)
+    return used
