@@ -95,8 +95,9 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
 def _share_memory() -> None:
     """One arena for all sessions. Left alone, each keeps its own peak, and a service has eight."""
     kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
-    exact_sizes = onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1})
-    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), exact_sizes)
+    # Freed buffers merge only within one stretch, and a page of it costs nothing until it is used.
+    one_stretch = onnxruntime.OrtArenaCfg({"arena_extend_strategy": 0, "initial_chunk_size_bytes": 1 << 28})
+    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), one_stretch)
 
 
 def _installed(distribution: str) -> bool:

@@ -16,6 +16,7 @@ from roadcast.codec.focus import Focus
 from roadcast.codec.layers import deepest
 from roadcast.codec.stream import MAX_STREAM_BYTES
 from roadcast.media.pictures import PICTURE_SUFFIXES, Rgb, by_stem, list_files, read_picture
+from roadcast.server import tuning
 
 _DECODED = "Decoded by roadcast"
 
@@ -37,6 +38,7 @@ def run_all(
     files = [file for path in inputs for file in (_files_in(path, out) if path.is_dir() else [path])]
     paths = by_stem(files).values()
     out.mkdir(parents=True, exist_ok=True)
+    tuning.keep_buffers()
 
     def attempt(path: Path) -> Outcome:
         try:

@@ -14,6 +14,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def before_loading() -> None:
     sys.setswitchinterval(0.001)  # a slot must not wait 5 ms for a worker thread to yield
+    keep_buffers()
+
+
+def keep_buffers() -> None:
     if _GLIBC:
         # Left alone, glibc hands each frame's buffers back to the kernel, and faulting them in again doubles
         # the cost of receiving a frame. Keep those smaller than a 4K frame, in one pool for all threads.
