@@ -59,7 +59,7 @@ def test_chance_is_the_closed_form(slots, receivers):
 def test_reliable_plans_keep_their_rules(menu):
     rng, with_extras, guarded = np.random.default_rng(0), 0, 0
     for scenario in [*SCENARIOS.values()] * 60:
-        group = group_of(*scenario.draw_sinr_db(rng, scenario.draw_receivers(rng)))
+        group = group_of(*scenario.draw_sinr_db(rng, rng.integers(*scenario.receivers, endpoint=True)))
         conditions = Conditions(group, scenario.draw_flows(rng), scenario.deadline_ms, spent_ms=15)
         real = menu.encoded(16, menu.size_bytes)
         plan = RELIABLE.plan(LINK, real, conditions)

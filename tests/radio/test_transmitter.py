@@ -88,7 +88,6 @@ def test_false_nacks_earn_nothing():
 def test_a_layer_that_cannot_be_whole_in_time_is_not_started():
     transmitter = started(plan_of(2, 1, 3), deadline_ms=55)
     assert numbers(run(transmitter)) == [0, 1, 2]
-    assert transmitter.abandoned_blocks == 3
 
 
 def test_one_receivers_repeat_does_not_make_the_rest_late():
@@ -115,7 +114,7 @@ def test_a_flood_of_frames_is_bounded():
     transmitter = Transmitter(LINK)
     for frame_id in range(3 * MAX_FRAMES):
         transmitter.submit(frame_id, DATA, plan_of(1), 0, 1e5)
-    assert transmitter.abandoned_blocks == 2 * MAX_FRAMES
+    assert {sent.block.frame_id for sent in run(transmitter)} == set(range(2 * MAX_FRAMES, 3 * MAX_FRAMES))
 
 
 def test_direct_link_adds_no_wait_and_never_overruns_the_rate(menu):

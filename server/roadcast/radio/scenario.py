@@ -43,9 +43,6 @@ class Scenario:
         if self.paper_deadline_ms is not None:
             check_deadline(self.paper_deadline_ms, "paper_deadline_ms")
 
-    def draw_receivers(self, rng: np.random.Generator) -> int:
-        return int(rng.integers(self.receivers[0], self.receivers[1] + 1))
-
     def draw_flows(self, rng: np.random.Generator) -> int:
         return int(rng.integers(self.flows[0], self.flows[1] + 1))
 

@@ -50,7 +50,6 @@ class Transmitter:
         self._frames: dict[int, _Frame] = {}
         self._period_ms = 0.0
         self._last_slot_ms = -math.inf
-        self.abandoned_blocks = 0
 
     def submit(self, frame_id: int, data: bytes, plan: Plan, now_ms: float, deadline_at_ms: float) -> int:
         """Queue a frame under a plan made on its real sizes; the number of blocks."""
@@ -65,7 +64,7 @@ class Transmitter:
         )
         for old_id, old in list(self._frames.items()):
             if len(self._frames) > MAX_FRAMES or now_ms > old.deadline_at_ms + LATE_MS:
-                self.abandoned_blocks += len(self._frames.pop(old_id).waiting)
+                del self._frames[old_id]
         return count
 
     def nack(self, receiver: str, frame_id: int, number: int, attempt: int, now_ms: float) -> bool:
@@ -160,7 +159,6 @@ class Transmitter:
             else:
                 # Without a block that nobody has, all that follows it is useless too.
                 stop = position + 1 if frame.attempts[number] else len(waiting)
-                self.abandoned_blocks += stop - position
                 del waiting[position:stop]
         return late_bid
 
