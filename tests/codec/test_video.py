@@ -119,3 +119,12 @@ def test_a_difference_between_two_machines_fades(codec, drive):
         )
         gaps.append(np.square((here.picture - there.picture.astype(float)) / painting.FINENESS).mean())
     assert max(gaps) < 2 / 3 and gaps[-1] < gaps[0]
+
+
+def test_motion_gives_way_when_few_bytes_are_allowed(codec):
+    frames = [cv2.resize(draw_road(time_s), (640, 360), interpolation=cv2.INTER_AREA) for time_s in (0, 0.1)]
+    encoder = codec.video_encoder()
+    key = encoder.encode(frames[0], 16)
+    assert read_stream(encoder.encode_from(key, frames[1], 16)).layer_ends[0] > 200
+    data = encoder.encode_from(key, frames[1], max_bytes=200)
+    assert is_predicted(data) and len(data) <= 200

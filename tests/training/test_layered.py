@@ -11,11 +11,9 @@ from roadcast.codec import MAX_DEPTH, Codec, read_stream
 from roadcast.codec.model import Model
 from roadcast.training import trainable
 from roadcast.training.loop import read_checkpoint
-from roadcast.training.machine import Machine
+from roadcast.training.machine import CPU
 from roadcast.training.run import RunFolder, new_variant
 from tests.training.drawn import EVEN_ONLY, SMALL_PAPER, command, scene
-
-CPU = Machine(torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +78,7 @@ def test_adapting_starts_both_stages_from_the_model(run, model, pictures, tmp_pa
         basis, weight = "autoencoder.skeleton.fine.basis", "autoencoder.encoder.enter.weight"
         assert torch.equal(after[basis], before[basis])
         assert 0 < (after[weight] - before[weight]).abs().max() < 0.01
-    assert RunFolder(tmp_path).importance_network() == (model / "importance.onnx").read_bytes()
+    assert RunFolder(tmp_path).importance_network([]) == (model / "importance.onnx").read_bytes()
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "is missing"), (b"PK\3\4", "is damaged")])

@@ -25,7 +25,7 @@ class Lanes(Protocol):
     def __mul__(self, other: "Lanes") -> "Lanes": ...
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     pass
 
 

@@ -171,7 +171,7 @@ def _paint_tier(
 def difference(padded: Rgb, prediction: Fine) -> Floats:
     """What a prediction with a border leaves to code."""
     left_out = np.empty(padded.shape, np.float32)
-    _subtract(np.require(padded, requirements="CW"), prediction, left_out)  # read-only would compile anew
+    _subtract(np.require(padded, None, ["C", "W"]), prediction, left_out)  # read-only would compile anew
     return left_out
 
 

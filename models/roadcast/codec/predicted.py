@@ -33,11 +33,11 @@ _UPHEAVAL_BYTES = 5.0
 
 _SIZE_SHARE = 0.2
 """Of a still's layer, when the step is as wished."""
-_COARSER = 1.5
+_COARSER = 1.7
 """The wished step against the last still's. Its detail is inherited, so bytes go further there."""
 _ELASTICITY, _MOST_STRETCH = 2.5, 5.0
 _MOST_BUSYNESS = 3.0
-_MOTION_STEP = 0.9
+_MOTION_STEP = 0.75
 """Motion is judged at this share of the wished step."""
 _THRIFTS = (1, 16, 256, 4096)
 """By how much a bit of motion is made dearer, until it fits into `max_bytes`."""

@@ -74,19 +74,20 @@ class _Scene(NamedTuple):
 
 def track(padded: Rgb, earlier: Fine, squared_steps: Floats) -> Tracked:
     """`squared_steps` says for each cell how finely what motion leaves will be coded."""
+    height, width, _ = padded.shape
     canvas, tiers, now = Canvas(earlier), list[Tier](), bordered(padded)
     small_now, small_earlier = _small_green(padded) * np.float32(FINENESS), _small_green(earlier)
     wanted, offers = np.empty_like(canvas.scratch), np.zeros((motion.MOST_OFFERS, 2), np.int32)
     weights = 1 / (3 * FINENESS**2 * squared_steps)
     by_tier = [
         np.asarray(
-            cv2.resize(weights, (padded.shape[1] // side, len(padded) // side), interpolation=cv2.INTER_AREA),
+            cv2.resize(weights, (width // side, height // side), interpolation=cv2.INTER_AREA),
             np.float32,
         )
         for side in SIDES
     ]
     for number, side in enumerate(SIDES):
-        tier, counts = motion.blank_tier(*padded.shape[:2], tiers), motion.first_counts(number)
+        tier, counts = motion.blank_tier(height, width, tiers), motion.first_counts(number)
         bits = np.log2(counts.sum(1, keepdims=True) / counts).astype(np.float32)
         beneath = canvas.next_tier()
         scene = _Scene(

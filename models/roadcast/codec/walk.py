@@ -25,7 +25,10 @@ _STAGES_SEEN = 3
 _AGE_CLASS = np.array([0, 1, 2, 3, 4, 4, 5], np.int32)
 _AGE_CLASSES = 6
 OWN_CLASSES = 1 + _STAGES_SEEN * _AGE_CLASSES
-_ACTIVITY_CLASS = np.searchsorted([1, 2, 4, 7, 11, 17, 26, 40, 62], np.arange(64), "right").astype(np.int32)
+_OWN_CLASS = np.array(
+    [0 * _AGE_CLASS, *(1 + n * _AGE_CLASSES + _AGE_CLASS for n in range(_STAGES_SEEN))], np.uint8
+)
+_ACTIVITY_CLASS = np.searchsorted([1, 2, 4, 7, 11, 17, 26, 40, 62], np.arange(64), "right").astype(np.uint8)
 ACTIVITY_CLASSES = 10
 _NEAR_WEIGHTS = np.array(
     [[0, 0, 1, 0, 0], [0, 2, 4, 2, 0], [1, 5, 0, 5, 1], [0, 2, 4, 2, 0], [0, 0, 1, 0, 0]], np.int32
@@ -128,6 +131,11 @@ def _neighbour_index(facts: Ints, token: int, offset: int, before: bool, after: 
 
 
 @inlined
+def _tally(facts: Ints, token: int, column: int, weight: int) -> None:
+    facts[np.uint64(token), column] += weight
+
+
+@inlined
 def _tell_neighbours(tokens: Tokens, plane: int, y: int, x: int) -> None:
     planes, facts = tokens.planes, tokens.facts
     stride = planes[plane, STRIDE]
@@ -138,19 +146,26 @@ def _tell_neighbours(tokens: Tokens, plane: int, y: int, x: int) -> None:
             planes[other, COLUMNS],
             planes[other, STRIDE],
         )
-        if size == stride:
+        if other == plane:
             for v in range(max(y - 2, 0), min(y + 3, rows)):
                 for u in range(max(x - 2, 0), min(x + 3, columns)):
-                    if other == plane:
-                        facts[start + v * columns + u, NEAR] += _NEAR_WEIGHTS[v - y + 2, u - x + 2]
-                    elif abs(v - y) + abs(u - x) < 2:
-                        facts[start + v * columns + u, CROSS] += 7 if v == y and u == x else 1
+                    _tally(
+                        facts,
+                        start + v * columns + u,
+                        NEAR,
+                        _NEAR_WEIGHTS[np.uint32(v - y + 2), np.uint32(u - x + 2)],
+                    )
+        elif size == stride:
+            _tally(facts, start + y * columns + x, CROSS, 7)
+            for v, u in ((y, x - 1), (y, x + 1), (y - 1, x), (y + 1, x)):
+                if 0 <= v < rows and 0 <= u < columns:
+                    _tally(facts, start + v * columns + u, CROSS, 1)
         elif size == 2 * stride:
-            facts[start + y // 2 * columns + x // 2, CROSS] += 2
+            _tally(facts, start + y // 2 * columns + x // 2, CROSS, 2)
         elif 2 * size == stride:
             for v in range(2 * y, 2 * y + 2):
                 for u in range(2 * x, 2 * x + 2):
-                    facts[start + v * columns + u, CROSS] += 2
+                    _tally(facts, start + v * columns + u, CROSS, 2)
 
 
 @inlined
@@ -201,6 +216,57 @@ def _take(
     return state
 
 
+@inlined
+def _book(planes: Ints, plane: int, taken: int) -> int:
+    return int(planes[plane, FIRST_BOOK] + min(taken, planes[plane, BOOKS] - 1))
+
+
+@inlined
+def _next_taker(
+    decoding: bool,
+    state: State,
+    buffer: Bytes,
+    tables: Tables,
+    tokens: Tokens,
+    plane: int,
+    start: int,
+    end: int,
+    this_pass: int,
+    most_bytes: int,
+) -> tuple[State, int]:
+    """Code flags up to one that is set. Gives its token; `end` if there is none, or -1 for lack of room.
+
+    Most of the walk's time goes here. Unsigned indices spare Numba its checks for negative ones.
+    """
+    facts, first_pass = tokens.facts, tokens.planes[plane, FIRST_PASS]
+    for token in range(np.uint64(start), np.uint64(end)):
+        at = np.uint32(this_pass + facts[token, HEAD_START])
+        if at < first_pass or at >= len(tables.steps):
+            continue
+        if state[2] > most_bytes:
+            return state, -1
+        taken = facts[token, TAKEN]
+        own = _OWN_CLASS[
+            np.uint32(min(taken, _STAGES_SEEN)),
+            np.uint32(min(at - facts[token, LAST_PASS], len(_AGE_CLASS) - 1)),
+        ]
+        near = _ACTIVITY_CLASS[np.uint32(min(facts[token, NEAR], len(_ACTIVITY_CLASS) - 1))]
+        cross = _ACTIVITY_CLASS[np.uint32(min(facts[token, CROSS], len(_ACTIVITY_CLASS) - 1))]
+        context = np.uint32(plane), np.uint32(at // PASS_GROUP), own, near, cross
+        chance, step = int(tables.flag_chances[context]), tables.steps[at]
+        flag = (
+            not decoding
+            and step < tokens.wake[token]
+            and _pays(tables, tokens, token, _book(tokens.planes, plane, taken), step, chance)
+        )
+        state, flag = code_flag(decoding, state, buffer, chance, flag)
+        if len(tokens.flag_counts):
+            tokens.flag_counts[context][int(flag)] += 1
+        if flag:
+            return state, int(np.int64(token))
+    return state, end
+
+
 @kernel
 def walk(
     decoding: bool,
@@ -217,44 +283,26 @@ def walk(
     Stops after `most_takes` codewords, or after the first that brings the buffer to `enough_bytes` of
     its pass. Short of `most_bytes`, or after the last pass, it stops for good.
     """
-    planes, facts, cursor, wake = tokens.planes, tokens.facts, tokens.cursor, tokens.wake
-    counting = len(tokens.flag_counts) > 0
+    planes, facts, cursor = tokens.planes, tokens.facts, tokens.cursor
     plane, token = int(cursor[AT_PLANE]), int(cursor[AT_TOKEN])
     for this_pass in range(cursor[AT_PASS], len(tables.steps)):
         while plane < len(planes):
             end = planes[plane, START] + planes[plane, ROWS] * planes[plane, COLUMNS]
-            first_pass, chances = planes[plane, FIRST_PASS], tables.flag_chances[plane]
-            while token < end:
-                at = this_pass + facts[token, HEAD_START]
-                taken = facts[token, TAKEN]
-                if at < first_pass or at >= len(tables.steps) or (not tables.skips and taken > this_pass):
-                    token += 1
-                    continue
-                if state[2] > most_bytes:
-                    return state, OUT_OF_ROOM
-                book = planes[plane, FIRST_BOOK] + min(taken, planes[plane, BOOKS] - 1)
-                step = tables.steps[at]
+            while True:
                 if tables.skips:
-                    own = 0
-                    if taken:
-                        age = _AGE_CLASS[min(at - facts[token, LAST_PASS], len(_AGE_CLASS) - 1)]
-                        own = 1 + (min(taken, _STAGES_SEEN) - 1) * _AGE_CLASSES + age
-                    near = _ACTIVITY_CLASS[min(facts[token, NEAR], len(_ACTIVITY_CLASS) - 1)]
-                    cross = _ACTIVITY_CLASS[min(facts[token, CROSS], len(_ACTIVITY_CLASS) - 1)]
-                    chance = int(chances[at // PASS_GROUP, own, near, cross])
-                    flag = (
-                        not decoding
-                        and step < wake[token]
-                        and _pays(tables, tokens, token, book, step, chance)
+                    state, token = _next_taker(
+                        decoding, state, buffer, tables, tokens, plane, token, end, this_pass, most_bytes
                     )
-                    state, flag = code_flag(decoding, state, buffer, chance, flag)
-                    if counting:
-                        tokens.flag_counts[plane, at // PASS_GROUP, own, near, cross, int(flag)] += 1
-                    if not flag:
+                else:
+                    while token < end and facts[token, TAKEN] > this_pass:
                         token += 1
-                        continue
-                elif not decoding:
-                    _choose(tables, tokens, token, book, step)
+                if token == end:
+                    break
+                if token < 0 or (not tables.skips and state[2] > most_bytes):
+                    return state, OUT_OF_ROOM
+                book, at = _book(planes, plane, facts[token, TAKEN]), this_pass + facts[token, HEAD_START]
+                if not (decoding or tables.skips):
+                    _choose(tables, tokens, token, book, tables.steps[at])
                 state = _take(decoding, state, buffer, tables, tokens, plane, token, book, at)
                 cursor[AT_PASS], cursor[AT_PLANE], cursor[AT_TOKEN] = this_pass, plane, token
                 most_takes -= 1

@@ -91,6 +91,7 @@ class Codebooks(nn.Module):
         """Keep the codewords as a start, but let new data outweigh all that was counted."""
         self.uses *= 20 / max(self.uses.mean(), 20)
         self.flags *= 1e5 / max(self.flags.sum(), 1e5)
+        self.quantizer = self._frozen()
 
     def observe(self, run: Run, latents: Floats) -> None:
         """`run` coded `latents`, with a log and with `new_flags` as its flag counts."""

@@ -14,7 +14,7 @@ from torch.nn import functional
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.media.labels import road_user
-from roadcast.training.frames import Pool, working_picture
+from roadcast.training.frames import Pool, recoloured, working_picture
 from roadcast.training.loop import Stage
 from roadcast.training.machine import Machine
 
@@ -23,6 +23,7 @@ _CROP_HEIGHT, _CROP_WIDTH = 192, 320
 _BATCH = 12
 _MARGIN_PIXELS = 3.0
 _AROUND_AN_OBJECT = 0.7
+_RECOLOURED_SHARE, _REFOCUSED_SHARE = 0.4, 0.5
 
 # One output for each kind and size of object: (kind, least side in working pixels, worth of a cell).
 # A small object is lost first and is cheap to keep, so each of its cells is worth the most.
@@ -53,9 +54,7 @@ class _Stem(nn.Module):
         assert fused.bias is not None
         weight = torch.zeros(2, len(fused.weight), 3, 3, 8)
         weight[0, ..., 3:6] = weight[1, ..., 5:8] = fused.weight.detach()
-        self.weight = nn.Parameter(
-            weight.flatten(0, 1).unflatten(3, (2, 4)).permute(0, 4, 1, 2, 3).flatten(1, 2)
-        )
+        self.weight = nn.Parameter(weight.reshape(-1, 3, 3, 2, 4).permute(0, 4, 1, 2, 3).flatten(1, 2))
         self.bias = nn.Parameter(fused.bias.detach().repeat(2))
 
     def forward(self, pictures: Tensor) -> Tensor:
@@ -138,7 +137,12 @@ class ImportanceStage(Stage):
             # People are few and hard to find, so a frame without any is drawn again once.
             frames = (max(pool.draw(), pool.draw(), key=_has_people) for _ in range(_BATCH))
             pictures, targets = zip(*(_example(*frame, rng) for frame in frames), strict=True)
-            yield torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
+            batch = torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
+            # Each crop gets part of another, or the network would learn whole scenes by heart.
+            seam = int(rng.integers(_CROP_WIDTH // CELL))
+            batch[0][:, :, : seam * CELL] = batch[0][:, :, : seam * CELL].roll(1, 0)
+            batch[1][..., :seam] = batch[1][..., :seam].roll(1, 0)
+            yield batch
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, dict[str, float]]:
         device = self._where.device
@@ -176,8 +180,8 @@ def _has_people(frame: tuple[Rgb, Boxes]) -> bool:
 
 def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDArray[np.float32]]:
     """A random crop, zoomed, mirrored and lit anew, with each output's share of each of its cells."""
-    zoom = float(np.exp(rng.uniform(-0.3, 0.35)))
-    spare = np.maximum(zoom * np.array(rgb.shape[:2]) - (_CROP_HEIGHT, _CROP_WIDTH), 0)
+    zoom = np.exp(rng.uniform(-0.4, 0.45) + rng.normal(0, 0.08, 2))  # across and down
+    spare = np.maximum(zoom[::-1] * rgb.shape[:2] - (_CROP_HEIGHT, _CROP_WIDTH), 0)
     top, left = rng.uniform(0, spare)
     if len(boxes) and rng.random() < _AROUND_AN_OBJECT:
         odds = np.where(boxes[:, 4] == _KINDS.index("person"), 8.0, 1.0)
@@ -185,15 +189,22 @@ def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDA
         top, left = np.clip(
             (y, x) - rng.uniform((0.2, 0.1), (0.8, 0.9)) * (_CROP_HEIGHT, _CROP_WIDTH), 0, spare
         )
-    to_crop = np.array([[zoom, 0, (zoom - 1) / 2 - left], [0, zoom, (zoom - 1) / 2 - top]])
+    to_crop = np.column_stack([np.diag(zoom), (zoom - 1) / 2 - (left, top)])
     crop = cv2.warpAffine(rgb, to_crop, (_CROP_WIDTH, _CROP_HEIGHT), borderMode=cv2.BORDER_REPLICATE)
     tone = (
         255 * np.linspace(0, 1, 256)[:, None, None] ** np.exp(rng.normal(rng.uniform(-0.4, 0.4), 0.07, 3))
     ).astype(np.uint8)
     crop = np.asarray(cv2.LUT(crop, tone), np.uint8)
+    if rng.random() < _RECOLOURED_SHARE:
+        crop = recoloured(crop, rng)
+    if rng.random() < _REFOCUSED_SHARE:
+        sharpening = rng.uniform(-1, 1.5)
+        crop = np.asarray(
+            cv2.addWeighted(crop, 1 + sharpening, cv2.blur(crop, (3, 3)), -sharpening, 0), np.uint8
+        )
 
     target = np.zeros((len(_OUTPUTS), _CROP_HEIGHT // CELL, _CROP_WIDTH // CELL), np.float32)
-    for x1, y1, x2, y2, kind in boxes * np.array([zoom, zoom, zoom, zoom, 1], np.float32):
+    for x1, y1, x2, y2, kind in boxes * np.array([*zoom, *zoom, 1]):
         side = np.sqrt(abs((x2 - x1) * (y2 - y1)))
         output = max(
             i for i, (name, least, _) in enumerate(_OUTPUTS) if name == _KINDS[int(kind)] and side >= least

@@ -1,6 +1,7 @@
 """The `predicted` variant: the linear skeleton, with codebooks and tables refitted to what motion leaves."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from roadcast.training.skeleton import Skeleton
 
 _MOST_TAKES = 1 << 15
 _DEPTHS = (2, 4, 4, 8, 12)
+_HEAD_STARTS = (0, 3, 6, 9)
+"""Further ahead than in a still: the background is mostly inherited, while road users change."""
 
 
 def write_predicted(
@@ -36,6 +39,7 @@ def write_predicted(
     skeleton.fine.centre = 0.0  # it now sees differences
     (variant.folder / ENCODER_FILE).write_bytes(analysis_graph(skeleton))
     (variant.folder / DECODER_FILE).write_bytes(synthesis_graph(skeleton))
+    codebooks.shape = replace(codebooks.shape, head_starts=_HEAD_STARTS)
     codebooks.forget()
     count = -(-frames // LENGTH)
     for index, pictures in enumerate(progress(islice(sequences, count), "Fitting predicted frames", count)):
