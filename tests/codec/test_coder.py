@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from roadcast.codec.grids import code_grid
+from roadcast.codec.jit import telling_of_compiling
 from roadcast.codec.ngram import frequencies
 from roadcast.codec.rangecoder import Coder, code_flag, code_symbol
 
@@ -76,3 +77,12 @@ def test_an_unchanged_focus_map_is_nearly_free():
     code_grid(alone, grid)
     code_grid(again, grid, grid)
     assert again.position < alone.position / 3
+
+
+def test_compiling_is_told_of_once_and_only_when_it_happens():
+    told, double = [], numba.njit(lambda number: 2 * number)
+    with telling_of_compiling(told.append):
+        double(1), double(1.0)
+    with telling_of_compiling(told.append):
+        double(2)
+    assert len(told) == 1

@@ -1,9 +1,12 @@
-"""The two ways in which this package compiles a function."""
+"""How this package compiles its functions."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,3 +22,19 @@ def kernel(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """Called from kernels only."""
     return cast(_Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+class _Notice(event.Listener):
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell_once = cache(tell)
+
+    def on_start(self, _: event.Event) -> None:
+        self._tell_once("compiling the codec, which takes up to a minute, and only once after an install")
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def telling_of_compiling(tell: Callable[[str], None]) -> AbstractContextManager[object]:
+    """Inside it, `tell` gets a message if anything has to be compiled, and not just read from disk."""
+    return cast(AbstractContextManager[object], event.install_listener("numba:compile", _Notice(tell)))

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ from PIL import Image, PngImagePlugin
 
 from roadcast.codec import Codec, read_stream, recording
 from roadcast.codec.focus import Focus
+from roadcast.codec.jit import telling_of_compiling
 from roadcast.codec.layers import deepest
 from roadcast.codec.stream import MAX_STREAM_BYTES
 from roadcast.media.pictures import PICTURE_SUFFIXES, Rgb, by_stem, list_files, read_picture
@@ -47,8 +49,13 @@ def run_all(
             return Outcome(path, error=str(error) if str(path) in str(error) else f"{path}: {error}")
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(jobs or cores) as pool:
+    with telling_of_compiling(_tell_a_person), ThreadPoolExecutor(jobs or cores) as pool:
         yield from pool.map(attempt, paths)
+
+
+def _tell_a_person(text: str) -> None:
+    if sys.stderr.isatty():
+        print(text, file=sys.stderr)
 
 
 def _files_in(folder: Path, out: Path) -> list[Path]:

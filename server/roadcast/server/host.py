@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
 from roadcast.client.connection import SERVER_OPTIONS, split_address
+from roadcast.codec.jit import telling_of_compiling
 from roadcast.server import tuning, web
 from roadcast.server.access import Access
 from roadcast.server.logs import event
@@ -106,7 +107,8 @@ def run(make: Callable[[], Service], ports: Ports, *, until_stdin_closes: bool =
         event("stopped")
 
     tuning.before_loading()
-    asyncio.run(serve())
+    with telling_of_compiling(lambda about: event("compiling", about=about)):
+        asyncio.run(serve())
 
 
 def _at_end_of_stdin() -> None:
