@@ -6,11 +6,14 @@ import logging
 import numpy as np
 import pytest
 
+from roadcast.codec.profile import read_profile
 from roadcast.demo.scene import draw_road
 from roadcast.perception import Detector
+from roadcast.radio import Menu
 from roadcast.server import logs
 from roadcast.server.clocks import SenderClock
 from roadcast.server.limits import MAX_STREAMS
+from roadcast.server.menus import menu_for
 from roadcast.server.newest import Newest
 
 
@@ -63,3 +66,12 @@ def test_a_real_detector_sees_the_drawn_cars(shared):
     detector = Detector.load(shared / "models/yolov8n-384x640.onnx")
     labels = [detector.class_names[each] for each in detector.detect(draw_road(3)).class_ids]
     assert labels.count("car") >= 3
+
+
+def test_a_frames_time_follows_the_pixels_that_are_coded():
+    profiled = Menu.from_profile(read_profile())
+    shares = [
+        menu_for(profiled, *size).encode_ms[0] / profiled.encode_ms[0]
+        for size in ((720, 1280), (360, 640), (480, 640), (1440, 2560))
+    ]
+    assert shares == pytest.approx([1, 1, 4 / 3, 4], rel=0.05)

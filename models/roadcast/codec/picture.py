@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.codec.profile import PROFILE_PIXELS
 from roadcast.codec.stream import Header, size_fault
 
 Rgb = NDArray[np.uint8]
@@ -31,6 +32,16 @@ def checked(rgb: object) -> Rgb:
 
 def wants_half_size(height: int, width: int) -> bool:
     return height * width > _FULL_SIZE_PIXELS
+
+
+def coded_pixels(height: int, width: int) -> float:
+    """What a layered model works on, and so what its time and memory follow."""
+    return height * width / (4 if wants_half_size(height, width) else 1)
+
+
+def work_scale(height: int, width: int, layered: bool) -> float:
+    """A frame's work against that of a profiled one. At 640x480, which is not halved, it is more."""
+    return (4 * coded_pixels(height, width) if layered else height * width) / PROFILE_PIXELS
 
 
 def working_size(height: int, width: int, half_size: bool) -> tuple[int, int]:

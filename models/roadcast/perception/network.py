@@ -4,6 +4,7 @@ import ast
 import math
 from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -64,4 +65,7 @@ def _open(file: bytes, threads: int, provider: Provider, size: tuple[int, int]) 
     model = onnx.load_from_string(file)
     if can_rewrite(model):
         rewrite(model, size)
-    return open_session(model.SerializeToString(), threads=threads, provider=provider)
+    with TemporaryDirectory() as scratch:  # a session that is given bytes keeps them
+        onnx.save(model, path := Path(scratch, "detector.onnx"))
+        del model
+        return open_session(path, threads=threads, provider=provider)

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from roadcast.codec.codec import Codec
-from roadcast.codec.profile import PROFILE_PIXELS, DepthProfile, size_scale, write_profile
+from roadcast.codec.picture import work_scale
+from roadcast.codec.profile import DepthProfile, size_scale, write_profile
 from roadcast.evaluation.judge import vehicle_ap50
 from roadcast.media.dataset import Dataset
 from roadcast.media.pictures import read_picture
@@ -53,7 +54,7 @@ def _measure(codec: Codec, depth: int, dataset: Dataset, detector: Detector | No
         data = codec.encode(rgb, depth)
         encoded = time.thread_time()
         decoded = codec.decode(data)
-        to_ms = 1000 * PROFILE_PIXELS / (rgb.shape[0] * rgb.shape[1])
+        to_ms = 1000 / work_scale(rgb.shape[0], rgb.shape[1], codec.layered)
         times = (encoded - started) * to_ms, (time.thread_time() - encoded) * to_ms
         figures.append((len(data) / size_scale(*rgb.shape[:2]), min(cv2.PSNR(rgb, decoded), 99), *times))
         streams.append(data)

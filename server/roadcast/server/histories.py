@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from roadcast.codec.picture import wants_half_size
+from roadcast.codec.picture import coded_pixels
 from roadcast.server.limits import MAX_PREDICTED_PIXELS, MAX_STREAMS
 
 T = TypeVar("T")
@@ -45,6 +45,5 @@ class Histories(Generic[T]):
         return self._streams[stream].history
 
 
-def _charge(height: int, width: int) -> int:
-    coded_pixels = height * width // (4 if wants_half_size(height, width) else 1)
-    return max(coded_pixels, MAX_PREDICTED_PIXELS // MAX_STREAMS)
+def _charge(height: int, width: int) -> float:
+    return max(coded_pixels(height, width), MAX_PREDICTED_PIXELS // MAX_STREAMS)
