@@ -49,10 +49,10 @@ def train(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     importance_steps: Annotated[
         int | None,
-        _layered("For the network that finds road users.", min=0, show_default="14000; with --init 0"),
+        _layered("For the network that finds road users.", min=0, show_default="26000; with --init 0"),
     ] = None,
     even_steps: Annotated[
-        int | None, _layered("For the codec with focus off.", min=0, show_default="20000; with --init 2000")
+        int | None, _layered("For the codec with focus off.", min=0, show_default="32000; with --init 2000")
     ] = None,
     focus_steps: Annotated[
         int | None, _layered("For the codec with focus on.", min=0, show_default="22000; with --init 2000")
@@ -92,8 +92,8 @@ def train(
         return
     start = None if init is None else SHIPPED_MODEL if init == _SHIPPED else Path(init)
     plan = Plan(
-        importance_steps=(0 if start else 14000) if importance_steps is None else importance_steps,
-        even_steps=(2000 if start else 20000) if even_steps is None else even_steps,
+        importance_steps=(0 if start else 26000) if importance_steps is None else importance_steps,
+        even_steps=(2000 if start else 32000) if even_steps is None else even_steps,
         focus_steps=(2000 if start else 22000) if focus_steps is None else focus_steps,
         seed=seed,
         init=start,
