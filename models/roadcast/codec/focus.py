@@ -50,20 +50,23 @@ def find_road_users(network: Session, working: Rgb) -> Floats:
 def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tuple[int, ...]) -> Floats:
     """The caller's boxes or mask on `shape` cells of `cell` pixels. A cell counts if any of it does."""
     try:
-        array = np.asarray(focus, np.float32)
+        array = np.asarray(focus)
+        if array.dtype.kind not in "buif":  # a large mask is quicker to pool as it is
+            array = array.astype(np.float32)
     except (TypeError, ValueError):
         raise ValueError("focus must be True, False, rows of x1, y1, x2, y2, or a mask") from None
-    if not np.isfinite(array).all():
+    least, most = array.min(initial=0), array.max(initial=0)
+    if not np.isfinite([least, most]).all():
         raise ValueError("focus holds a value that is not finite")
     cells = np.zeros(shape, np.float32)
     if array.shape == (height, width):
-        if array.min() < 0 or array.max() > 1:
+        if least < 0 or most > 1:
             raise ValueError("a focus mask must be boolean, or hold values from 0 to 1")
-        for axis, side in enumerate((height, width)):
-            array = np.maximum.reduceat(array, np.arange(0, side, cell), axis)
+        bands = [array[top : top + cell].max(0) for top in range(0, height, cell)]
+        array = np.maximum.reduceat(bands, np.arange(0, width, cell), 1)
         cells[: array.shape[0], : array.shape[1]] = array
     elif not array.size or (array.ndim <= 2 and array.shape[-1:] == (4,)):
-        boxes = array.reshape(-1, 4)
+        boxes = array.reshape(-1, 4).astype(float)
         if len(boxes) > MOST_BOXES:
             raise ValueError(f"focus has {len(boxes):,} boxes; the limit is {MOST_BOXES:,}")
         if (boxes[:, 2:] < boxes[:, :2]).any():
