@@ -63,7 +63,9 @@ def simulate(
     peers: Annotated[bool, _option(_CODEC, "Run the peers too.")] = True,
     peer_trials: Annotated[int, _option(_CODEC, "The most trials to spend on each.", min=1)] = 2000,
     peers_from: Annotated[Path | None, _option(_CODEC, "Your own `roadcast eval --json` of them.")] = None,
-    size_factor: Annotated[float | None, _option(_CODEC, "Your frames' bytes over the profile's.")] = None,
+    size_factor: Annotated[
+        float | None, _option(_CODEC, "Your bytes over the profile's, or with --video the clips'.")
+    ] = None,
     size_spread: Annotated[float | None, _option(_CODEC, "Deviation of size over its mean.")] = None,
     encode_ms: Annotated[float | None, _option(_CODEC, "A measured mean, for every depth.")] = None,
     encode_spread_ms: Annotated[float | None, _option(_CODEC, "Its standard deviation.")] = None,
@@ -95,8 +97,6 @@ def simulate(
         clips = read_clips()
         chosen, others = clips.predicted, [clips.stills, *clips.x265]
         usual_trials, usual_frames = _TRIALS // VIDEO_TRIAL_SHARE, VIDEO_FRAMES
-        if size_factor is not None:
-            size_factor *= float(ours.menu.size_bytes.sum() / chosen.menu.size_bytes.sum())
     else:
         others = read_peers(peers_from)
     chosen, *rivals = (

@@ -10,6 +10,8 @@ import numpy as np
 
 from roadcast.client import Picture
 from roadcast.demo.setup import Parts, Setup
+from roadcast.radio.pace import PaceEstimator
+from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
 
 
@@ -71,8 +73,7 @@ class Record:
             for name, value in (settings | measured).items()
             if value is not None
         ]
-        # The simulator knows what prediction saves for the shipped model alone.
-        if self.setup.model is None and any(receipt.predicted for receipt in encoded):
+        if self._is_video():
             flags += ["--video", f"--fps={self.parts.fps:g}"]
         return {
             "frames_published": self.published,
@@ -101,6 +102,10 @@ class Record:
             "errors": self.errors,
         }
 
+    def _is_video(self) -> bool:
+        """The simulator knows what prediction saves for the shipped model alone."""
+        return self.setup.model is None and any(receipt.predicted for receipt in self.receipts)
+
     def _measured(
         self, encoded: list[sender_pb2.Receipt], decoded: list[sender_pb2.Delivery]
     ) -> dict[str, float]:
@@ -108,18 +113,40 @@ class Record:
         if not decoded:
             return {}
         profiled_bytes = {row.depth: row.size_bytes for row in self.parts.profile}
+        if self._is_video():
+            menu = read_clips().predicted.menu
+            profiled_bytes = dict(zip(menu.depths, menu.size_bytes.tolist(), strict=True))
         encode_ms = [receipt.queue_ms + receipt.encode_ms for receipt in encoded]
-        decode_ms = [delivery.decode_ms for delivery in decoded]
+        decode_ms, decode_spread_ms = self._slowest_decoding()
         sizes = [each.size_bytes / profiled_bytes[each.sent_depth] for each in encoded]
         figures = {
             "encode_ms": fmean(encode_ms),
             "encode_spread_ms": pstdev(encode_ms),
-            "decode_ms": fmean(decode_ms),
-            "decode_spread_ms": pstdev(decode_ms),
+            "decode_ms": decode_ms,
+            "decode_spread_ms": decode_spread_ms,
             "size_factor": fmean(sizes),
             "size_spread": min(pstdev(sizes) / fmean(sizes), 1),
         }
         return {name: round(value, 3) for name, value in figures.items()}
+
+    def _slowest_decoding(self) -> tuple[float, float]:
+        """A sender plans for whichever receiver seems slowest at the time, and not for the average one."""
+        profiled_ms = {row.depth: row.decode_ms for row in self.parts.profile}
+        estimators = [PaceEstimator() for _ in self.seats]
+        planned = []
+        for frame in zip(*(seat.deliveries for seat in self.seats.values()), strict=True):
+            shown = [
+                (estimator, each) for estimator, each in zip(estimators, frame, strict=True) if each.depth
+            ]
+            for estimator, each in shown:
+                estimator.add(each.decode_ms, profiled_ms[each.depth])
+            if shown:
+                estimator, each = max(shown, key=lambda pair: pair[0].pace.cautious_factor)
+                planned.append(
+                    profiled_ms[each.depth] * np.array([estimator.pace.factor, estimator.pace.spread])
+                )
+        mean_ms, spread_ms = np.mean(planned, 0).tolist()
+        return mean_ms, spread_ms
 
 
 def on_time_ratio(deliveries: list[sender_pb2.Delivery]) -> float | None:
