@@ -5,7 +5,6 @@ the SHA-256 of what its indices leave in each token, which every machine must re
 """
 
 import hashlib
-import io
 import json
 from pathlib import Path
 
@@ -13,16 +12,21 @@ import cv2
 import numpy as np
 import pytest
 
-from roadcast.codec import Codec, read_stream, recording, still
+from roadcast.codec import Codec, predicted, read_stream, recording, still
 from roadcast.media.pictures import read_picture
 
 STORED = Path(__file__).parent / "stored"
 CHECKSUMS = json.loads((STORED / "checksums.json").read_text())
 
 
-def index_checksum(codec, data):
-    _, run = still.read(codec.model, read_stream(data))
-    return hashlib.sha256(run.tokens.facts.astype("<i4").tobytes()).hexdigest()
+def index_checksum(codec, *streams):
+    """Of a still, and of any frames that are each predicted from the whole of the one before."""
+    _, run = still.read(codec.model, read_stream(streams[0]))
+    digest = hashlib.sha256(run.tokens.facts.astype("<i4").tobytes())
+    for data in streams[1:]:
+        run = predicted.read(codec.model.predicted, read_stream(data), run.levels)
+        digest.update(run.tokens.facts.astype("<i4").tobytes())
+    return digest.hexdigest()
 
 
 def assert_close(rgb, name):
@@ -31,20 +35,21 @@ def assert_close(rgb, name):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("name", CHECKSUMS)
+@pytest.mark.parametrize("name", [name for name in CHECKSUMS if "still" in name])
 def test_a_stored_still_opens(name, threads):
     codec, data = Codec.load(threads=threads), (STORED / f"{name}.rcs").read_bytes()
     assert index_checksum(codec, data) == CHECKSUMS[name]
     assert_close(codec.decode(data), name)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*-video-*.rcs")), ids=lambda path: path.stem)
-def test_a_stored_video_opens(codec, path):
-    decoder = codec.video_decoder()
-    pictures = [decoder.decode(data) for _, data in recording.read_frames(io.BytesIO(path.read_bytes()))]
-    assert_close(np.vstack(pictures), path.stem)
+@pytest.mark.parametrize("name", [name for name in CHECKSUMS if "video" in name])
+def test_a_stored_video_opens(codec, name):
+    with (STORED / f"{name}.rcs").open("rb") as file:
+        streams = [data for _, data in recording.read_frames(file)]
+    assert index_checksum(codec, *streams) == CHECKSUMS[name]
+    assert_close(np.vstack(list(map(codec.video_decoder().decode, streams))), name)
 
 
 def test_every_shipped_variant_has_a_stored_stream(codec):
-    stored = {path.stem.rpartition("-")[2] for path in STORED.glob("*.rcs")}
+    stored = {name.rpartition("-")[2] for name in CHECKSUMS}
     assert {variant.settings.model_id for variant in codec.model.variants.values()} <= stored

@@ -25,6 +25,8 @@ from roadcast.codec.painting import (
 from roadcast.codec.picture import Rgb
 from roadcast.codec.search import Floats
 
+_WORST = 1e30
+"""Kernels are compiled on the promise that nothing is infinite."""
 _SHRINK = 4
 _RANGE_ACROSS, _RANGE_DOWN = WIDTH, 8
 """Of the wide search, in shrunk pixels either way."""
@@ -133,7 +135,7 @@ def _costs(now: Rgb, prediction: Fine, weights: Floats) -> tuple[float, float]:
 def _search_widely(scene: _Scene, top: int, left: int, side: int) -> tuple[int, int]:
     """Every whole vector within range on the shrunk pictures, a lane for each."""
     pitch, errors = scene.small_now.shape[1], scene.scratch[0]
-    least, across, down = np.inf, 0, 0
+    least, across, down = _WORST, 0, 0
     for v in range(-_RANGE_DOWN, _RANGE_DOWN + 1):
         leftwards = rightwards = spread(0.0)
         for y in range(top + _RANGE_DOWN, top + _RANGE_DOWN + side):
@@ -187,7 +189,7 @@ def _error(scene: _Scene, source: Fine, top: int, left: int, across: int, down: 
 
 @inlined
 def _cheapest_offer(scene: _Scene, count: int, across: int, down: int) -> tuple[float, int]:
-    least, best, passed = np.inf, 0, 0.0
+    least, best, passed = _WORST, 0, 0.0
     for offer in range(count):
         context = motion.passed_context(offer, count)
         x, y = abs(across - scene.offers[offer, 0]), abs(down - scene.offers[offer, 1])
@@ -250,7 +252,7 @@ def _better(scene: _Scene, block: _Block, best: _Choice, across: int, down: int)
 
 @inlined
 def _best_vector(scene: _Scene, block: _Block, side: int, row: int, column: int) -> _Choice:
-    best = np.inf, 0, 0
+    best = _WORST, 0, 0
     for offer in range(block.offer_count):
         x, y = int(scene.offers[offer, 0]), int(scene.offers[offer, 1])
         best = _better(scene, block, best, x, y)
