@@ -29,6 +29,16 @@ def test_prediction_saves_bytes_and_keeps_a_key_frame_every_ten(codec, drive):
             assert quality > cv2.PSNR(rgb, alone)
 
 
+@pytest.mark.parametrize("depth", [1, 4, 16])
+@pytest.mark.parametrize("corner", [(110, 110, 110), (255, 0, 0)])
+def test_a_flat_scene_that_stands_still_is_predicted(codec, depth, corner):
+    rgb = np.full((192, 320, 3), 110, np.uint8)
+    rgb[:96, 160:] = corner
+    encoder = codec.video_encoder()
+    key, following = (encoder.encode(rgb, depth, focus=False) for _ in range(2))
+    assert is_predicted(following) and len(following) < len(key)
+
+
 def test_a_predicted_frame_is_layered_and_keeps_max_bytes(codec, drive):
     encoder = codec.video_encoder()
     key = encoder.encode(drive[0])

@@ -42,6 +42,8 @@ _TOKEN_BITS = 29.0
 """8x8 pixels with error e cost about `_TOKEN_BITS * log(1 + e / (3 * step**2))`, in bits and error."""
 _BITS_FOR_A_MEAN = 12.0
 """What a still spends on the mean colour of one of the largest blocks."""
+_STILL_NOISE = 2.0
+"""In levels: what a still's networks leave even on a flat picture, so a prediction may leave as much."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def _costs(now: Rgb, prediction: Fine, weights: Floats) -> tuple[float, float]:
     """Of the largest blocks' errors: from the prediction, and from the picture itself four pixels away."""
     side, pitch = SIDES[0], now.shape[1] * 3
     tokens, after, alone = (side / 8) ** 2, 0.0, 0.0
+    noise = (_STILL_NOISE * FINENESS) ** 2 * 3 * side**2 / 2
     for row in range(weights.shape[0]):
         for column in range(weights.shape[1]):
             errors = details = spread(0.0)
@@ -127,7 +130,7 @@ def _costs(now: Rgb, prediction: Fine, weights: Floats) -> tuple[float, float]:
                     errors, details = errors + error * error, details + detail * detail
             weight = 2 * weights[row, column] / tokens
             after += tokens * _TOKEN_BITS * math.log1p(weight * total(errors))
-            alone += tokens * _TOKEN_BITS * math.log1p(weight * total(details)) + _BITS_FOR_A_MEAN
+            alone += tokens * _TOKEN_BITS * math.log1p(weight * (total(details) + noise)) + _BITS_FOR_A_MEAN
     return after, alone
 
 
