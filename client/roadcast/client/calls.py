@@ -20,6 +20,7 @@ Focus = bool | NDArray[Any] | Sequence[Sequence[float]]
 Encoding = Literal["raw", "jpeg", "png", "none"]
 NEXT_PICTURE = pictures_pb2.WatchRequest()
 C = TypeVar("C", grpc.Channel, grpc.aio.Channel)
+_KEPT_BYTES = 31 * 2**20
 
 
 class Peer(Generic[C]):
@@ -28,6 +29,9 @@ class Peer(Generic[C]):
     def __init__(self, address: str, connect: Callable[[str], C]) -> None:
         self.address = address
         self.channel: C = connect(address)
+        # Once glibc has seen a block this large freed, it keeps smaller ones. Otherwise it gives gRPC's
+        # copies of each frame back to the kernel, and faulting them in again doubles the time to send one.
+        np.empty(_KEPT_BYTES, np.uint8)
 
     @cached_property
     def sender(self) -> Any:
