@@ -9,13 +9,14 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 _Array = NDArray[np.floating]
 
-# Winograd's F(2, 3) on rows d0..d3 and kernel rows g0..g2. Each product is a mix of two rows (their signs,
-# their distance, the padding above and below) times a mix of the kernel's rows.
+# Winograd's F(4, 3) on six rows of input. Each product is a mix of those times a mix of the kernel's rows.
 _PRODUCTS = (
-    ((1, -1), 2, (1, 0), (1, 0, 0)),
-    ((1, 1), 1, (0, 0), (0.5, 0.5, 0.5)),
-    ((-1, 1), 1, (0, 0), (0.5, -0.5, 0.5)),
-    ((1, -1), 2, (0, 1), (0, 0, -1)),
+    ((4, 0, -5, 0, 1, 0), (1 / 4, 0, 0)),
+    ((0, -4, -4, 1, 1, 0), (-1 / 6, -1 / 6, -1 / 6)),
+    ((0, 4, -4, -1, 1, 0), (-1 / 6, 1 / 6, -1 / 6)),
+    ((0, -2, -1, 2, 1, 0), (1 / 24, 1 / 12, 1 / 6)),
+    ((0, 2, -1, -2, 1, 0), (1 / 24, -1 / 12, 1 / 6)),
+    ((0, 4, 0, -5, 0, 1), (0, 0, 1)),
 )
 _WINOGRAD_CHANNELS = 64
 """With fewer, the sums cost what the products save."""
@@ -60,7 +61,7 @@ class _Builder:
             return True
         if self._is_plain(node, 3):
             _, channels, height, width = self._shapes.get(node.input[0]) or [0] * 4
-            if channels >= _WINOGRAD_CHANNELS and height and width and height % 2 == 0:
+            if channels >= _WINOGRAD_CHANNELS and height and width:
                 self._winograd(node, height, width)
                 return True
         return False
@@ -114,24 +115,39 @@ class _Builder:
         return self._add("Conv", source, kernel, bias)
 
     def _winograd(self, conv: NodeProto, height: int, width: int) -> None:
-        """Two rows of output for four 1x3 convolutions, not six. In two dimensions the sums cost more."""
+        """Four rows of output for six 1x3 convolutions, not twelve. In two dimensions the sums cost more."""
         kernel, bias = self._arrays(conv)
-        channels = kernel.shape[1]
         products = []
-        for index, (signs, distance, (above, below), mix) in enumerate(_PRODUCTS):
-            taps = np.tile(np.array(signs, np.float32)[:, None], (channels, 1, 1, 1))
-            shape: dict[str, Any] = {
-                "strides": [2, 1],
-                "dilations": [distance, 1],
-                "pads": [above, 0, below, 0],
-            }
-            rows = self._add("Conv", conv.input[0], taps, group=channels, **shape)
-            mixed = np.einsum("y,kcyx->kcx", np.array(mix, np.float32), kernel)[:, :, None]
+        for index, (rows, mix) in enumerate(_PRODUCTS):
+            mixed = np.einsum("y,kcyx->kcx", mix, kernel)[:, :, None].astype(np.float32)
+            source = self._mixed_rows(conv.input[0], kernel.shape[1], height, rows)
             # The second product is added once to each row, so it carries the bias.
-            products.append(self._add("Conv", rows, mixed, bias * (index == 1), pads=[0, 1, 0, 1]))
-        even = self._add("Add", self._add("Add", products[0], products[1]), products[2])
-        # A Sub would leave the blocked layout too.
-        negated = self._add("Conv", products[2], -np.ones((len(bias), 1, 1, 1), np.float32), group=len(bias))
-        odd = self._add("Add", self._add("Add", negated, products[1]), products[3])
-        whole = np.array([1, len(bias), height, width], np.int64)
-        self._add("Reshape", self._add("Concat", even, odd, axis=3), whole, output=conv.output[0])
+            products.append(self._add("Conv", source, mixed, bias * (index == 1), pads=[0, 1, 0, 1]))
+
+        def plus(base: str, factor: int, term: str) -> str:
+            """A Mul or a Sub would leave the blocked layout too."""
+            factors = np.full((len(bias), 1, 1, 1), factor, np.float32)
+            return self._add("Add", self._add("Conv", term, factors, group=len(bias)), base)
+
+        first, a, b, c, d, last = products
+        sums, gaps = (self._add("Add", a, b), self._add("Add", c, d)), (plus(a, -1, b), plus(c, -1, d))
+        outputs = (
+            self._add("Add", self._add("Add", first, sums[0]), sums[1]),
+            plus(gaps[0], 2, gaps[1]),
+            plus(sums[0], 4, sums[1]),
+            self._add("Add", last, plus(gaps[0], 8, gaps[1])),
+        )
+        shape = np.array([1, len(bias), -1, width], np.int64)
+        whole = self._add("Reshape", self._add("Concat", *outputs, axis=3), shape)
+        if height % 4:
+            whole = self._add("Slice", whole, *np.array([[0], [height], [2]], np.int64))
+        self._add("Identity", whole, output=conv.output[0])
+
+    def _mixed_rows(self, source: str, channels: int, height: int, shares: tuple[int, ...]) -> str:
+        """A row for every four, from the six that lie around them."""
+        used = np.flatnonzero(shares).tolist()
+        taps = np.tile(np.array(shares, np.float32)[used, None], (channels, 1, 1, 1))
+        pads = [int(used[0] == 0), 0, int(used[-1] == 5) + -height % 4, 0]
+        return self._add(
+            "Conv", source, taps, group=channels, strides=[4, 1], dilations=[used[1] - used[0], 1], pads=pads
+        )
