@@ -33,10 +33,10 @@ _UPHEAVAL_BYTES = 5.0
 
 _SIZE_SHARE = 0.2
 """Of a still's layer, when the step is as wished."""
-_COARSER = 1.7
+_COARSER = 2.1
 """The wished step against the last still's. Its detail is inherited, so bytes go further there."""
 _ELASTICITY, _MOST_STRETCH = 2.5, 5.0
-_MOST_BUSYNESS = 3.0
+_MOST_BUSYNESS = 1.5
 _MOTION_STEP = 0.75
 """Motion is judged at this share of the wished step."""
 _THRIFTS = (1, 16, 256, 4096)
@@ -152,4 +152,4 @@ def _upheavals(quantizer: Quantizer, cells: Grid, residuals: Floats, step: float
 
 def _reach(depth: int) -> float:
     """Deep layers go further than their number says, so that a roomy link loses nothing against stills."""
-    return float(depth * max(depth / 4, 1) ** 0.8)
+    return depth * max(depth / 4, 1.0)
