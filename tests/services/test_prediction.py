@@ -71,6 +71,22 @@ async def test_a_reference_is_cut_to_what_every_covered_receiver_holds(codec, dr
     np.testing.assert_array_equal(shown.rgb, decoder.decode(second))
 
 
+async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive):
+    async with rig() as live:
+        sender = await live.sender(clock=FrameClock())
+        outcomes = sender.client.outcomes()
+        async with subscriber(sender.address, "slow") as (_, say):
+            report, receipts = link_pb2.Report(sinr_db=25, decode_factor=500), []
+            for frame, rgb in enumerate([*drive[:3], 255 - drive[3][::-1]], 1):
+                receipts.append(await sender.client.publish(rgb, predict=True, depth=2))
+                ack = link_pb2.Ack(frame=frame, depth=2)
+                say(link_pb2.Uplink(frames_read=frame, report=report, acks=[ack]))
+                await take(outcomes)
+    _, _, predicted, cut = receipts
+    assert predicted.predicted and not cut.predicted
+    assert predicted.expected_latency_ms / cut.expected_latency_ms == pytest.approx(0.4, abs=0.02)
+
+
 @pytest.mark.parametrize(("sender_predicts", "asked"), [(False, True), (True, False)])
 async def test_either_end_can_turn_prediction_off(drive, sender_predicts, asked):
     async with rig() as live:

@@ -11,6 +11,7 @@ import numpy as np
 from roadcast.client import Picture
 from roadcast.demo.setup import Parts, Setup
 from roadcast.radio.pace import PaceEstimator
+from roadcast.server.menus import PREDICTED_DECODING
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
 
@@ -134,18 +135,20 @@ class Record:
         profiled_ms = {row.depth: row.decode_ms for row in self.parts.profile}
         estimators = [PaceEstimator() for _ in self.seats]
         planned = []
-        for frame in zip(*(seat.deliveries for seat in self.seats.values()), strict=True):
+        seats = (seat.deliveries for seat in self.seats.values())
+        for receipt, *frame in zip(self.receipts, *seats, strict=True):
+            share = PREDICTED_DECODING if receipt.predicted else 1
             shown = [
                 (estimator, each) for estimator, each in zip(estimators, frame, strict=True) if each.depth
             ]
             for estimator, each in shown:
-                estimator.add(each.decode_ms, profiled_ms[each.depth])
+                estimator.add(each.decode_ms, share * profiled_ms[each.depth])
             if shown:
                 estimator, each = max(shown, key=lambda pair: pair[0].pace.cautious_factor)
                 planned.append(
                     profiled_ms[each.depth] * np.array([estimator.pace.factor, estimator.pace.spread])
                 )
-        mean_ms, spread_ms = np.mean(planned, 0).tolist()
+        mean_ms, spread_ms = (np.mean(planned, 0) * (PREDICTED_DECODING if self._is_video() else 1)).tolist()
         return mean_ms, spread_ms
 
 

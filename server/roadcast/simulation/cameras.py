@@ -31,7 +31,8 @@ class Prediction:
     still_share: Floats
     """By age and by quality: how often the encoder tries the reference, and then makes a still."""
     still_sizes: Floats
-    still_times: Floats
+    still_encode_times: Floats
+    still_decode_times: Floats
     still_quality: Floats
 
     def after(self, age_ms: float, reference_quality: float) -> tuple[Floats, Floats, Floats]:
@@ -42,7 +43,7 @@ class Prediction:
         sizes, quality, stills = (
             np.tensordot(weights, each) for each in (self.sizes, self.quality, self.still_share)
         )
-        return sizes, quality, 1 + stills * self.still_times
+        return sizes, quality, 1 + stills * self.still_encode_times
 
 
 def _weights(place: float, places: Floats) -> Floats:
@@ -98,7 +99,8 @@ class _Roadcast(Camera):
             usual = replace(
                 usual,
                 size_bytes=usual.size_bytes * prediction.still_sizes,
-                encode_ms=usual.encode_ms * prediction.still_times,
+                encode_ms=usual.encode_ms * prediction.still_encode_times,
+                decode_ms=usual.decode_ms * prediction.still_decode_times,
                 quality=quality,
             )
         actual = replace(usual, size_bytes=np.ceil(sizes * factor))

@@ -111,6 +111,7 @@ def _prediction(measured: _Row, menu: Menu, stills: Menu, factors: Floats) -> Pr
         np.array([[1, *age] for age in measured["still_share"]], float),
         stills.size_bytes / menu.size_bytes,
         stills.encode_ms / menu.encode_ms,
+        stills.decode_ms / menu.decode_ms,
         stills.quality,
     )
 

@@ -85,7 +85,7 @@ class Assembly:
         check_range("received_ms", facts.received_ms, -1e15, 1e15)
         if len(self._open) >= MAX_FRAMES:
             self._lose(next(iter(self._open.values())), link_pb2.Ack.LOSS_INCOMPLETE)
-        menu = menu_for(self._sink.menu, facts.height, facts.width)
+        menu = menu_for(self._sink.menu, facts.height, facts.width, predicted=facts.reference_depth > 0)
         self._open[facts.frame] = arrival = Arrival(
             facts, self._session, sinr_db, menu, self._clock, self._uplink
         )

@@ -126,20 +126,21 @@ class Encoder:
     ) -> tuple[bytes, Plan, str]:
         """Plan, encode, and plan on the real sizes: the stream, its plan and the reason's code.
 
+        The second plan is for the kind that came out: a scene cut is a still, and slower to decode.
         If those sizes put the first layer at risk, it is encoded again, smaller.
         """
         link, pace, (height, width, _) = self._air.link, self._paces[kind], order.rgb.shape
-        usual = menu_for(self.menu, height, width)
-        menu = menu_for(self.menu, height, width, stream.detail[kind])
+        menu = menu_for(self.menu, height, width, stream.detail[kind], predicted=kind == PREDICTED)
         plan = order.policy.plan(link, menu, conditions(menu, pace.pace))
         while True:
             depth, max_bytes, option = plan.sent_depth, plan.max_bytes, menu.option(plan.sent_depth)
             job = partial(code, order.rgb, depth, max_bytes=max_bytes, focus=order.focus)
             data = await self._run(job, pace, menu.encode_ms[option])
             coded = read_stream(data)
+            menu = menu_for(self.menu, height, width, predicted=coded.header.predicted)
             if max_bytes is None or len(data) < _FILLED * max_bytes:
                 stream.learn(
-                    PREDICTED if coded.header.predicted else STILL, len(data) / usual.size_bytes[option]
+                    PREDICTED if coded.header.predicted else STILL, len(data) / menu.size_bytes[option]
                 )
             present = conditions(menu, pace.pace)
             plan = order.policy.plan(link, menu.encoded(depth, coded.layer_ends), present)
