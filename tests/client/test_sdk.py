@@ -30,7 +30,7 @@ def test_the_two_clients_take_the_same_arguments():
 
 
 def test_the_sdk_imports_nothing_heavy():
-    heavy = "onnxruntime", "torch", "PIL", "cv2", "numba", "typer", "roadcast.server"
+    heavy = "onnxruntime", "torch", "PIL", "cv2", "numba", "typer", "roadcast.service"
     script = f"import sys, roadcast.client; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-W", "error", "-c", script], text=True) == "[]\n"
 

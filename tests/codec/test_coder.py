@@ -4,10 +4,10 @@ import numba
 import numpy as np
 import pytest
 
-from roadcast.codec.grids import code_grid
+from roadcast.codec.entropy.ngram import frequencies
+from roadcast.codec.entropy.range_coder import Coder, code_flag, code_symbol
+from roadcast.codec.focus.focus_map import code_grid
 from roadcast.codec.jit import telling_of_compiling
-from roadcast.codec.ngram import frequencies
-from roadcast.codec.rangecoder import Coder, code_flag, code_symbol
 
 
 @numba.njit

@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from roadcast.codec import motion, painting
-from roadcast.codec.motion import ACROSS, ACTION, BLUR, DOWN, KEEP, MOVE, OFFER
-from roadcast.codec.painting import BORDER, FINENESS
-from roadcast.codec.rangecoder import Coder
-from roadcast.codec.tracking import track
+from roadcast.codec.entropy.range_coder import Coder
+from roadcast.codec.inter import motion, motion_compensation
+from roadcast.codec.inter.motion import ACROSS, ACTION, BLUR, DOWN, KEEP, MOVE, OFFER
+from roadcast.codec.inter.motion_compensation import BORDER, FINENESS
+from roadcast.codec.inter.motion_estimation import track
 
 
 def texture(height, width, seed=0):
@@ -23,7 +23,7 @@ def all_moving(height, width, across, down):
 
 
 def painted(earlier, tiers):
-    return painting.predict(earlier, tiers)[BORDER:-BORDER, BORDER:-BORDER] / FINENESS
+    return motion_compensation.predict(earlier, tiers)[BORDER:-BORDER, BORDER:-BORDER] / FINENESS
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -55,12 +55,12 @@ def test_the_tracker_finds_a_pan_and_a_patch_that_moves_against_it():
     world, patch = texture(256, 384), texture(48, 48, seed=1)
     earlier, now = world[32:224, 32:352].copy(), world[35:227, 12:332].copy()
     earlier[64:112, 100:148], now[64:112, 128:176] = patch, patch
-    tracked = track(now, painting.fine(earlier), np.full((12, 20), 100.0**2, np.float32))
+    tracked = track(now, motion_compensation.fine(earlier), np.full((12, 20), 100.0**2, np.float32))
     tiers = tracked.tiers
-    assert (tracked.prediction == painting.predict(painting.fine(earlier), tiers)).all()
+    assert (tracked.prediction == motion_compensation.predict(motion_compensation.fine(earlier), tiers)).all()
     assert tiers[-1][18, 30, [ACROSS, DOWN]].tolist() == [-40, 6]
     assert tiers[-1][11, 19, [ACROSS, DOWN]].tolist() == [-56, 0]
-    assert np.median(np.abs(painted(painting.fine(earlier), tiers) - now)) < 0.5
+    assert np.median(np.abs(painted(motion_compensation.fine(earlier), tiers) - now)) < 0.5
 
     writer = Coder.writer(20_000)
     motion.write_tiers(writer, tiers)
@@ -72,5 +72,8 @@ def test_a_still_scene_needs_no_motion_and_what_vanishes_is_blurred():
     plain = np.full((96, 128, 3), 128, np.uint8)
     noise = np.random.default_rng(0).integers(256, size=plain.shape, dtype=np.uint8)
     steps = np.full((6, 8), 100.0**2, np.float32)
-    assert all((tier[..., ACTION] == KEEP).all() for tier in track(noise, painting.fine(noise), steps).tiers)
-    assert (track(plain, painting.fine(noise), steps).tiers[0][1, 1:3, ACTION] == BLUR).all()
+    assert all(
+        (tier[..., ACTION] == KEEP).all()
+        for tier in track(noise, motion_compensation.fine(noise), steps).tiers
+    )
+    assert (track(plain, motion_compensation.fine(noise), steps).tiers[0][1, 1:3, ACTION] == BLUR).all()

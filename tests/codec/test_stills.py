@@ -10,8 +10,8 @@ import pytest
 
 from roadcast.codec import Codec, read_stream
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.runtime import BoundSession, ProviderError
 from roadcast.demo.scene import draw_road
+from roadcast.inference.sessions import BoundSession, ProviderError
 from roadcast.media.pictures import list_pictures, read_picture
 
 SIZE = (360, 480, 3)

@@ -12,7 +12,9 @@ import cv2
 import numpy as np
 import pytest
 
-from roadcast.codec import Codec, predicted, read_stream, recording, still
+from roadcast.codec import Codec, read_stream, recording
+from roadcast.codec.inter import predicted
+from roadcast.codec.intra import still
 from roadcast.media.pictures import read_picture
 
 STORED = Path(__file__).parent / "stored"

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from roadcast.client import Client, Credentials, NotAllowed
-from roadcast.server.certs import write_credentials
+from roadcast.service.certs import write_credentials
 from tests.deploy.tools import DEPLOY, on_this_machine, output
 from tests.services.rig import PATIENCE_S, Child, picture
 

@@ -12,9 +12,9 @@ from playwright.async_api import expect
 
 from roadcast.live import Fleet, live_page
 from roadcast.perception import Detector
-from roadcast.server.access import Access
-from roadcast.server.tasks import alongside
-from roadcast.server.web import serving
+from roadcast.service.access import Access
+from roadcast.service.tasks import alongside
+from roadcast.service.web import serving
 from tests.live.browser import CHROMIUM, OTHER_SITE, chromium
 from tests.perception.tiny_detector import write_tiny_detector
 from tests.services.rig import PATIENCE_S, rig, shared_codec, until

@@ -12,7 +12,7 @@ import pytest
 from roadcast.client import Credentials
 from roadcast.live import Fleet, feed, live_page
 from roadcast.media.pictures import read_picture
-from roadcast.server.access import Access
+from roadcast.service.access import Access
 from tests.services.rig import ROOMY_MS, picture, rig, until
 
 TOKENS = {role: f"{role}-0123456789abcdef" for role in ("monitor", "viewer", "operator")}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from roadcast.codec import Codec, MissingReferenceError, read_stream
-from roadcast.codec.video import FRAMES_HELD
+from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.radio import Reference, References
 from roadcast.radio.references import MOST_PREDICTED
 

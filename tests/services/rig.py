@@ -20,10 +20,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from roadcast.client import AsyncClient, Credentials
 from roadcast.codec import Codec
 from roadcast.radio import Link
-from roadcast.server.access import Access
-from roadcast.server.host import Ports, hosted
-from roadcast.server.receiver import Receiver, Upstream
-from roadcast.server.sender import Sender, Settings
+from roadcast.service.access import Access
+from roadcast.service.host import Ports, hosted
+from roadcast.service.receiver import Receiver, Upstream
+from roadcast.service.sender import Sender, Settings
 from roadcast.v1 import link_pb2, link_pb2_grpc
 
 PATIENCE_S = 120

@@ -10,8 +10,8 @@ import pytest
 from roadcast.codec.stream import read_stream, write_stream
 from roadcast.media.pictures import picture_bytes, read_picture
 from roadcast.radio import SCENARIOS, Link, Policy, Trace
-from roadcast.server.clocks import monotonic_ms
-from roadcast.server.sender import Settings
+from roadcast.service.clocks import monotonic_ms
+from roadcast.service.sender import Settings
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
 from tests.services.rig import ROOMY_MS, Credentials, picture, rig, shared_codec, take, until
 

@@ -7,9 +7,9 @@ import pytest
 
 from roadcast.client import Credentials, OverLimit
 from roadcast.media.pictures import picture_bytes
-from roadcast.server.receiver.uplink import Uplink
-from roadcast.server.sender import service
-from roadcast.server.sender.turnstile import Turnstile
+from roadcast.service.receiver.uplink import Uplink
+from roadcast.service.sender import service
+from roadcast.service.sender.turnstile import Turnstile
 from roadcast.v1 import link_pb2, sender_pb2, sender_pb2_grpc
 from tests.services.rig import PATIENCE_S, picture, rig, status_of
 

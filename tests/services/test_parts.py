@@ -10,11 +10,11 @@ from roadcast.codec.profile import read_profile
 from roadcast.demo.scene import draw_road
 from roadcast.perception import Detector
 from roadcast.radio import Menu
-from roadcast.server import logs
-from roadcast.server.clocks import SenderClock
-from roadcast.server.limits import MAX_STREAMS
-from roadcast.server.menus import menu_for
-from roadcast.server.newest import Newest
+from roadcast.service import logs
+from roadcast.service.clocks import SenderClock
+from roadcast.service.limits import MAX_STREAMS
+from roadcast.service.menus import menu_for
+from roadcast.service.newest import Newest
 
 
 async def test_streams_take_turns_and_their_number_is_bounded():

@@ -6,9 +6,9 @@ import pytest
 
 from roadcast.codec import read_stream
 from roadcast.radio import Link
-from roadcast.server.clocks import monotonic_ms
-from roadcast.server.histories import Histories
-from roadcast.server.sender import Settings
+from roadcast.service.clocks import monotonic_ms
+from roadcast.service.histories import Histories
+from roadcast.service.sender import Settings
 from roadcast.v1 import link_pb2, sender_pb2
 from tests.services.rig import picture, rig, subscriber, take, until
 

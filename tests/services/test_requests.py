@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from roadcast.client import Credentials, InvalidRequest, OverLimit, RoadcastError
 from roadcast.client.connection import MAX_MESSAGE_BYTES
 from roadcast.media.pictures import picture_bytes
-from roadcast.server import limits, rpc
+from roadcast.service import limits, rpc
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
 from tests.services.rig import picture, rig, status_of, until
 

@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from roadcast.client import AsyncClient, Credentials, NotAllowed, Unavailable
-from roadcast.server.access import Access
-from roadcast.server.certs import write_credentials
+from roadcast.service.access import Access
+from roadcast.service.certs import write_credentials
 from tests.services.rig import picture, rig, status_of, subscriber, take
 
 

@@ -9,10 +9,10 @@ import grpc
 import pytest
 
 from roadcast.client import connection
-from roadcast.server import host
-from roadcast.server.clocks import monotonic_ms
-from roadcast.server.sender import roster
-from roadcast.server.sender.subscriber import Subscriber
+from roadcast.service import host
+from roadcast.service.clocks import monotonic_ms
+from roadcast.service.sender import roster
+from roadcast.service.sender.subscriber import Subscriber
 from roadcast.v1 import link_pb2
 from tests.services.rig import picture, rig, status_of, subscriber, take, until
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from roadcast.radio import SCENARIOS, Scenario
+from roadcast.scenarios.scenario_file import find_scenario
+from roadcast.scenarios.traces import read_trace, read_traces
 from roadcast.simulation.peers import SHIPPED_PEERS, read_peers, write_peers
-from roadcast.simulation.scenario_file import find_scenario
-from roadcast.simulation.traces import read_trace, read_traces
 
 
 @pytest.fixture

@@ -18,13 +18,13 @@ from roadcast.radio import (
     Transmitter,
     decode_step,
 )
+from roadcast.scenarios.traces import read_trace
 from roadcast.simulation.codecs import load_codec, paper_codec, profiled_codec
 from roadcast.simulation.estimates import quantile, ratio, share
 from roadcast.simulation.measures import measure
 from roadcast.simulation.peers import read_peers
 from roadcast.simulation.settings import Settings
 from roadcast.simulation.studies import at_paper_deadline, beside_peers
-from roadcast.simulation.traces import read_trace
 
 COLLISION = SCENARIOS["collision"]
 

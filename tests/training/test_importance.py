@@ -4,8 +4,8 @@ import numpy as np
 import timm
 import torch
 
-from roadcast.codec.focus import find_road_users
-from roadcast.codec.runtime import open_session
+from roadcast.codec.focus.importance import find_road_users
+from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import read_dataset
 from roadcast.media.pictures import read_picture
 from roadcast.training import importance

@@ -7,11 +7,11 @@ import timm
 import torch
 
 from roadcast.codec import Codec, StreamError, read_stream
-from roadcast.codec.quantizer import Run
-from roadcast.codec.rangecoder import Coder
+from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.range_coder import Coder
 from roadcast.evaluation.perceptual import LPIPS_BACKBONE, lpips_network
 from roadcast.radio import Link
-from roadcast.server.sender import Settings
+from roadcast.service.sender import Settings
 from roadcast.training import train
 from roadcast.training.adversary import Adversary
 from roadcast.training.codebooks import Codebooks

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from roadcast.codec import picture, still
-from roadcast.codec.focus import Focus, find_road_users
-from roadcast.codec.layers import ONE_CODEWORD, deepest
+from roadcast.codec import picture
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.layers import ONE_CODEWORD, deepest
+from roadcast.codec.focus.importance import Focus, find_road_users
+from roadcast.codec.inter.video import KEY_INTERVAL, VideoDecoder, VideoEncoder
+from roadcast.codec.intra import still
 from roadcast.codec.model import Model
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
-from roadcast.codec.runtime import Provider, check_runtime
-from roadcast.codec.search import Floats
 from roadcast.codec.stream import Header, StreamError, read_stream, write_stream
-from roadcast.codec.video import KEY_INTERVAL, VideoDecoder, VideoEncoder
+from roadcast.inference.sessions import Provider, check_runtime
 
 
 class Codec:

@@ -14,12 +14,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from roadcast.codec.budget import Budget
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.quantizer import Quantizer
+from roadcast.codec.intra.budget import Budget
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.quantizer import Quantizer
-from roadcast.codec.runtime import Provider, Session, open_session
-from roadcast.codec.search import Floats
 from roadcast.codec.stream import MAX_DEPTH, Header, StreamError
+from roadcast.inference.sessions import Provider, Session, open_session
 
 EVEN, FOCUS, PREDICTED = "even", "focus", "predicted"
 IMPORTANCE_FILE = "importance.onnx"

@@ -7,7 +7,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from roadcast.codec.runtime import Provider
+from roadcast.inference.sessions import Provider
 from roadcast.media.pictures import Rgb
 from roadcast.perception.detections import MIN_SCORE, Candidates, Detections
 from roadcast.perception.downloads import YOLOV8N, DownloadError, fetch

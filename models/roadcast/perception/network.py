@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from roadcast.codec.runtime import Provider, Session, check_runtime, open_session
+from roadcast.inference.sessions import Provider, Session, check_runtime, open_session
 from roadcast.perception.detections import Floats
 from roadcast.perception.rewrite import MIN_LOGIT, can_rewrite, rewrite
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from roadcast.codec.budget import LAYER_BYTES, Budget
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.range_coder import Coder
+from roadcast.codec.intra.budget import LAYER_BYTES, Budget
 from roadcast.codec.picture import CELL, Rgb, pad
 from roadcast.codec.profile import PROFILE_PIXELS
-from roadcast.codec.quantizer import Run
-from roadcast.codec.rangecoder import Coder
-from roadcast.codec.search import Floats
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.training.codebooks import Codebooks
 from roadcast.training.frames import POOL_SIZE, Pool, recoloured, working_picture

@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from roadcast.codec import walk
+from roadcast.codec.entropy import rvq_coder
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.ngram import frequencies
+from roadcast.codec.entropy.quantizer import FOCUS_LEVELS, Quantizer, Run
+from roadcast.codec.entropy.range_coder import FLAG_TOTAL
+from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.jit import kernel
-from roadcast.codec.ngram import frequencies
-from roadcast.codec.quantizer import FOCUS_LEVELS, Quantizer, Run
-from roadcast.codec.rangecoder import FLAG_TOTAL
-from roadcast.codec.search import Floats
-from roadcast.codec.walk import Ints
 from roadcast.training.machine import Machine
 
 _UPDATE_EVERY = 8
@@ -49,8 +49,8 @@ class Codebooks(nn.Module):
         start = np.random.default_rng(0).normal(size=(*size, shape.dimensions)) / np.sqrt(shape.dimensions)
         self.vectors = start.astype(np.float32)
         self.uses = np.zeros(size, np.float32)
-        groups = -(-len(shape.steps) // walk.PASS_GROUP)
-        classes = (walk.OWN_CLASSES, walk.ACTIVITY_CLASSES, walk.ACTIVITY_CLASSES)
+        groups = -(-len(shape.steps) // rvq_coder.PASS_GROUP)
+        classes = (rvq_coder.OWN_CLASSES, rvq_coder.ACTIVITY_CLASSES, rvq_coder.ACTIVITY_CLASSES)
         self.flags = np.zeros((len(shape.planes), groups, *classes, 2), np.float32)
         self.rounds = 0
         self.new_flags = np.zeros(self.flags.shape, np.int32)
@@ -161,13 +161,13 @@ def flag_chances(counts: Floats) -> NDArray[np.uint16]:
 
 
 @kernel
-def _gather(log: Ints, residuals: Floats, tables: walk.Tables, sums: Floats, uses: Floats) -> None:
+def _gather(log: Ints, residuals: Floats, tables: rvq_coder.Tables, sums: Floats, uses: Floats) -> None:
     """Replay a run, adding to each codeword the residual that it stood for."""
     for entry in log:
-        book, index = entry[walk.LOG_BOOK], entry[walk.LOG_INDEX]
-        scale = tables.steps[entry[walk.LOG_PASS]] * (-1 if tables.skips and index & 1 else 1)
+        book, index = entry[rvq_coder.LOG_BOOK], entry[rvq_coder.LOG_INDEX]
+        scale = tables.steps[entry[rvq_coder.LOG_PASS]] * (-1 if tables.skips and index & 1 else 1)
         index >>= tables.skips
-        residual = residuals[entry[walk.LOG_TOKEN]]
+        residual = residuals[entry[rvq_coder.LOG_TOKEN]]
         uses[book, index] += 1
         for j in range(len(residual)):
             sums[book, index, j] += min(max(residual[j] / scale, -_OUTLIER), _OUTLIER)

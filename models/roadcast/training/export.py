@@ -10,8 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from roadcast.codec.budget import Budget, layer_bytes
-from roadcast.codec.focus import find_road_users, to_levels
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.quantizer import Quantizer, Run
+from roadcast.codec.entropy.range_coder import Coder
+from roadcast.codec.entropy.rvq_coder import Ints
+from roadcast.codec.focus.importance import find_road_users, to_levels
+from roadcast.codec.intra.budget import Budget, layer_bytes
 from roadcast.codec.model import (
     DECODER_FILE,
     ENCODER_FILE,
@@ -25,11 +29,7 @@ from roadcast.codec.model import (
     write_settings,
 )
 from roadcast.codec.picture import CELL, Rgb, pad, shrink, wants_half_size
-from roadcast.codec.quantizer import Quantizer, Run
-from roadcast.codec.rangecoder import Coder
-from roadcast.codec.runtime import open_session
-from roadcast.codec.search import Floats
-from roadcast.codec.walk import Ints
+from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.media.pictures import read_picture
 from roadcast.media.progress import progress

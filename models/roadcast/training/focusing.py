@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from roadcast.codec.focus import to_levels
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.focus.importance import to_levels
 from roadcast.codec.picture import CELL, Rgb
-from roadcast.codec.search import Floats
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.training.autoencoding import AutoencodingStage, Batch, Levels
 from roadcast.training.codebooks import Codebooks

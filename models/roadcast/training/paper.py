@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.picture import ALIGNMENT, CELL
-from roadcast.codec.quantizer import Run
-from roadcast.codec.rangecoder import Coder
 from roadcast.media.dataset import Dataset
 from roadcast.training.adversary import Adversary
 from roadcast.training.autoencoding import AutoencodingStage, Batch

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from roadcast.codec import walk
+from roadcast.codec.entropy import rvq_coder
+from roadcast.codec.entropy.ngram import frequencies
+from roadcast.codec.entropy.quantizer import Quantizer, Run
+from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.model import DECODER_FILE, ENCODER_FILE, QUANTIZER_FILE, Variant, write_settings
-from roadcast.codec.ngram import frequencies
 from roadcast.codec.picture import CELL, Rgb, pad
-from roadcast.codec.quantizer import Quantizer, Run
-from roadcast.codec.rangecoder import Coder
 from roadcast.training.codebooks import Codebooks
 from roadcast.training.graphs import decoder_graph, encoder_graph
 from roadcast.training.networks import Autoencoder
@@ -41,7 +41,9 @@ def write_fixed_depth(
         run.advance(Coder.writer(0), depth * len(latents))
         for slot in range(slots):
             np.add.at(
-                counts, (rows[slot, run.log[:, walk.LOG_CONTEXTS + slot]], run.log[:, walk.LOG_INDEX]), 1
+                counts,
+                (rows[slot, run.log[:, rvq_coder.LOG_CONTEXTS + slot]], run.log[:, rvq_coder.LOG_INDEX]),
+                1,
             )
     fitted = replace(
         quantizer, index_rows=rows[None].astype(np.int32), index_frequencies=frequencies(counts + smoothing)

@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from roadcast.codec import painting, predicted, still
+from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.inter import motion_compensation, predicted
+from roadcast.codec.intra import still
 from roadcast.codec.model import (
     DECODER_FILE,
     ENCODER_FILE,
@@ -16,7 +18,6 @@ from roadcast.codec.model import (
     write_settings,
 )
 from roadcast.codec.picture import Rgb
-from roadcast.codec.quantizer import Run
 from roadcast.codec.stream import read_stream
 from roadcast.media.progress import progress
 from roadcast.training.codebooks import Codebooks
@@ -47,7 +48,7 @@ def write_predicted(
         first, *later = (still.Request.checked(model, rgb, depth, None, focus) for rgb in pictures)
         data, busyness = still.encode(model, first)
         padded, levels = still.decode(model, read_stream(data))
-        reference = predicted.Reference(painting.fine(padded), levels)
+        reference = predicted.Reference(motion_compensation.fine(padded), levels)
         for request in later:
             quantizer = codebooks.quantizer
             plan = predicted.plan(variant, quantizer, request, predicted.Earlier(reference, depth, busyness))
@@ -64,6 +65,8 @@ def write_predicted(
             codebooks.observe(run, plan.residuals)
             codebooks.end_round()
             residual = variant.pixels(plan.residuals - run.tokens.values, run.hints())
-            reference = predicted.Reference(painting.corrected(plan.start.prediction, residual), plan.levels)
+            reference = predicted.Reference(
+                motion_compensation.corrected(plan.start.prediction, residual), plan.levels
+            )
     (variant.folder / QUANTIZER_FILE).write_bytes(codebooks.quantizer.to_bytes())
     write_settings(variant.folder)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec import walk
-from roadcast.codec.ngram import frequencies
-from roadcast.codec.quantizer import Quantizer
-from roadcast.codec.walk import Ints
+from roadcast.codec.entropy import rvq_coder
+from roadcast.codec.entropy.ngram import frequencies
+from roadcast.codec.entropy.quantizer import Quantizer
+from roadcast.codec.entropy.rvq_coder import Ints
 
-MOST_ORDER = 1 + walk.CONTEXT_SLOTS
+MOST_ORDER = 1 + rvq_coder.CONTEXT_SLOTS
 
 _SAMPLES_PER_ENTRY = 16
 _MOST_ROWS = 32
@@ -26,7 +26,9 @@ def fit_tables(quantizer: Quantizer, logs: Iterable[Ints], order: int, smoothing
     for log in logs:
         for slot in range(slots):
             np.add.at(
-                counts[:, slot], tuple(log[:, [walk.LOG_BOOK, walk.LOG_CONTEXTS + slot, walk.LOG_INDEX]].T), 1
+                counts[:, slot],
+                tuple(log[:, [rvq_coder.LOG_BOOK, rvq_coder.LOG_CONTEXTS + slot, rvq_coder.LOG_INDEX]].T),
+                1,
             )
     index_rows = np.zeros(counts.shape[:3], np.int32)
     rows: list[NDArray[np.float64]] = []

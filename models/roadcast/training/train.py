@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from roadcast.codec.focus import find_road_users
+from roadcast.codec.focus.importance import find_road_users
 from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
-from roadcast.codec.runtime import open_session
+from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage
 from roadcast.training.features import Features

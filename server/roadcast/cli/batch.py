@@ -13,12 +13,12 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from roadcast.codec import Codec, read_stream, recording
-from roadcast.codec.focus import Focus
+from roadcast.codec.entropy.layers import deepest
+from roadcast.codec.focus.importance import Focus
 from roadcast.codec.jit import telling_of_compiling
-from roadcast.codec.layers import deepest
 from roadcast.codec.stream import MAX_STREAM_BYTES
 from roadcast.media.pictures import PICTURE_SUFFIXES, Rgb, by_stem, list_files, read_picture
-from roadcast.server import tuning
+from roadcast.service import tuning
 
 _DECODED = "Decoded by roadcast"
 

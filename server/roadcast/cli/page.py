@@ -38,8 +38,8 @@ def page(
 
     from roadcast.client.connection import RECEIVER_ADDRESS
     from roadcast.live import Fleet, live_page
-    from roadcast.server.access import Access
-    from roadcast.server.logs import event, start_logging
+    from roadcast.service.access import Access
+    from roadcast.service.logs import event, start_logging
 
     start_logging(as_json=log_json)
     access = Access(tls_cert, tls_key, client_ca, tokens, insecure)

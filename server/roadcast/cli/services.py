@@ -9,8 +9,8 @@ from roadcast.cli import options
 from roadcast.cli.options import RUNTIME, SERVING, LinkKind, LogLevel, Provider, option
 
 if TYPE_CHECKING:
-    from roadcast.server.host import Ports, Service
-    from roadcast.server.receiver.sinr import Source
+    from roadcast.service.host import Ports, Service
+    from roadcast.service.receiver.sinr import Source
 
 app = typer.Typer()
 
@@ -72,13 +72,13 @@ def sender(
 ) -> None:
     """Take frames, and send each to every receiver at a depth that meets its deadline."""
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
-    from roadcast.server.host import run
+    from roadcast.service.host import run
 
     def make() -> "Service":
         from roadcast.codec import Codec
         from roadcast.radio import Link, Policy
-        from roadcast.server.sender import Sender, Settings
-        from roadcast.simulation.scenario_file import find_scenario
+        from roadcast.scenarios.scenario_file import find_scenario
+        from roadcast.service.sender import Sender, Settings
 
         scene = find_scenario(scenario) if scenario else None
         settings = Settings(
@@ -133,12 +133,12 @@ def receiver(
 ) -> None:
     """Subscribe to a sender, decode, detect, and serve the pictures."""
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
-    from roadcast.server.host import run
+    from roadcast.service.host import run
 
     def make() -> "Service":
         from roadcast.codec import Codec
         from roadcast.perception import Detector
-        from roadcast.server.receiver import Receiver, Upstream
+        from roadcast.service.receiver import Receiver, Upstream
 
         credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
         upstream = Upstream(sender, credentials, name, tuple(stream or ()))
@@ -167,7 +167,7 @@ def certs(
     days: Annotated[int, typer.Option(help="How long they hold.", min=1, max=3650)] = 90,
 ) -> None:
     """Make certificates and tokens for development, one of each for every role."""
-    from roadcast.server.certs import write_credentials
+    from roadcast.service.certs import write_credentials
 
     for path in write_credentials(folder, host or (), receiver or (), days):
         typer.echo(path)
@@ -186,9 +186,9 @@ def _prepare(
 ) -> "Ports":
     options.no_thread_pools()
     from roadcast.client.connection import split_address
-    from roadcast.server.access import Access
-    from roadcast.server.host import Ports
-    from roadcast.server.logs import start_logging
+    from roadcast.service.access import Access
+    from roadcast.service.host import Ports
+    from roadcast.service.logs import start_logging
 
     start_logging(as_json=log_json, level=log_level)
     if http is None:
@@ -200,8 +200,8 @@ def _prepare(
 
 
 def _sinr_source(sinr: str | None, scenario: str | None, trace: Path | None, column: str | None) -> "Source":
-    from roadcast.simulation.scenario_file import find_scenario
-    from roadcast.simulation.traces import read_trace
+    from roadcast.scenarios.scenario_file import find_scenario
+    from roadcast.scenarios.traces import read_trace
 
     if sum(given is not None for given in (sinr, scenario, trace)) > 1:
         raise ValueError("give only one of --sinr, --scenario and --trace")

@@ -11,7 +11,7 @@ import numpy as np
 from roadcast.client import Picture
 from roadcast.demo.setup import Parts, Setup
 from roadcast.radio.pace import PaceEstimator
-from roadcast.server.menus import PREDICTED_DECODING
+from roadcast.service.menus import PREDICTED_DECODING
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
 

@@ -17,8 +17,8 @@ from roadcast.demo.record import Record
 from roadcast.demo.setup import Setup, find_parts
 from roadcast.demo.view import live_table
 from roadcast.live import Change, Fleet, live_page
-from roadcast.server.access import Access
-from roadcast.server.tasks import alongside
+from roadcast.service.access import Access
+from roadcast.service.tasks import alongside
 
 T = TypeVar("T")
 _SUBSCRIBE_S = 60.0

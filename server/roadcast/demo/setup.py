@@ -13,7 +13,7 @@ from roadcast.media.live import shown
 from roadcast.media.sources import Frame, frames
 from roadcast.perception.downloads import HIGHWAY_CLIP, YOLOV8N, DownloadError, fetch
 from roadcast.radio import Scenario
-from roadcast.simulation.scenario_file import find_scenario
+from roadcast.scenarios.scenario_file import find_scenario
 
 _MOST_FPS = 10.0
 _SOURCE_MS = 10.0

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from roadcast.client import Picture
-from roadcast.server.limits import MAX_STREAMS
+from roadcast.service.limits import MAX_STREAMS
 from roadcast.v1 import sender_pb2
 
 Json = dict[str, Any]

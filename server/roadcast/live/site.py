@@ -11,10 +11,10 @@ from aiohttp.typedefs import Handler
 from roadcast.client import RoadcastError
 from roadcast.live.feed import Feed
 from roadcast.live.fleet import Change, Fleet
-from roadcast.server.access import Access, Role
-from roadcast.server.rpc import allow
-from roadcast.server.tasks import alongside
-from roadcast.server.web import guarded, public, serving
+from roadcast.service.access import Access, Role
+from roadcast.service.rpc import allow
+from roadcast.service.tasks import alongside
+from roadcast.service.web import guarded, public, serving
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 

@@ -1,0 +1,52 @@
+"""What the benchmark is asked to run on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from roadcast.bench.material import HD, KINDS, UHD, Material, Size
+from roadcast.bench.timing import Effort
+from roadcast.codec import MAX_DEPTH, Codec
+from roadcast.service.limits import MAX_RECEIVERS
+
+
+@dataclass(frozen=True)
+class Setup:
+    material: Material = field(default_factory=Material)
+    effort: Effort = field(default_factory=Effort)
+    model: Path | None = None
+    size: Size = HD
+    """Of the targets and the services' tests."""
+
+    sizes: tuple[Size, ...] = (HD, UHD)
+    depths: tuple[int, ...] = (1, 4, 16)
+    kinds: tuple[str, ...] = KINDS
+
+    detector: Path | None = None
+    weights: Path | None = None
+    indices: Path | None = None
+
+    fps: float = 10.0
+    duration_s: float | None = None
+    """Each of the services' tests has its own default."""
+    subscribers: tuple[int, ...] = (200, 1000)
+    fault_every_s: float = 20.0
+    loss: float = 0.05
+    partition_s: float = 10.0
+    partitions: int = 3
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.kinds) - set(KINDS):
+            raise ValueError(f"a kind of picture is one of {', '.join(KINDS)}, not {unknown.pop()!r}")
+        if max(self.depths) > MAX_DEPTH:
+            raise ValueError(f"a depth is at most {MAX_DEPTH}")
+        if max(self.subscribers) > MAX_RECEIVERS:
+            raise ValueError(f"a sender takes at most {MAX_RECEIVERS:,} subscribers")
+        files = (self.detector, self.weights, self.indices, self.material.day, self.material.night)
+        for path in (*files, *self.material.clips):
+            if path and not path.exists():
+                raise ValueError(f"{path} does not exist")
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec.load(self.model)

@@ -1,0 +1,1 @@
+"""Predicted frames: motion from an earlier picture, and the residual that it leaves."""

@@ -1,0 +1,192 @@
+"""Motion, as three tiers of ever smaller blocks, and how it is coded.
+
+A block keeps what the tiers above made of its place, or is painted anew from the earlier picture: moved
+by a vector, or blurred where nothing there fits. Vectors count half pixels.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, Coder, State, code_flag
+from roadcast.codec.jit import inlined, kernel
+
+Tier = NDArray[np.int32]
+"""For each block, a row of the columns below."""
+Counts = NDArray[np.int32]
+
+SIDES = (32, 16, 8)
+
+ACTION, ACROSS, DOWN, PARENT_ACTION, OFFER = range(5)
+KEEP, MOVE, BLUR = range(3)
+
+MOST_OFFERS = 5
+_NEIGHBOURS = np.array([(0, -1), (-1, 0), (-1, 1), (0, 1), (1, 0), (-1, -1)], np.int32)
+_LONGEST_CODE = 9
+LONGEST_VECTOR = (1 << _LONGEST_CODE - 1) - 1
+
+# The first context of each kind of flag.
+PAINTED, BLURRED, PASSED, EXACT, LONGER = 0, 9, 12, 18, 21
+_CHANCES = np.array(
+    [
+        [7, 41, 62, 32, 32, 32, 32, 32, 32, 1, 22, 53, 60, 62, 62, 24, 16, 32, 1, 31, 28,
+         48, 51, 45, 40, 37, 35, 27, 9, 1, 37, 44, 38, 36, 32, 26, 12, 1, 6],
+        [1, 12, 40, 6, 32, 49, 1, 23, 49, 2, 23, 44, 40, 44, 41, 24, 26, 11, 29, 58, 58,
+         42, 42, 29, 22, 15, 4, 5, 16, 32, 31, 37, 26, 20, 16, 2, 10, 16, 32],
+        [1, 19, 38, 3, 25, 41, 5, 30, 46, 3, 32, 46, 37, 52, 53, 20, 17, 6, 47, 61, 62,
+         34, 45, 28, 17, 8, 2, 21, 32, 32, 24, 41, 28, 18, 8, 3, 16, 32, 32],
+    ],
+    np.int32,
+)  # fmt: skip
+"""In 64ths, that each flag is set before any has been seen."""
+_LEARNING_STEP = 3
+
+
+def first_counts(tier: int) -> Counts:
+    return np.column_stack([64 - _CHANCES[tier], _CHANCES[tier]])
+
+
+def blank_tier(height: int, width: int, above: list[Tier]) -> Tier:
+    """The next tier, in which each block keeps its parent's vector."""
+    if not above:
+        return np.zeros((height // SIDES[0], width // SIDES[0], OFFER + 1), np.int32)
+    parents = above[-1].copy()
+    parents[..., PARENT_ACTION], parents[..., ACTION] = above[-1][..., ACTION], KEEP
+    return parents.repeat(2, 0).repeat(2, 1)
+
+
+def write_tiers(coder: Coder, tiers: list[Tier]) -> None:
+    _code(coder, SIDES[0] * tiers[0].shape[0], SIDES[0] * tiers[0].shape[1], tiers)
+
+
+def read_tiers(coder: Coder, height: int, width: int) -> list[Tier]:
+    return _code(coder, height, width, None)
+
+
+def _code(coder: Coder, height: int, width: int, chosen: list[Tier] | None) -> list[Tier]:
+    tiers: list[Tier] = []
+    offers = np.zeros((MOST_OFFERS, 2), np.int32)
+    for number in range(len(SIDES)):
+        known = blank_tier(height, width, tiers)
+        wishes = chosen[number] if chosen else known
+        coder.state = _code_tier(
+            coder.decoding, coder.state, coder.buffer, wishes, known, offers, first_counts(number)
+        )
+        tiers.append(known)
+    return tiers
+
+
+@inlined
+def _beside(tier: Tier, row: int, column: int, action: int) -> int:
+    """How many of the blocks to the left and above do this."""
+    return int(column > 0 and tier[row, column - 1, ACTION] == action) + int(
+        row > 0 and tier[row - 1, column, ACTION] == action
+    )
+
+
+@inlined
+def flag_contexts(tier: Tier, row: int, column: int) -> tuple[int, int]:
+    """For whether the block is painted, and whether it is blurred."""
+    blurred = _beside(tier, row, column, BLUR)
+    painted = _beside(tier, row, column, MOVE) + blurred
+    return PAINTED + 3 * tier[row, column, PARENT_ACTION] + painted, BLURRED + blurred
+
+
+@inlined
+def _offer(offers: NDArray[np.int32], count: int, across: int, down: int) -> int:
+    for earlier in range(count):
+        if offers[earlier, 0] == across and offers[earlier, 1] == down:
+            return count
+    offers[count, 0], offers[count, 1] = across, down
+    return count + 1
+
+
+@inlined
+def list_offers(tier: Tier, row: int, column: int, offers: NDArray[np.int32]) -> int:
+    """The vectors that a block's may be told from: its own so far, its neighbours', and none at all."""
+    count = _offer(offers, 0, tier[row, column, ACROSS], tier[row, column, DOWN])
+    for index in range(len(_NEIGHBOURS)):
+        y, x = row + _NEIGHBOURS[index, 0], column + _NEIGHBOURS[index, 1]
+        if count < MOST_OFFERS - 1 and 0 <= y < tier.shape[0] and 0 <= x < tier.shape[1]:
+            count = _offer(offers, count, tier[y, x, ACROSS], tier[y, x, DOWN])
+    return _offer(offers, count, 0, 0)
+
+
+@inlined
+def passed_context(offer: int, count: int) -> int:
+    return PASSED + (min(count - 2, 2) if offer == 0 else 2 + offer)
+
+
+@inlined
+def _counted(
+    decoding: bool, state: State, buffer: Bytes, counts: Counts, context: int, flag: bool
+) -> tuple[State, bool]:
+    chance = max(FLAG_TOTAL * np.int64(counts[context, 1]) // (counts[context, 0] + counts[context, 1]), 1)
+    state, flag = code_flag(decoding, state, buffer, chance, flag)
+    counts[context, int(flag)] += _LEARNING_STEP
+    return state, flag
+
+
+@inlined
+def _code_number(
+    decoding: bool, state: State, buffer: Bytes, counts: Counts, axis: int, length: int, number: int
+) -> tuple[State, int]:
+    """The count of binary digits in unary, going on from `length`; then the lower digits and the sign."""
+    while length < _LONGEST_CODE:
+        context = LONGER + axis * _LONGEST_CODE + length
+        state, longer = _counted(decoding, state, buffer, counts, context, abs(number) >> length > 0)
+        if not longer:
+            break
+        length += 1
+    value = min(length, 1)
+    for digit in range(length - 2, -1, -1):
+        state, one = code_flag(decoding, state, buffer, FLAG_TOTAL // 2, abs(number) >> digit & 1 == 1)
+        value = 2 * value + one
+    negative = False
+    if value:
+        state, negative = code_flag(decoding, state, buffer, FLAG_TOTAL // 2, number < 0)
+    return state, -value if negative else value
+
+
+@kernel
+def _code_tier(
+    decoding: bool,
+    state: State,
+    buffer: Bytes,
+    chosen: Tier,
+    known: Tier,
+    offers: NDArray[np.int32],
+    counts: Counts,
+) -> State:
+    """`known` starts blank, and ends as `chosen`, which decoding ignores."""
+    for row in range(known.shape[0]):
+        for column in range(known.shape[1]):
+            wish, block = chosen[row, column], known[row, column]
+            painted, blurred = flag_contexts(known, row, column)
+            state, flag = _counted(decoding, state, buffer, counts, painted, wish[ACTION] != KEEP)
+            if not flag:
+                continue
+            state, flag = _counted(decoding, state, buffer, counts, blurred, wish[ACTION] == BLUR)
+            if flag:
+                block[ACTION] = BLUR
+                continue
+            count, offer = list_offers(known, row, column, offers), 0
+            while offer < count - 1:
+                state, flag = _counted(
+                    decoding, state, buffer, counts, passed_context(offer, count), wish[OFFER] > offer
+                )
+                if not flag:
+                    break
+                offer += 1
+            across, down = wish[ACROSS] - offers[offer, 0], wish[DOWN] - offers[offer, 1]
+            state, exact = _counted(
+                decoding, state, buffer, counts, EXACT + min(offer, 2), across == down == 0
+            )
+            if exact:
+                across = down = 0
+            else:
+                state, across = _code_number(decoding, state, buffer, counts, 0, 0, across)
+                state, down = _code_number(decoding, state, buffer, counts, 1, int(across == 0), down)
+            block[ACTION] = MOVE
+            block[ACROSS] = min(max(offers[offer, 0] + across, -LONGEST_VECTOR), LONGEST_VECTOR)
+            block[DOWN] = min(max(offers[offer, 1] + down, -LONGEST_VECTOR), LONGEST_VECTOR)
+    return state

@@ -1,0 +1,1 @@
+"""Stills: frames that are coded alone."""

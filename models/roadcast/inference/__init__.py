@@ -1,0 +1,1 @@
+"""ONNX Runtime sessions, for the codec and the detector."""

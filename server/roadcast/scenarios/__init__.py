@@ -1,0 +1,1 @@
+"""Reads scenario files and SINR traces, for the services and the simulator."""
