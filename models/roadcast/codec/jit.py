@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from roadcast.cache.machine_code import compiled
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Without `_nrt` a kernel cannot allocate, and in return counts no references in its inner loops.
@@ -16,7 +18,7 @@ _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": Fa
 
 def kernel(function: _Function) -> _Function:
     """Called from Python; compiled once and kept on disk."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return compiled(function, nogil=True, **_OPTIONS)
 
 
 def inlined(function: _Function) -> _Function:
