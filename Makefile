@@ -3,15 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint protos
+.PHONY: demo test test-slow test-all lint protos
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
 
+# The quick tests. They need no torch.
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
-lint: $(VENV)/.dev
+test-slow: $(VENV)/.train
+	$(BIN)/pytest -m slow $(ARGS)
+
+test-all: test test-slow
+
+lint: $(VENV)/.train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,5 +34,9 @@ $(VENV)/.cpu: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[cpu,train,dev]'
+	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
+	touch $@
+
+$(VENV)/.train: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[cpu,dev,train]'
 	touch $@

@@ -1,11 +1,30 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 os.environ["ROADCAST_OFFLINE"] = "1"
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+TESTS = Path(__file__).resolve().parent
+SHARED = TESTS.parents[1] / "shared"
+
+
+def needs_torch(path):
+    """Tests of training, and every file of tests that imports torch at its top."""
+    if path.is_relative_to(TESTS / "training"):
+        return True
+    return path.suffix == ".py" and bool(re.search(r"^(import|from) torch", path.read_text("utf-8"), re.M))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tests run where torch is not installed, so they may not even import those files."""
+    return ("not slow" in config.option.markexpr and needs_torch(collection_path)) or None
+
+
+def pytest_itemcollected(item):
+    if needs_torch(item.path):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

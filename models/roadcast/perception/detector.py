@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Self
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
 
 from roadcast.inference.sessions import Provider
-from roadcast.media.pictures import Rgb
 from roadcast.perception.detections import MIN_SCORE, Candidates, Detections
 from roadcast.perception.downloads import YOLOV8N, DownloadError, fetch
 from roadcast.perception.network import STRIDE, DetectorError, Network
@@ -35,10 +35,10 @@ class Detector:
     def warm_up(self) -> None:
         self.detect(np.zeros((720, 1280, 3), np.uint8))
 
-    def detect(self, rgb: Rgb, min_score: float = MIN_SCORE) -> Detections:
+    def detect(self, rgb: NDArray[np.uint8], min_score: float = MIN_SCORE) -> Detections:
         return self.candidates(rgb, min_score).select(min_score)
 
-    def candidates(self, rgb: Rgb, min_score: float) -> Candidates:
+    def candidates(self, rgb: NDArray[np.uint8], min_score: float) -> Candidates:
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
             raise ValueError(f"a picture must be uint8, height x width x 3, not {rgb.dtype} {rgb.shape}")
         height, width = rgb.shape[:2]

@@ -1,0 +1,20 @@
+"""What Python 3.11 added to the standard library, for 3.10, which ROS 2 Humble and JetPack 6 have.
+
+`timeout` raises the built-in `TimeoutError` on both. On 3.10 `asyncio.wait_for` raises another class, so use
+`timeout` in its place.
+"""
+
+import sys
+
+if sys.version_info >= (3, 11):
+    import tomllib
+    from asyncio import TaskGroup, timeout, timeout_at
+    from builtins import BaseExceptionGroup
+    from enum import StrEnum
+else:
+    import tomli as tomllib
+    from backports.strenum import StrEnum
+    from exceptiongroup import BaseExceptionGroup
+    from taskgroup import TaskGroup, timeout, timeout_at
+
+__all__ = ["BaseExceptionGroup", "StrEnum", "TaskGroup", "timeout", "timeout_at", "tomllib"]
