@@ -22,39 +22,44 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from roadcast.v1 import datagram_pb2 as roadcast_dot_v1_dot_datagram__pb2
+from roadcast.v1 import pictures_pb2 as roadcast_dot_v1_dot_pictures__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16roadcast/v1/link.proto\x12\x0broadcast.v1\"\xc9\x01\n\x06Uplink\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x12.roadcast.v1.Hello\x12\x13\n\x0b\x66rames_read\x18\x02 \x01(\x04\x12#\n\x06report\x18\x03 \x01(\x0b\x32\x13.roadcast.v1.Report\x12 \n\x05nacks\x18\x04 \x03(\x0b\x32\x11.roadcast.v1.Nack\x12\x1e\n\x04\x61\x63ks\x18\x05 \x03(\x0b\x32\x10.roadcast.v1.Ack\x12\x14\n\x07ping_ms\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_ping_ms\"8\n\x05Hello\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\x06\x12\x0f\n\x07streams\x18\x03 \x03(\t\"X\n\x06Report\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rdecode_factor\x18\x02 \x01(\x01\x12\x15\n\rdecode_spread\x18\x03 \x01(\x01\x42\n\n\x08_sinr_db\"5\n\x04Nack\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\r\n\x05\x62lock\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\xe3\x01\n\x03\x41\x63k\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\x12\n\nlatency_ms\x18\x03 \x01(\x01\x12\x11\n\tdecode_ms\x18\x04 \x01(\x01\x12#\n\x04loss\x18\x05 \x01(\x0e\x32\x15.roadcast.v1.Ack.Loss\"r\n\x04Loss\x12\x14\n\x10LOSS_UNSPECIFIED\x10\x00\x12\x13\n\x0fLOSS_INCOMPLETE\x10\x01\x12\x12\n\x0eLOSS_OVERTAKEN\x10\x02\x12\x14\n\x10LOSS_UNDECODABLE\x10\x03\x12\x15\n\x11LOSS_NO_REFERENCE\x10\x04\"\xa8\x01\n\x08\x44ownlink\x12%\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.roadcast.v1.Welcome\x12)\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x19.roadcast.v1.Announcement\x12)\n\x06\x62locks\x18\x03 \x03(\x0b\x32\x19.roadcast.v1.Transmission\x12\x1f\n\x04pong\x18\x04 \x01(\x0b\x32\x11.roadcast.v1.Pong\"S\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\x06\x12)\n\temulation\x18\x03 \x01(\x0b\x32\x16.roadcast.v1.Emulation\"T\n\tEmulation\x12\x11\n\tfading_db\x18\x01 \x01(\x01\x12\x1b\n\x13max_retransmissions\x18\x02 \x01(\r\x12\x17\n\x0f\x63hase_combining\x18\x03 \x01(\x08\"\xca\x01\n\x0c\x41nnouncement\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12\x13\n\x0breceived_ms\x18\x03 \x01(\x01\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x04 \x01(\x01\x12\r\n\x05width\x18\x05 \x01(\r\x12\x0e\n\x06height\x18\x06 \x01(\r\x12\x12\n\nsent_depth\x18\x07 \x01(\r\x12\x0c\n\x04keep\x18\x08 \x01(\x08\x12\x17\n\x0freference_frame\x18\t \x01(\r\x12\x17\n\x0freference_depth\x18\n \x01(\r\";\n\x0cTransmission\x12\r\n\x05\x62lock\x18\x01 \x01(\x0c\x12\x0b\n\x03mcs\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"*\n\x04Pong\x12\x0f\n\x07ping_ms\x18\x01 \x01(\x01\x12\x11\n\tsender_ms\x18\x02 \x01(\x01\x32\x43\n\x04Link\x12;\n\tSubscribe\x12\x13.roadcast.v1.Uplink\x1a\x15.roadcast.v1.Downlink(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16roadcast/v1/link.proto\x12\x0broadcast.v1\x1a\x1aroadcast/v1/datagram.proto\x1a\x1aroadcast/v1/pictures.proto\"\xef\x01\n\x06Uplink\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x12.roadcast.v1.Hello\x12\x13\n\x0b\x66rames_read\x18\x02 \x01(\x04\x12#\n\x06report\x18\x03 \x01(\x0b\x32\x13.roadcast.v1.Report\x12 \n\x05nacks\x18\x04 \x03(\x0b\x32\x11.roadcast.v1.Nack\x12\x1e\n\x04\x61\x63ks\x18\x05 \x03(\x0b\x32\x10.roadcast.v1.Ack\x12\x14\n\x07ping_ms\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bwants_still\x18\x07 \x01(\x08\x12\x0f\n\x07goodbye\x18\x08 \x01(\x08\x42\n\n\x08_ping_ms\"y\n\x05Hello\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\x06\x12\x0f\n\x07streams\x18\x03 \x03(\t\x12/\n\tdatagrams\x18\x04 \x01(\x0b\x32\x1c.roadcast.v1.DatagramRequest\x12\x0e\n\x06models\x18\x05 \x03(\t\"\x85\x01\n\x06Report\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rdecode_factor\x18\x02 \x01(\x01\x12\x15\n\rdecode_spread\x18\x03 \x01(\x01\x12\x11\n\tdetect_ms\x18\x04 \x01(\x01\x12\x18\n\x10\x64\x65tect_spread_ms\x18\x05 \x01(\x01\x42\n\n\x08_sinr_db\"5\n\x04Nack\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\r\n\x05\x62lock\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"\xc9\x02\n\x03\x41\x63k\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\x12\n\nlatency_ms\x18\x03 \x01(\x01\x12\x11\n\tdecode_ms\x18\x04 \x01(\x01\x12#\n\x04loss\x18\x05 \x01(\x0e\x32\x15.roadcast.v1.Ack.Loss\x12\x1d\n\x10\x66irst_arrival_ms\x18\x06 \x01(\x02H\x00\x88\x01\x01\x12\x1c\n\x0flast_arrival_ms\x18\x07 \x01(\x02H\x01\x88\x01\x01\"r\n\x04Loss\x12\x14\n\x10LOSS_UNSPECIFIED\x10\x00\x12\x13\n\x0fLOSS_INCOMPLETE\x10\x01\x12\x12\n\x0eLOSS_OVERTAKEN\x10\x02\x12\x14\n\x10LOSS_UNDECODABLE\x10\x03\x12\x15\n\x11LOSS_NO_REFERENCE\x10\x04\x42\x13\n\x11_first_arrival_msB\x12\n\x10_last_arrival_ms\"\xce\x01\n\x08\x44ownlink\x12%\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.roadcast.v1.Welcome\x12)\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x19.roadcast.v1.Announcement\x12)\n\x06\x62locks\x18\x03 \x03(\x0b\x32\x19.roadcast.v1.Transmission\x12\x1f\n\x04pong\x18\x04 \x01(\x0b\x32\x11.roadcast.v1.Pong\x12$\n\x07\x63\x61meras\x18\x05 \x03(\x0b\x32\x13.roadcast.v1.Camera\"\xa2\x01\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\x06\x12)\n\temulation\x18\x03 \x01(\x0b\x32\x16.roadcast.v1.Emulation\x12\x0e\n\x06sender\x18\x04 \x01(\t\x12-\n\tdatagrams\x18\x05 \x01(\x0b\x32\x1a.roadcast.v1.DatagramOffer\x12\x0e\n\x06models\x18\x06 \x03(\t\"C\n\x06\x43\x61mera\x12\n\n\x02id\x18\x01 \x01(\r\x12-\n\x0b\x63\x61libration\x18\x02 \x01(\x0b\x32\x18.roadcast.v1.Calibration\"T\n\tEmulation\x12\x11\n\tfading_db\x18\x01 \x01(\x01\x12\x1b\n\x13max_retransmissions\x18\x02 \x01(\r\x12\x17\n\x0f\x63hase_combining\x18\x03 \x01(\x08\"\x8c\x03\n\x0c\x41nnouncement\x12\r\n\x05\x66rame\x18\x01 \x01(\r\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12\x13\n\x0breceived_ms\x18\x03 \x01(\x01\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x04 \x01(\x01\x12\r\n\x05width\x18\x05 \x01(\r\x12\x0e\n\x06height\x18\x06 \x01(\r\x12\x12\n\nsent_depth\x18\x07 \x01(\r\x12\x0c\n\x04keep\x18\x08 \x01(\x08\x12\x17\n\x0freference_frame\x18\t \x01(\r\x12\x17\n\x0freference_depth\x18\n \x01(\r\x12\x0e\n\x06\x61ge_ms\x18\x0b \x01(\x02\x12\x1b\n\x0e\x63\x61ptured_at_ns\x18\x0c \x01(\x10H\x00\x88\x01\x01\x12\x10\n\x08metadata\x18\r \x01(\x0c\x12\x1f\n\x04pose\x18\x0e \x01(\x0b\x32\x11.roadcast.v1.Pose\x12\x11\n\tcamera_id\x18\x0f \x01(\r\x12#\n\x06\x63\x61mera\x18\x10 \x01(\x0b\x32\x13.roadcast.v1.Camera\x12\x15\n\rboxes_planned\x18\x11 \x01(\x08\x42\x11\n\x0f_captured_at_ns\";\n\x0cTransmission\x12\r\n\x05\x62lock\x18\x01 \x01(\x0c\x12\x0b\n\x03mcs\x18\x02 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"*\n\x04Pong\x12\x0f\n\x07ping_ms\x18\x01 \x01(\x01\x12\x11\n\tsender_ms\x18\x02 \x01(\x01\x32\x43\n\x04Link\x12;\n\tSubscribe\x12\x13.roadcast.v1.Uplink\x1a\x15.roadcast.v1.Downlink(\x01\x30\x01\x42\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'roadcast.v1.link_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
-  _globals['_UPLINK']._serialized_start=40
-  _globals['_UPLINK']._serialized_end=241
-  _globals['_HELLO']._serialized_start=243
-  _globals['_HELLO']._serialized_end=299
-  _globals['_REPORT']._serialized_start=301
-  _globals['_REPORT']._serialized_end=389
-  _globals['_NACK']._serialized_start=391
-  _globals['_NACK']._serialized_end=444
-  _globals['_ACK']._serialized_start=447
-  _globals['_ACK']._serialized_end=674
-  _globals['_ACK_LOSS']._serialized_start=560
-  _globals['_ACK_LOSS']._serialized_end=674
-  _globals['_DOWNLINK']._serialized_start=677
-  _globals['_DOWNLINK']._serialized_end=845
-  _globals['_WELCOME']._serialized_start=847
-  _globals['_WELCOME']._serialized_end=930
-  _globals['_EMULATION']._serialized_start=932
-  _globals['_EMULATION']._serialized_end=1016
-  _globals['_ANNOUNCEMENT']._serialized_start=1019
-  _globals['_ANNOUNCEMENT']._serialized_end=1221
-  _globals['_TRANSMISSION']._serialized_start=1223
-  _globals['_TRANSMISSION']._serialized_end=1282
-  _globals['_PONG']._serialized_start=1284
-  _globals['_PONG']._serialized_end=1326
-  _globals['_LINK']._serialized_start=1328
-  _globals['_LINK']._serialized_end=1395
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z\026roadcast/v1;roadcastv1'
+  _globals['_UPLINK']._serialized_start=96
+  _globals['_UPLINK']._serialized_end=335
+  _globals['_HELLO']._serialized_start=337
+  _globals['_HELLO']._serialized_end=458
+  _globals['_REPORT']._serialized_start=461
+  _globals['_REPORT']._serialized_end=594
+  _globals['_NACK']._serialized_start=596
+  _globals['_NACK']._serialized_end=649
+  _globals['_ACK']._serialized_start=652
+  _globals['_ACK']._serialized_end=981
+  _globals['_ACK_LOSS']._serialized_start=826
+  _globals['_ACK_LOSS']._serialized_end=940
+  _globals['_DOWNLINK']._serialized_start=984
+  _globals['_DOWNLINK']._serialized_end=1190
+  _globals['_WELCOME']._serialized_start=1193
+  _globals['_WELCOME']._serialized_end=1355
+  _globals['_CAMERA']._serialized_start=1357
+  _globals['_CAMERA']._serialized_end=1424
+  _globals['_EMULATION']._serialized_start=1426
+  _globals['_EMULATION']._serialized_end=1510
+  _globals['_ANNOUNCEMENT']._serialized_start=1513
+  _globals['_ANNOUNCEMENT']._serialized_end=1909
+  _globals['_TRANSMISSION']._serialized_start=1911
+  _globals['_TRANSMISSION']._serialized_end=1970
+  _globals['_PONG']._serialized_start=1972
+  _globals['_PONG']._serialized_end=2014
+  _globals['_LINK']._serialized_start=2016
+  _globals['_LINK']._serialized_end=2083
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,8 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import roadcast.v1.datagram_pb2
+import roadcast.v1.pictures_pb2
 import sys
 import typing
 
@@ -29,12 +31,18 @@ class Uplink(google.protobuf.message.Message):
     NACKS_FIELD_NUMBER: builtins.int
     ACKS_FIELD_NUMBER: builtins.int
     PING_MS_FIELD_NUMBER: builtins.int
+    WANTS_STILL_FIELD_NUMBER: builtins.int
+    GOODBYE_FIELD_NUMBER: builtins.int
     frames_read: builtins.int
     """How many announcements have been read so far. One that falls behind is sent no more frames until it
     catches up.
     """
     ping_ms: builtins.float
     """The receiver's own clock, to be answered with a pong."""
+    wants_still: builtins.bool
+    """Asks for a still of every stream soon, as a recording must start with one."""
+    goodbye: builtins.bool
+    """The receiver is leaving. On the gRPC stream, closing its side says the same."""
     @property
     def hello(self) -> global___Hello: ...
     @property
@@ -52,9 +60,11 @@ class Uplink(google.protobuf.message.Message):
         nacks: collections.abc.Iterable[global___Nack] | None = ...,
         acks: collections.abc.Iterable[global___Ack] | None = ...,
         ping_ms: builtins.float | None = ...,
+        wants_still: builtins.bool = ...,
+        goodbye: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "hello", b"hello", "ping_ms", b"ping_ms", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "acks", b"acks", "frames_read", b"frames_read", "hello", b"hello", "nacks", b"nacks", "ping_ms", b"ping_ms", "report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "acks", b"acks", "frames_read", b"frames_read", "goodbye", b"goodbye", "hello", b"hello", "nacks", b"nacks", "ping_ms", b"ping_ms", "report", b"report", "wants_still", b"wants_still"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_ping_ms", b"_ping_ms"]) -> typing.Literal["ping_ms"] | None: ...
 
 global___Uplink = Uplink
@@ -66,6 +76,8 @@ class Hello(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     INSTANCE_FIELD_NUMBER: builtins.int
     STREAMS_FIELD_NUMBER: builtins.int
+    DATAGRAMS_FIELD_NUMBER: builtins.int
+    MODELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """If empty, the name in the credential, or else one made from the instance."""
     instance: builtins.int
@@ -74,14 +86,25 @@ class Hello(google.protobuf.message.Message):
     def streams(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Empty for all streams."""
 
+    @property
+    def datagrams(self) -> roadcast.v1.datagram_pb2.DatagramRequest:
+        """Absent to take every frame on this call."""
+
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ids of the models that it can decode, as streams name them; empty if it does not say."""
+
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         instance: builtins.int = ...,
         streams: collections.abc.Iterable[builtins.str] | None = ...,
+        datagrams: roadcast.v1.datagram_pb2.DatagramRequest | None = ...,
+        models: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["instance", b"instance", "name", b"name", "streams", b"streams"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["datagrams", b"datagrams"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["datagrams", b"datagrams", "instance", b"instance", "models", b"models", "name", b"name", "streams", b"streams"]) -> None: ...
 
 global___Hello = Hello
 
@@ -92,20 +115,27 @@ class Report(google.protobuf.message.Message):
     SINR_DB_FIELD_NUMBER: builtins.int
     DECODE_FACTOR_FIELD_NUMBER: builtins.int
     DECODE_SPREAD_FIELD_NUMBER: builtins.int
+    DETECT_MS_FIELD_NUMBER: builtins.int
+    DETECT_SPREAD_MS_FIELD_NUMBER: builtins.int
     sinr_db: builtins.float
     """Absent withdraws the last one."""
     decode_factor: builtins.float
     """The mean and the deviation of decoding time, as multiples of the model's profile; 0 if unknown."""
     decode_spread: builtins.float
+    detect_ms: builtins.float
+    """The mean and the deviation of the time from a decoded picture to its boxes; 0 without a detector."""
+    detect_spread_ms: builtins.float
     def __init__(
         self,
         *,
         sinr_db: builtins.float | None = ...,
         decode_factor: builtins.float = ...,
         decode_spread: builtins.float = ...,
+        detect_ms: builtins.float = ...,
+        detect_spread_ms: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "decode_factor", b"decode_factor", "decode_spread", b"decode_spread", "sinr_db", b"sinr_db"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "decode_factor", b"decode_factor", "decode_spread", b"decode_spread", "detect_ms", b"detect_ms", "detect_spread_ms", b"detect_spread_ms", "sinr_db", b"sinr_db"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
 
 global___Report = Report
@@ -167,12 +197,18 @@ class Ack(google.protobuf.message.Message):
     LATENCY_MS_FIELD_NUMBER: builtins.int
     DECODE_MS_FIELD_NUMBER: builtins.int
     LOSS_FIELD_NUMBER: builtins.int
+    FIRST_ARRIVAL_MS_FIELD_NUMBER: builtins.int
+    LAST_ARRIVAL_MS_FIELD_NUMBER: builtins.int
     frame: builtins.int
     depth: builtins.int
     """The depth that was decoded and is held; 0 for no picture."""
     latency_ms: builtins.float
+    """From `received_ms` to the decoded picture."""
     decode_ms: builtins.float
     loss: global___Ack.Loss.ValueType
+    first_arrival_ms: builtins.float
+    """On the gRPC stream: from `received_ms` to the arrival of the announcement, and of the last block."""
+    last_arrival_ms: builtins.float
     def __init__(
         self,
         *,
@@ -181,8 +217,15 @@ class Ack(google.protobuf.message.Message):
         latency_ms: builtins.float = ...,
         decode_ms: builtins.float = ...,
         loss: global___Ack.Loss.ValueType = ...,
+        first_arrival_ms: builtins.float | None = ...,
+        last_arrival_ms: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["decode_ms", b"decode_ms", "depth", b"depth", "frame", b"frame", "latency_ms", b"latency_ms", "loss", b"loss"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_first_arrival_ms", b"_first_arrival_ms", "_last_arrival_ms", b"_last_arrival_ms", "first_arrival_ms", b"first_arrival_ms", "last_arrival_ms", b"last_arrival_ms"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_first_arrival_ms", b"_first_arrival_ms", "_last_arrival_ms", b"_last_arrival_ms", "decode_ms", b"decode_ms", "depth", b"depth", "first_arrival_ms", b"first_arrival_ms", "frame", b"frame", "last_arrival_ms", b"last_arrival_ms", "latency_ms", b"latency_ms", "loss", b"loss"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_first_arrival_ms", b"_first_arrival_ms"]) -> typing.Literal["first_arrival_ms"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_last_arrival_ms", b"_last_arrival_ms"]) -> typing.Literal["last_arrival_ms"] | None: ...
 
 global___Ack = Ack
 
@@ -196,6 +239,7 @@ class Downlink(google.protobuf.message.Message):
     FRAMES_FIELD_NUMBER: builtins.int
     BLOCKS_FIELD_NUMBER: builtins.int
     PONG_FIELD_NUMBER: builtins.int
+    CAMERAS_FIELD_NUMBER: builtins.int
     @property
     def welcome(self) -> global___Welcome: ...
     @property
@@ -206,6 +250,10 @@ class Downlink(google.protobuf.message.Message):
     def blocks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Transmission]: ...
     @property
     def pong(self) -> global___Pong: ...
+    @property
+    def cameras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Camera]:
+        """The newest of each stream, at the start and whenever it changes."""
+
     def __init__(
         self,
         *,
@@ -213,9 +261,10 @@ class Downlink(google.protobuf.message.Message):
         frames: collections.abc.Iterable[global___Announcement] | None = ...,
         blocks: collections.abc.Iterable[global___Transmission] | None = ...,
         pong: global___Pong | None = ...,
+        cameras: collections.abc.Iterable[global___Camera] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pong", b"pong", "welcome", b"welcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "frames", b"frames", "pong", b"pong", "welcome", b"welcome"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "cameras", b"cameras", "frames", b"frames", "pong", b"pong", "welcome", b"welcome"]) -> None: ...
 
 global___Downlink = Downlink
 
@@ -226,11 +275,24 @@ class Welcome(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     SESSION_FIELD_NUMBER: builtins.int
     EMULATION_FIELD_NUMBER: builtins.int
+    SENDER_FIELD_NUMBER: builtins.int
+    DATAGRAMS_FIELD_NUMBER: builtins.int
+    MODELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     session: builtins.int
+    sender: builtins.str
+    """The sender's own name."""
     @property
     def emulation(self) -> global___Emulation:
         """Absent on a direct link."""
+
+    @property
+    def datagrams(self) -> roadcast.v1.datagram_pb2.DatagramOffer:
+        """Present if the hello asked for datagrams and the sender has them."""
+
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ids of the models that it encodes with. A receiver whose hello lacks one is sent no frames."""
 
     def __init__(
         self,
@@ -238,11 +300,37 @@ class Welcome(google.protobuf.message.Message):
         name: builtins.str = ...,
         session: builtins.int = ...,
         emulation: global___Emulation | None = ...,
+        sender: builtins.str = ...,
+        datagrams: roadcast.v1.datagram_pb2.DatagramOffer | None = ...,
+        models: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["emulation", b"emulation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["emulation", b"emulation", "name", b"name", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["datagrams", b"datagrams", "emulation", b"emulation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["datagrams", b"datagrams", "emulation", b"emulation", "models", b"models", "name", b"name", "sender", b"sender", "session", b"session"]) -> None: ...
 
 global___Welcome = Welcome
+
+@typing.final
+class Camera(google.protobuf.message.Message):
+    """A stream's calibration, under the number that announcements name it by."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    CALIBRATION_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """From 1, and never used twice in a session."""
+    @property
+    def calibration(self) -> roadcast.v1.pictures_pb2.Calibration: ...
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        calibration: roadcast.v1.pictures_pb2.Calibration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["calibration", b"calibration"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calibration", b"calibration", "id", b"id"]) -> None: ...
+
+global___Camera = Camera
 
 @typing.final
 class Emulation(google.protobuf.message.Message):
@@ -281,10 +369,20 @@ class Announcement(google.protobuf.message.Message):
     KEEP_FIELD_NUMBER: builtins.int
     REFERENCE_FRAME_FIELD_NUMBER: builtins.int
     REFERENCE_DEPTH_FIELD_NUMBER: builtins.int
+    AGE_MS_FIELD_NUMBER: builtins.int
+    CAPTURED_AT_NS_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
+    POSE_FIELD_NUMBER: builtins.int
+    CAMERA_ID_FIELD_NUMBER: builtins.int
+    CAMERA_FIELD_NUMBER: builtins.int
+    BOXES_PLANNED_FIELD_NUMBER: builtins.int
     frame: builtins.int
     stream: builtins.str
     received_ms: builtins.float
     deadline_ms: builtins.float
+    """From capture, which was `age_ms` before `received_ms`. A frame that was already past its deadline then
+    is scheduled as if it had been captured at `received_ms`.
+    """
     width: builtins.int
     height: builtins.int
     sent_depth: builtins.int
@@ -293,6 +391,19 @@ class Announcement(google.protobuf.message.Message):
     reference_frame: builtins.int
     """What this frame is predicted from, so that it can be made ready while the blocks come; 0 for a still."""
     reference_depth: builtins.int
+    age_ms: builtins.float
+    captured_at_ns: builtins.int
+    metadata: builtins.bytes
+    camera_id: builtins.int
+    """The id of its Camera; 0 for none."""
+    boxes_planned: builtins.bool
+    """The plan keeps time for the detector, so a receiver that has one should start to decode that much sooner."""
+    @property
+    def pose(self) -> roadcast.v1.pictures_pb2.Pose: ...
+    @property
+    def camera(self) -> global___Camera:
+        """That Camera itself, until the receivers have acknowledged a frame that carried it."""
+
     def __init__(
         self,
         *,
@@ -306,8 +417,17 @@ class Announcement(google.protobuf.message.Message):
         keep: builtins.bool = ...,
         reference_frame: builtins.int = ...,
         reference_depth: builtins.int = ...,
+        age_ms: builtins.float = ...,
+        captured_at_ns: builtins.int | None = ...,
+        metadata: builtins.bytes = ...,
+        pose: roadcast.v1.pictures_pb2.Pose | None = ...,
+        camera_id: builtins.int = ...,
+        camera: global___Camera | None = ...,
+        boxes_planned: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "keep", b"keep", "received_ms", b"received_ms", "reference_depth", b"reference_depth", "reference_frame", b"reference_frame", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "camera", b"camera", "captured_at_ns", b"captured_at_ns", "pose", b"pose"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "age_ms", b"age_ms", "boxes_planned", b"boxes_planned", "camera", b"camera", "camera_id", b"camera_id", "captured_at_ns", b"captured_at_ns", "deadline_ms", b"deadline_ms", "frame", b"frame", "height", b"height", "keep", b"keep", "metadata", b"metadata", "pose", b"pose", "received_ms", b"received_ms", "reference_depth", b"reference_depth", "reference_frame", b"reference_frame", "sent_depth", b"sent_depth", "stream", b"stream", "width", b"width"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
 
 global___Announcement = Announcement
 

@@ -33,6 +33,11 @@ class _EncodingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     ENCODING_PNG: _Encoding.ValueType  # 3
     ENCODING_NONE: _Encoding.ValueType  # 4
     """Watch only: leave the pixels out."""
+    ENCODING_CODED: _Encoding.ValueType  # 5
+    """Watching a receiver only: the codec's stream as it arrived, to be recorded. No picture is skipped, and
+    each can be decoded from those before it, so the first of each stream is a still. A caller that falls
+    256 pictures behind gets an error.
+    """
 
 class Encoding(_Encoding, metaclass=_EncodingEnumTypeWrapper): ...
 
@@ -44,6 +49,11 @@ ENCODING_JPEG: Encoding.ValueType  # 2
 ENCODING_PNG: Encoding.ValueType  # 3
 ENCODING_NONE: Encoding.ValueType  # 4
 """Watch only: leave the pixels out."""
+ENCODING_CODED: Encoding.ValueType  # 5
+"""Watching a receiver only: the codec's stream as it arrived, to be recorded. No picture is skipped, and
+each can be decoded from those before it, so the first of each stream is a still. A caller that falls
+256 pictures behind gets an error.
+"""
 global___Encoding = Encoding
 
 @typing.final
@@ -53,20 +63,24 @@ class WatchRequest(google.protobuf.message.Message):
     STREAM_FIELD_NUMBER: builtins.int
     ENCODING_FIELD_NUMBER: builtins.int
     SKIP_DETECTIONS_FIELD_NUMBER: builtins.int
+    SENDER_FIELD_NUMBER: builtins.int
     stream: builtins.str
     """Empty for all streams."""
     encoding: global___Encoding.ValueType
     """Raw if unspecified."""
     skip_detections: builtins.bool
     """Send each picture as soon as it is decoded, without waiting for the detector."""
+    sender: builtins.str
+    """Only this sender's pictures; empty for all."""
     def __init__(
         self,
         *,
         stream: builtins.str = ...,
         encoding: global___Encoding.ValueType = ...,
         skip_detections: builtins.bool = ...,
+        sender: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["encoding", b"encoding", "skip_detections", b"skip_detections", "stream", b"stream"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["encoding", b"encoding", "sender", b"sender", "skip_detections", b"skip_detections", "stream", b"stream"]) -> None: ...
 
 global___WatchRequest = WatchRequest
 
@@ -90,6 +104,12 @@ class Picture(google.protobuf.message.Message):
     SINR_DB_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
     PREDICTED_FIELD_NUMBER: builtins.int
+    SENDER_FIELD_NUMBER: builtins.int
+    CAPTURED_AT_NS_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
+    POSE_FIELD_NUMBER: builtins.int
+    CALIBRATION_FIELD_NUMBER: builtins.int
+    AGE_MS_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: global___Encoding.ValueType
     width: builtins.int
@@ -105,14 +125,27 @@ class Picture(google.protobuf.message.Message):
     latency_ms: builtins.float
     """From the sender's receipt of the frame to the decoded picture."""
     deadline_ms: builtins.float
+    """From capture."""
     on_time: builtins.bool
+    """Whether `age_ms` is within the deadline."""
     sinr_db: builtins.float
     predicted: builtins.bool
     """Coded from an earlier frame, and not as a still."""
+    sender: builtins.str
+    """The name of the sender that it came from."""
+    captured_at_ns: builtins.int
+    """These four are the published frame's, unchanged."""
+    metadata: builtins.bytes
+    age_ms: builtins.float
+    """From capture until the service wrote this message."""
     @property
     def detections(self) -> global___Detections:
         """Absent if no detector ran on this picture."""
 
+    @property
+    def pose(self) -> global___Pose: ...
+    @property
+    def calibration(self) -> global___Calibration: ...
     def __init__(
         self,
         *,
@@ -132,15 +165,164 @@ class Picture(google.protobuf.message.Message):
         sinr_db: builtins.float | None = ...,
         detections: global___Detections | None = ...,
         predicted: builtins.bool = ...,
+        sender: builtins.str = ...,
+        captured_at_ns: builtins.int | None = ...,
+        metadata: builtins.bytes = ...,
+        pose: global___Pose | None = ...,
+        calibration: global___Calibration | None = ...,
+        age_ms: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_data", b"_data", "_sinr_db", b"_sinr_db", "data", b"data", "detections", b"detections", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_sinr_db", b"_sinr_db", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "latency_ms", b"latency_ms", "on_time", b"on_time", "predicted", b"predicted", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "sender", b"sender", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_data", b"_data"]) -> typing.Literal["data"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
 
 global___Picture = Picture
+
+@typing.final
+class Pose(google.protobuf.message.Message):
+    """Where the camera was at the moment of capture. The axes are those of `Calibration`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    X_FIELD_NUMBER: builtins.int
+    Y_FIELD_NUMBER: builtins.int
+    Z_FIELD_NUMBER: builtins.int
+    QX_FIELD_NUMBER: builtins.int
+    QY_FIELD_NUMBER: builtins.int
+    QZ_FIELD_NUMBER: builtins.int
+    QW_FIELD_NUMBER: builtins.int
+    FRAME_ID_FIELD_NUMBER: builtins.int
+    x: builtins.float
+    """In metres."""
+    y: builtins.float
+    z: builtins.float
+    qx: builtins.float
+    """A unit quaternion, which turns the camera's axes into those of `frame_id`."""
+    qy: builtins.float
+    qz: builtins.float
+    qw: builtins.float
+    frame_id: builtins.str
+    """The coordinate frame that the pose is given in, such as "map" or "utm32n"."""
+    def __init__(
+        self,
+        *,
+        x: builtins.float = ...,
+        y: builtins.float = ...,
+        z: builtins.float = ...,
+        qx: builtins.float = ...,
+        qy: builtins.float = ...,
+        qz: builtins.float = ...,
+        qw: builtins.float = ...,
+        frame_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["frame_id", b"frame_id", "qw", b"qw", "qx", b"qx", "qy", b"qy", "qz", b"qz", "x", b"x", "y", b"y", "z", b"z"]) -> None: ...
+
+global___Pose = Pose
+
+@typing.final
+class Calibration(google.protobuf.message.Message):
+    """A pinhole camera, with x right, y down and z forward. Any part may be left out."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    FX_FIELD_NUMBER: builtins.int
+    FY_FIELD_NUMBER: builtins.int
+    CX_FIELD_NUMBER: builtins.int
+    CY_FIELD_NUMBER: builtins.int
+    DISTORTION_MODEL_FIELD_NUMBER: builtins.int
+    DISTORTION_FIELD_NUMBER: builtins.int
+    RECTIFICATION_FIELD_NUMBER: builtins.int
+    PROJECTION_FIELD_NUMBER: builtins.int
+    FRAME_ID_FIELD_NUMBER: builtins.int
+    width: builtins.int
+    """The picture size that it was measured for."""
+    height: builtins.int
+    fx: builtins.float
+    """Focal lengths and principal point, in pixels."""
+    fy: builtins.float
+    cx: builtins.float
+    cy: builtins.float
+    distortion_model: builtins.str
+    """Such as "plumb_bob", and its parameters: at most 14."""
+    frame_id: builtins.str
+    """The name of the camera's own coordinate frame."""
+    @property
+    def distortion(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def rectification(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """A 3x3 and a 3x4 matrix, row by row, as ROS's CameraInfo has them."""
+
+    @property
+    def projection(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        fx: builtins.float = ...,
+        fy: builtins.float = ...,
+        cx: builtins.float = ...,
+        cy: builtins.float = ...,
+        distortion_model: builtins.str = ...,
+        distortion: collections.abc.Iterable[builtins.float] | None = ...,
+        rectification: collections.abc.Iterable[builtins.float] | None = ...,
+        projection: collections.abc.Iterable[builtins.float] | None = ...,
+        frame_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cx", b"cx", "cy", b"cy", "distortion", b"distortion", "distortion_model", b"distortion_model", "frame_id", b"frame_id", "fx", b"fx", "fy", b"fy", "height", b"height", "projection", b"projection", "rectification", b"rectification", "width", b"width"]) -> None: ...
+
+global___Calibration = Calibration
+
+@typing.final
+class LinkStatistics(google.protobuf.message.Message):
+    """What has been measured of the path from a sender to one receiver."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TRANSPORT_FIELD_NUMBER: builtins.int
+    RATE_KBPS_FIELD_NUMBER: builtins.int
+    DELAY_MS_FIELD_NUMBER: builtins.int
+    LOSS_FIELD_NUMBER: builtins.int
+    FRAMES_MENDED_FIELD_NUMBER: builtins.int
+    PACKETS_REPAIRED_FIELD_NUMBER: builtins.int
+    transport: builtins.str
+    """"multicast", "unicast" or "stream"."""
+    rate_kbps: builtins.float
+    """What the path is taken to carry, headers included. These three are absent until they are measured."""
+    delay_ms: builtins.float
+    """One way, queues included."""
+    loss: builtins.float
+    """The share of recent packets that were lost, before repair."""
+    frames_mended: builtins.int
+    """Counts since it subscribed: frames mended from parity, and packets sent again on request."""
+    packets_repaired: builtins.int
+    def __init__(
+        self,
+        *,
+        transport: builtins.str = ...,
+        rate_kbps: builtins.float | None = ...,
+        delay_ms: builtins.float | None = ...,
+        loss: builtins.float | None = ...,
+        frames_mended: builtins.int = ...,
+        packets_repaired: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_delay_ms", b"_delay_ms", "_loss", b"_loss", "_rate_kbps", b"_rate_kbps", "delay_ms", b"delay_ms", "loss", b"loss", "rate_kbps", b"rate_kbps"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_delay_ms", b"_delay_ms", "_loss", b"_loss", "_rate_kbps", b"_rate_kbps", "delay_ms", b"delay_ms", "frames_mended", b"frames_mended", "loss", b"loss", "packets_repaired", b"packets_repaired", "rate_kbps", b"rate_kbps", "transport", b"transport"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_delay_ms", b"_delay_ms"]) -> typing.Literal["delay_ms"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_loss", b"_loss"]) -> typing.Literal["loss"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rate_kbps", b"_rate_kbps"]) -> typing.Literal["rate_kbps"] | None: ...
+
+global___LinkStatistics = LinkStatistics
 
 @typing.final
 class Detections(google.protobuf.message.Message):

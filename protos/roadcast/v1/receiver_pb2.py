@@ -22,23 +22,29 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from roadcast.v1 import pictures_pb2 as roadcast_dot_v1_dot_pictures__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/receiver.proto\x12\x0broadcast.v1\".\n\nSinrReport\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_sinr_db\"A\n\x10ReceiverSettings\x12\x11\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x12\x12\n\x08scenario\x18\x02 \x01(\tH\x00\x42\x06\n\x04sinr\"\x17\n\x15ReceiverStatusRequest\"\xc1\x01\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsubscribed\x18\x02 \x01(\x08\x12\x14\n\x07sinr_db\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x14\n\x0chas_detector\x18\x05 \x01(\x08\x12\x16\n\x0e\x66rames_decoded\x18\x06 \x01(\x04\x12\x17\n\x0f\x66rames_searched\x18\x07 \x01(\x04\x12\x12\n\ndetections\x18\x08 \x01(\x04\x42\n\n\x08_sinr_db2\xe5\x01\n\x08Receiver\x12\x42\n\nReportSinr\x12\x17.roadcast.v1.SinrReport\x1a\x1b.roadcast.v1.ReceiverStatus\x12G\n\tConfigure\x12\x1d.roadcast.v1.ReceiverSettings\x1a\x1b.roadcast.v1.ReceiverStatus\x12L\n\tGetStatus\x12\".roadcast.v1.ReceiverStatusRequest\x1a\x1b.roadcast.v1.ReceiverStatusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/receiver.proto\x12\x0broadcast.v1\x1a\x1aroadcast/v1/pictures.proto\" \n\rSenderAddress\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\".\n\nSinrReport\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_sinr_db\"T\n\x10ReceiverSettings\x12\x11\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x12\x12\n\x08scenario\x18\x02 \x01(\tH\x00\x12\x11\n\x07restore\x18\x03 \x01(\x08H\x00\x42\x06\n\x04sinr\"\x17\n\x15ReceiverStatusRequest\"\xb3\x02\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsubscribed\x18\x02 \x01(\x08\x12\x14\n\x07sinr_db\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x14\n\x0chas_detector\x18\x05 \x01(\x08\x12\x16\n\x0e\x66rames_decoded\x18\x06 \x01(\x04\x12\x17\n\x0f\x66rames_searched\x18\x07 \x01(\x04\x12\x12\n\ndetections\x18\x08 \x01(\x04\x12\x18\n\x10\x66rames_announced\x18\t \x01(\x04\x12\x15\n\rboxes_on_time\x18\n \x01(\x04\x12*\n\x07senders\x18\x0b \x03(\x0b\x32\x19.roadcast.v1.Subscription\x12\x13\n\x0bsinr_source\x18\x0c \x01(\tB\n\n\x08_sinr_db\"}\n\x0cSubscription\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsubscribed\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12)\n\x04link\x18\x05 \x01(\x0b\x32\x1b.roadcast.v1.LinkStatistics2\xf2\x02\n\x08Receiver\x12\x42\n\nReportSinr\x12\x17.roadcast.v1.SinrReport\x1a\x1b.roadcast.v1.ReceiverStatus\x12G\n\tConfigure\x12\x1d.roadcast.v1.ReceiverSettings\x1a\x1b.roadcast.v1.ReceiverStatus\x12L\n\tGetStatus\x12\".roadcast.v1.ReceiverStatusRequest\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x44\n\tAddSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x45\n\nDropSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatusB\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'roadcast.v1.receiver_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
-  _globals['_SINRREPORT']._serialized_start=43
-  _globals['_SINRREPORT']._serialized_end=89
-  _globals['_RECEIVERSETTINGS']._serialized_start=91
-  _globals['_RECEIVERSETTINGS']._serialized_end=156
-  _globals['_RECEIVERSTATUSREQUEST']._serialized_start=158
-  _globals['_RECEIVERSTATUSREQUEST']._serialized_end=181
-  _globals['_RECEIVERSTATUS']._serialized_start=184
-  _globals['_RECEIVERSTATUS']._serialized_end=377
-  _globals['_RECEIVER']._serialized_start=380
-  _globals['_RECEIVER']._serialized_end=609
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'Z\026roadcast/v1;roadcastv1'
+  _globals['_SENDERADDRESS']._serialized_start=71
+  _globals['_SENDERADDRESS']._serialized_end=103
+  _globals['_SINRREPORT']._serialized_start=105
+  _globals['_SINRREPORT']._serialized_end=151
+  _globals['_RECEIVERSETTINGS']._serialized_start=153
+  _globals['_RECEIVERSETTINGS']._serialized_end=237
+  _globals['_RECEIVERSTATUSREQUEST']._serialized_start=239
+  _globals['_RECEIVERSTATUSREQUEST']._serialized_end=262
+  _globals['_RECEIVERSTATUS']._serialized_start=265
+  _globals['_RECEIVERSTATUS']._serialized_end=572
+  _globals['_SUBSCRIPTION']._serialized_start=574
+  _globals['_SUBSCRIPTION']._serialized_end=699
+  _globals['_RECEIVER']._serialized_start=702
+  _globals['_RECEIVER']._serialized_end=1072
 # @@protoc_insertion_point(module_scope)

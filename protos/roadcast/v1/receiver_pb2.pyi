@@ -4,11 +4,29 @@ isort:skip_file
 """
 
 import builtins
+import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.internal.containers
 import google.protobuf.message
+import roadcast.v1.pictures_pb2
 import typing
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+@typing.final
+class SenderAddress(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: builtins.int
+    address: builtins.str
+    def __init__(
+        self,
+        *,
+        address: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address"]) -> None: ...
+
+global___SenderAddress = SenderAddress
 
 @typing.final
 class SinrReport(google.protobuf.message.Message):
@@ -33,18 +51,22 @@ class ReceiverSettings(google.protobuf.message.Message):
 
     SINR_DB_FIELD_NUMBER: builtins.int
     SCENARIO_FIELD_NUMBER: builtins.int
+    RESTORE_FIELD_NUMBER: builtins.int
     sinr_db: builtins.float
     scenario: builtins.str
     """The name of a built-in scenario."""
+    restore: builtins.bool
+    """Go back to the source that the receiver was started with."""
     def __init__(
         self,
         *,
         sinr_db: builtins.float = ...,
         scenario: builtins.str = ...,
+        restore: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["scenario", b"scenario", "sinr", b"sinr", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["scenario", b"scenario", "sinr", b"sinr", "sinr_db", b"sinr_db"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["sinr", b"sinr"]) -> typing.Literal["sinr_db", "scenario"] | None: ...
+    def HasField(self, field_name: typing.Literal["restore", b"restore", "scenario", b"scenario", "sinr", b"sinr", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["restore", b"restore", "scenario", b"scenario", "sinr", b"sinr", "sinr_db", b"sinr_db"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["sinr", b"sinr"]) -> typing.Literal["sinr_db", "scenario", "restore"] | None: ...
 
 global___ReceiverSettings = ReceiverSettings
 
@@ -70,8 +92,13 @@ class ReceiverStatus(google.protobuf.message.Message):
     FRAMES_DECODED_FIELD_NUMBER: builtins.int
     FRAMES_SEARCHED_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
+    FRAMES_ANNOUNCED_FIELD_NUMBER: builtins.int
+    BOXES_ON_TIME_FIELD_NUMBER: builtins.int
+    SENDERS_FIELD_NUMBER: builtins.int
+    SINR_SOURCE_FIELD_NUMBER: builtins.int
     name: builtins.str
     subscribed: builtins.bool
+    """To at least one sender."""
     sinr_db: builtins.float
     provider: builtins.str
     has_detector: builtins.bool
@@ -79,6 +106,13 @@ class ReceiverStatus(google.protobuf.message.Message):
     """Counts since the receiver started."""
     frames_searched: builtins.int
     detections: builtins.int
+    frames_announced: builtins.int
+    """Frames that were announced, and those whose boxes were ready by the deadline."""
+    boxes_on_time: builtins.int
+    sinr_source: builtins.str
+    """A scenario's name, "constant", "trace" or "modem"; empty for none."""
+    @property
+    def senders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Subscription]: ...
     def __init__(
         self,
         *,
@@ -90,9 +124,46 @@ class ReceiverStatus(google.protobuf.message.Message):
         frames_decoded: builtins.int = ...,
         frames_searched: builtins.int = ...,
         detections: builtins.int = ...,
+        frames_announced: builtins.int = ...,
+        boxes_on_time: builtins.int = ...,
+        senders: collections.abc.Iterable[global___Subscription] | None = ...,
+        sinr_source: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "detections", b"detections", "frames_decoded", b"frames_decoded", "frames_searched", b"frames_searched", "has_detector", b"has_detector", "name", b"name", "provider", b"provider", "sinr_db", b"sinr_db", "subscribed", b"subscribed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "boxes_on_time", b"boxes_on_time", "detections", b"detections", "frames_announced", b"frames_announced", "frames_decoded", b"frames_decoded", "frames_searched", b"frames_searched", "has_detector", b"has_detector", "name", b"name", "provider", b"provider", "senders", b"senders", "sinr_db", b"sinr_db", "sinr_source", b"sinr_source", "subscribed", b"subscribed"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
 
 global___ReceiverStatus = ReceiverStatus
+
+@typing.final
+class Subscription(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    SUBSCRIBED_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    LINK_FIELD_NUMBER: builtins.int
+    address: builtins.str
+    name: builtins.str
+    """Empty until the sender has answered."""
+    subscribed: builtins.bool
+    problem: builtins.str
+    """Why it gives no pictures; empty while all is well."""
+    @property
+    def link(self) -> roadcast.v1.pictures_pb2.LinkStatistics:
+        """As far as the receiver can see it: it knows no rate."""
+
+    def __init__(
+        self,
+        *,
+        address: builtins.str = ...,
+        name: builtins.str = ...,
+        subscribed: builtins.bool = ...,
+        problem: builtins.str = ...,
+        link: roadcast.v1.pictures_pb2.LinkStatistics | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["link", b"link"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "link", b"link", "name", b"name", "problem", b"problem", "subscribed", b"subscribed"]) -> None: ...
+
+global___Subscription = Subscription

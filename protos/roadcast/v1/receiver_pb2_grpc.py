@@ -49,6 +49,16 @@ class ReceiverStub(object):
                 request_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatusRequest.SerializeToString,
                 response_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
                 _registered_method=True)
+        self.AddSender = channel.unary_unary(
+                '/roadcast.v1.Receiver/AddSender',
+                request_serializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
+                response_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+                _registered_method=True)
+        self.DropSender = channel.unary_unary(
+                '/roadcast.v1.Receiver/DropSender',
+                request_serializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
+                response_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+                _registered_method=True)
 
 
 class ReceiverServicer(object):
@@ -74,6 +84,20 @@ class ReceiverServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddSender(self, request, context):
+        """Subscribes to one more sender, with the credentials that the receiver was started with.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DropSender(self, request, context):
+        """Ends a subscription, by the sender's address or its name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReceiverServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -90,6 +114,16 @@ def add_ReceiverServicer_to_server(servicer, server):
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
                     request_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatusRequest.FromString,
+                    response_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.SerializeToString,
+            ),
+            'AddSender': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddSender,
+                    request_deserializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.FromString,
+                    response_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.SerializeToString,
+            ),
+            'DropSender': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropSender,
+                    request_deserializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.FromString,
                     response_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.SerializeToString,
             ),
     }
@@ -173,6 +207,60 @@ class Receiver(object):
             target,
             '/roadcast.v1.Receiver/GetStatus',
             roadcast_dot_v1_dot_receiver__pb2.ReceiverStatusRequest.SerializeToString,
+            roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddSender(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roadcast.v1.Receiver/AddSender',
+            roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
+            roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DropSender(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roadcast.v1.Receiver/DropSender',
+            roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
             roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
             options,
             channel_credentials,

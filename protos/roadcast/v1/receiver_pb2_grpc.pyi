@@ -36,6 +36,18 @@ class ReceiverStub:
         roadcast.v1.receiver_pb2.ReceiverStatus,
     ]
 
+    AddSender: grpc.UnaryUnaryMultiCallable[
+        roadcast.v1.receiver_pb2.SenderAddress,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Subscribes to one more sender, with the credentials that the receiver was started with."""
+
+    DropSender: grpc.UnaryUnaryMultiCallable[
+        roadcast.v1.receiver_pb2.SenderAddress,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Ends a subscription, by the sender's address or its name."""
+
 class ReceiverAsyncStub:
     ReportSinr: grpc.aio.UnaryUnaryMultiCallable[
         roadcast.v1.receiver_pb2.SinrReport,
@@ -53,6 +65,18 @@ class ReceiverAsyncStub:
         roadcast.v1.receiver_pb2.ReceiverStatusRequest,
         roadcast.v1.receiver_pb2.ReceiverStatus,
     ]
+
+    AddSender: grpc.aio.UnaryUnaryMultiCallable[
+        roadcast.v1.receiver_pb2.SenderAddress,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Subscribes to one more sender, with the credentials that the receiver was started with."""
+
+    DropSender: grpc.aio.UnaryUnaryMultiCallable[
+        roadcast.v1.receiver_pb2.SenderAddress,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Ends a subscription, by the sender's address or its name."""
 
 class ReceiverServicer(metaclass=abc.ABCMeta):
     @abc.abstractmethod
@@ -77,5 +101,21 @@ class ReceiverServicer(metaclass=abc.ABCMeta):
         request: roadcast.v1.receiver_pb2.ReceiverStatusRequest,
         context: _ServicerContext,
     ) -> typing.Union[roadcast.v1.receiver_pb2.ReceiverStatus, collections.abc.Awaitable[roadcast.v1.receiver_pb2.ReceiverStatus]]: ...
+
+    @abc.abstractmethod
+    def AddSender(
+        self,
+        request: roadcast.v1.receiver_pb2.SenderAddress,
+        context: _ServicerContext,
+    ) -> typing.Union[roadcast.v1.receiver_pb2.ReceiverStatus, collections.abc.Awaitable[roadcast.v1.receiver_pb2.ReceiverStatus]]:
+        """Subscribes to one more sender, with the credentials that the receiver was started with."""
+
+    @abc.abstractmethod
+    def DropSender(
+        self,
+        request: roadcast.v1.receiver_pb2.SenderAddress,
+        context: _ServicerContext,
+    ) -> typing.Union[roadcast.v1.receiver_pb2.ReceiverStatus, collections.abc.Awaitable[roadcast.v1.receiver_pb2.ReceiverStatus]]:
+        """Ends a subscription, by the sender's address or its name."""
 
 def add_ReceiverServicer_to_server(servicer: ReceiverServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -55,6 +55,12 @@ class Frame(google.protobuf.message.Message):
     BOXES_FIELD_NUMBER: builtins.int
     MASK_FIELD_NUMBER: builtins.int
     PREDICT_FIELD_NUMBER: builtins.int
+    CAPTURED_AT_NS_FIELD_NUMBER: builtins.int
+    AGE_MS_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
+    POSE_FIELD_NUMBER: builtins.int
+    CALIBRATION_FIELD_NUMBER: builtins.int
+    MAX_BYTES_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: roadcast.v1.pictures_pb2.Encoding.ValueType
     width: builtins.int
@@ -63,7 +69,7 @@ class Frame(google.protobuf.message.Message):
     stream: builtins.str
     """The camera's name; "main" if empty."""
     deadline_ms: builtins.float
-    """From the sender's receipt of the frame. The sender's own setting if absent."""
+    """From capture. The sender's own setting if absent."""
     sinr_db: builtins.float
     """Stands in for the receivers' reports, for this frame."""
     depth: builtins.int
@@ -73,10 +79,24 @@ class Frame(google.protobuf.message.Message):
     """Whether it may be predicted from earlier frames of its stream. If absent, it may when it names its
     stream or comes by PublishStream; any other is a single request, and a still.
     """
+    captured_at_ns: builtins.int
+    """The camera's own stamp, which each picture gives back unchanged. The sender does not read it."""
+    age_ms: builtins.float
+    """The time since capture, which counts against the deadline."""
+    metadata: builtins.bytes
+    """At most 1,024 opaque bytes, which travel with the frame and count against the link."""
+    max_bytes: builtins.int
+    """The coded stream is at most this long."""
     @property
     def boxes(self) -> global___Boxes: ...
     @property
     def mask(self) -> global___Mask: ...
+    @property
+    def pose(self) -> roadcast.v1.pictures_pb2.Pose: ...
+    @property
+    def calibration(self) -> roadcast.v1.pictures_pb2.Calibration:
+        """Give it with every frame that it holds for: it crosses the link only when it changes."""
+
     def __init__(
         self,
         *,
@@ -92,15 +112,25 @@ class Frame(google.protobuf.message.Message):
         boxes: global___Boxes | None = ...,
         mask: global___Mask | None = ...,
         predict: builtins.bool | None = ...,
+        captured_at_ns: builtins.int | None = ...,
+        age_ms: builtins.float = ...,
+        metadata: builtins.bytes = ...,
+        pose: roadcast.v1.pictures_pb2.Pose | None = ...,
+        calibration: roadcast.v1.pictures_pb2.Calibration | None = ...,
+        max_bytes: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "predict", b"predict", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "mask", b"mask", "predict", b"predict", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "max_bytes", b"max_bytes", "pose", b"pose", "predict", b"predict", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "mask", b"mask", "max_bytes", b"max_bytes", "metadata", b"metadata", "pose", b"pose", "predict", b"predict", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_data", b"_data"]) -> typing.Literal["data"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_deadline_ms", b"_deadline_ms"]) -> typing.Literal["deadline_ms"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_depth", b"_depth"]) -> typing.Literal["depth"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_bytes", b"_max_bytes"]) -> typing.Literal["max_bytes"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_predict", b"_predict"]) -> typing.Literal["predict"] | None: ...
     @typing.overload
@@ -162,6 +192,10 @@ class Receipt(google.protobuf.message.Message):
     SENT_DEPTH_FIELD_NUMBER: builtins.int
     QUEUE_MS_FIELD_NUMBER: builtins.int
     PREDICTED_FIELD_NUMBER: builtins.int
+    CHANCE_FIELD_NUMBER: builtins.int
+    BOXES_PLANNED_FIELD_NUMBER: builtins.int
+    AGE_MS_FIELD_NUMBER: builtins.int
+    FLOWS_FIELD_NUMBER: builtins.int
     stream: builtins.str
     session: builtins.int
     frame: builtins.int
@@ -175,7 +209,7 @@ class Receipt(google.protobuf.message.Message):
     encode_ms: builtins.float
     receivers: builtins.int
     group_sinr_db: builtins.float
-    """The SINR that the link was planned for."""
+    """The SINR that the link was planned for. Absent on a direct link where none was reported."""
     reason_code: builtins.str
     """The reason in one word, from the list in docs/services.md."""
     sent_depth: builtins.int
@@ -184,6 +218,16 @@ class Receipt(google.protobuf.message.Message):
     """From the sender's receipt of the frame to the start of encoding."""
     predicted: builtins.bool
     """Coded from an earlier frame, and not as a still."""
+    chance: builtins.float
+    """That a covered receiver has this frame's picture by the deadline, corrected by recent outcomes.
+    Absent with no receiver.
+    """
+    boxes_planned: builtins.bool
+    """Whether time was kept for the receivers' detectors, so that boxes meet the deadline too."""
+    age_ms: builtins.float
+    """From capture to the sender's receipt of the frame."""
+    flows: builtins.int
+    """The flows that shared the emulated channel."""
     def __init__(
         self,
         *,
@@ -202,9 +246,16 @@ class Receipt(google.protobuf.message.Message):
         sent_depth: builtins.int = ...,
         queue_ms: builtins.float = ...,
         predicted: builtins.bool = ...,
+        chance: builtins.float | None = ...,
+        boxes_planned: builtins.bool = ...,
+        age_ms: builtins.float = ...,
+        flows: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_group_sinr_db", b"_group_sinr_db", "group_sinr_db", b"group_sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_group_sinr_db", b"_group_sinr_db", "deadline_ms", b"deadline_ms", "depth", b"depth", "encode_ms", b"encode_ms", "expected_latency_ms", b"expected_latency_ms", "frame", b"frame", "group_sinr_db", b"group_sinr_db", "predicted", b"predicted", "queue_ms", b"queue_ms", "reason", b"reason", "reason_code", b"reason_code", "receivers", b"receivers", "sent_depth", b"sent_depth", "session", b"session", "size_bytes", b"size_bytes", "stream", b"stream"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_chance", b"_chance", "_group_sinr_db", b"_group_sinr_db", "chance", b"chance", "group_sinr_db", b"group_sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_chance", b"_chance", "_group_sinr_db", b"_group_sinr_db", "age_ms", b"age_ms", "boxes_planned", b"boxes_planned", "chance", b"chance", "deadline_ms", b"deadline_ms", "depth", b"depth", "encode_ms", b"encode_ms", "expected_latency_ms", b"expected_latency_ms", "flows", b"flows", "frame", b"frame", "group_sinr_db", b"group_sinr_db", "predicted", b"predicted", "queue_ms", b"queue_ms", "reason", b"reason", "reason_code", b"reason_code", "receivers", b"receivers", "sent_depth", b"sent_depth", "session", b"session", "size_bytes", b"size_bytes", "stream", b"stream"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_chance", b"_chance"]) -> typing.Literal["chance"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_group_sinr_db", b"_group_sinr_db"]) -> typing.Literal["group_sinr_db"] | None: ...
 
 global___Receipt = Receipt
@@ -217,12 +268,18 @@ class SenderSettings(google.protobuf.message.Message):
     FLOWS_FIELD_NUMBER: builtins.int
     POLICY_FIELD_NUMBER: builtins.int
     DEPTH_FIELD_NUMBER: builtins.int
+    MAX_KBPS_FIELD_NUMBER: builtins.int
+    RESTORE_FLOWS_FIELD_NUMBER: builtins.int
     deadline_ms: builtins.float
     flows: builtins.int
     """The flows that share the channel, this one included. Absent while a scenario draws them."""
     policy: builtins.str
     depth: builtins.int
     """The depth of the fixed policy."""
+    max_kbps: builtins.float
+    """The most that the sender puts on a direct link, headers and parity included; 0 for no limit."""
+    restore_flows: builtins.bool
+    """Go back to the flows that the sender was started with, or to its scenario's draws."""
     def __init__(
         self,
         *,
@@ -230,15 +287,19 @@ class SenderSettings(google.protobuf.message.Message):
         flows: builtins.int | None = ...,
         policy: builtins.str | None = ...,
         depth: builtins.int | None = ...,
+        max_kbps: builtins.float | None = ...,
+        restore_flows: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_flows", b"_flows", "_policy", b"_policy", "deadline_ms", b"deadline_ms", "depth", b"depth", "flows", b"flows", "policy", b"policy"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_flows", b"_flows", "_policy", b"_policy", "deadline_ms", b"deadline_ms", "depth", b"depth", "flows", b"flows", "policy", b"policy"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_flows", b"_flows", "_max_kbps", b"_max_kbps", "_policy", b"_policy", "deadline_ms", b"deadline_ms", "depth", b"depth", "flows", b"flows", "max_kbps", b"max_kbps", "policy", b"policy"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_flows", b"_flows", "_max_kbps", b"_max_kbps", "_policy", b"_policy", "deadline_ms", b"deadline_ms", "depth", b"depth", "flows", b"flows", "max_kbps", b"max_kbps", "policy", b"policy", "restore_flows", b"restore_flows"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_deadline_ms", b"_deadline_ms"]) -> typing.Literal["deadline_ms"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_depth", b"_depth"]) -> typing.Literal["depth"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_flows", b"_flows"]) -> typing.Literal["flows"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_kbps", b"_max_kbps"]) -> typing.Literal["max_kbps"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_policy", b"_policy"]) -> typing.Literal["policy"] | None: ...
 
@@ -266,10 +327,12 @@ class SenderStatus(google.protobuf.message.Message):
     COVERED_FIELD_NUMBER: builtins.int
     ALL_FIELD_NUMBER: builtins.int
     RECEIVERS_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
     session: builtins.int
     link: builtins.str
     provider: builtins.str
     frames_published: builtins.int
+    name: builtins.str
     @property
     def settings(self) -> global___SenderSettings: ...
     @property
@@ -291,9 +354,10 @@ class SenderStatus(google.protobuf.message.Message):
         covered: global___Tally | None = ...,
         all: global___Tally | None = ...,
         receivers: collections.abc.Iterable[global___Subscriber] | None = ...,
+        name: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["all", b"all", "covered", b"covered", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["all", b"all", "covered", b"covered", "frames_published", b"frames_published", "link", b"link", "provider", b"provider", "receivers", b"receivers", "session", b"session", "settings", b"settings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all", b"all", "covered", b"covered", "frames_published", b"frames_published", "link", b"link", "name", b"name", "provider", b"provider", "receivers", b"receivers", "session", b"session", "settings", b"settings"]) -> None: ...
 
 global___SenderStatus = SenderStatus
 
@@ -329,20 +393,28 @@ class Subscriber(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     SINR_DB_FIELD_NUMBER: builtins.int
     TALLY_FIELD_NUMBER: builtins.int
+    LINK_FIELD_NUMBER: builtins.int
+    LACKS_MODEL_FIELD_NUMBER: builtins.int
     name: builtins.str
     sinr_db: builtins.float
     """Absent if it never reported, or its report aged out."""
+    lacks_model: builtins.bool
+    """It lacks the sender's model, so it is sent no frames."""
     @property
     def tally(self) -> global___Tally: ...
+    @property
+    def link(self) -> roadcast.v1.pictures_pb2.LinkStatistics: ...
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         sinr_db: builtins.float | None = ...,
         tally: global___Tally | None = ...,
+        link: roadcast.v1.pictures_pb2.LinkStatistics | None = ...,
+        lacks_model: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "sinr_db", b"sinr_db", "tally", b"tally"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "name", b"name", "sinr_db", b"sinr_db", "tally", b"tally"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "link", b"link", "sinr_db", b"sinr_db", "tally", b"tally"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "lacks_model", b"lacks_model", "link", b"link", "name", b"name", "sinr_db", b"sinr_db", "tally", b"tally"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
 
 global___Subscriber = Subscriber
