@@ -5,7 +5,7 @@ set -euo pipefail
 prefix=${1:-/opt/roadcast-tools}
 
 debian=()
-for entry in chromium prometheus ip:iproute2 nft:nftables; do
+for entry in chromium ffmpeg prometheus ip:iproute2 nft:nftables; do
     command -v "${entry%:*}" > /dev/null || debian+=("${entry#*:}")
 done
 if ((${#debian[@]})); then
@@ -14,7 +14,7 @@ if ((${#debian[@]})); then
 fi
 
 conda=()
-for program in docker-compose grpcurl kustomize; do
+for program in docker-compose grpcurl kustomize mediamtx; do
     [[ -x $prefix/bin/$program ]] || conda+=("$program")
 done
 if ((${#conda[@]})); then
