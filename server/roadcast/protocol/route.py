@@ -108,7 +108,7 @@ class DatagramEndpoint(Protocol):
 
     def receive(self, datagram: bytes, now_ms: float, *, multicast: bool) -> list[FrameProgress]:
         """The frames that this datagram made known or longer. A frame may be told of many times,
-        also after it was acknowledged: later frames may be predicted from layers that came too late to show."""
+        even once acknowledged: later frames may be predicted from layers that came too late to show."""
 
     def acknowledge(self, ack: link_pb2.Ack, now_ms: float) -> None:
         """The frame is done with. Called once for each frame that `receive` made known."""
