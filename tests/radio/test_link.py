@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.radio import Conditions, Group, Link, Menu, Pace, PaceEstimator, Policy, ReportBook, decode_step
+from roadcast.radio import (
+    Conditions,
+    Group,
+    Link,
+    Menu,
+    Policy,
+    ProcessingTime,
+    ProcessingTimeEstimator,
+    ReportBook,
+    decode_step,
+)
 from roadcast.radio.mcs import MCS_TABLE, normal_tail
 
 
@@ -98,20 +108,20 @@ def test_bad_values_are_named(make, named):
 
 
 def test_estimator_finds_mean_and_spread_and_forgets_a_stall():
-    estimator, rng, paces = PaceEstimator(), np.random.default_rng(0), []
+    estimator, rng, paces = ProcessingTimeEstimator(), np.random.default_rng(0), []
     for profiled_ms in rng.uniform(10, 20, 1000):
         estimator.add(profiled_ms * rng.normal(2, 0.3), profiled_ms)
-        paces.append((estimator.pace.factor, estimator.pace.spread))
+        paces.append((estimator.estimate.factor, estimator.estimate.spread))
     assert np.mean(paces[100:], axis=0) == pytest.approx([2, 0.3], rel=0.1)
     estimator.add(500, 10)
-    assert estimator.pace.cautious_factor > 10
+    assert estimator.estimate.cautious_factor > 10
     for _ in range(80):
         estimator.add(20, 10)
-    assert estimator.pace.cautious_factor < 2.3
+    assert estimator.estimate.cautious_factor < 2.3
 
 
 def test_a_receiver_waits_for_layers_only_while_it_can_afford_to():
-    reserve_ms = Pace(1, 0).reserve_ms(np.array([9.0, 14, 19, 24]))
+    reserve_ms = ProcessingTime(1, 0).reserve_ms(np.array([9.0, 14, 19, 24]))
     assert decode_step(2, False, 50.0, reserve_ms) == (2, 30)
     assert decode_step(2, True, 50.0, reserve_ms) == (2, 0)
     assert decode_step(2, False, 20.0, reserve_ms) == (2, 0)

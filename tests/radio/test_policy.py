@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.radio import SCENARIOS, Backlog, Conditions, Group, Link, Menu, Pace, Policy
+from roadcast.radio import SCENARIOS, Backlog, Conditions, Group, Link, Menu, Policy, ProcessingTime
 
 LINK, RELIABLE = Link(), Policy()
-STEADY = Pace(1, 0)
+STEADY = ProcessingTime(1, 0)
 
 
 def group_of(*sinr_db):
@@ -29,8 +29,8 @@ def middling(**changes):
         {"spent_ms": 50},
         {"backlog": Backlog(30, 70)},
         {"backlog": Backlog(recent=((20, 25), (50, 25)))},
-        {"encode": Pace(4, 0.1)},
-        {"decode": Pace(4, 0.1)},
+        {"encode": ProcessingTime(4, 0.1)},
+        {"decode": ProcessingTime(4, 0.1)},
     ],
     ids=str,
 )
@@ -38,7 +38,7 @@ def test_worse_conditions_lower_the_depth(menu, policy, worse):
     assert policy.plan(LINK, menu, middling(**worse)).depth < policy.plan(LINK, menu, middling()).depth
 
 
-@pytest.mark.parametrize("worse", [{"decode": Pace(1, 0.6)}, {"streams": 3}], ids=str)
+@pytest.mark.parametrize("worse", [{"decode": ProcessingTime(1, 0.6)}, {"streams": 3}], ids=str)
 def test_reliable_allows_for_an_erratic_host_and_other_streams(menu, worse):
     assert RELIABLE.plan(LINK, menu, middling(**worse)).depth < RELIABLE.plan(LINK, menu, middling()).depth
 

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 import pytest
 
-from roadcast.radio import Block, BlockError, Held, Link, Reassembler, cut_blocks
+from roadcast.radio import BlockError, Link, Reassembler, TransportBlock, WholeLayers, cut_blocks
 from roadcast.radio.blocks import Layer
 
 PAYLOAD_BYTES = Link(resource_blocks=10).payload_bytes
@@ -29,19 +29,19 @@ def test_any_order_and_any_loss_give_the_deepest_whole_layers():
         rng.shuffle(arriving)
         box = Reassembler()
         for block in arriving:
-            box.add(Block.from_bytes(block.to_bytes()))
+            box.add(TransportBlock.from_bytes(block.to_bytes()))
         in_order_bytes = sum(len(block.payload) for block in blocks[:lost])
         whole = [layer.end_bytes for layer in layers if layer.end_bytes <= in_order_bytes]
-        assert box.held(frame_id) == Held(len(whole), lost == len(blocks))
+        assert box.held(frame_id) == WholeLayers(len(whole), lost == len(blocks))
         assert box.close(frame_id) == data[: max(whole, default=0)]
 
 
 def test_a_closed_frame_stays_closed():
-    box, block = Reassembler(), Block(5, 0, 2, 1, 2, b"abc")
-    assert box.add(block) == Held(1, False)
+    box, block = Reassembler(), TransportBlock(5, 0, 2, 1, 2, b"abc")
+    assert box.add(block) == WholeLayers(1, False)
     assert box.close(5) == b"ab"
     assert not box.wants(block._replace(number=1))
-    assert box.add(block) == Held()
+    assert box.add(block) == WholeLayers()
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,9 @@ def test_a_closed_frame_stays_closed():
 )
 def test_a_block_that_contradicts_its_frame_ends_it(change):
     box = Reassembler()
-    box.add(Block(5, 0, 2, 1, 2, b"abc"))
+    box.add(TransportBlock(5, 0, 2, 1, 2, b"abc"))
     with pytest.raises(BlockError):
-        box.add(Block(5, 1, 2, 2, 6, b"def")._replace(**change))
+        box.add(TransportBlock(5, 1, 2, 2, 6, b"def")._replace(**change))
     assert (box.close(5), box.stored_bytes) == (b"", 0)
 
 
@@ -78,7 +78,7 @@ def test_fuzz():
         for block in rng.sample(blocks, len(blocks)):
             inputs += 1
             try:
-                box.add(Block.from_bytes(damaged(rng, block.to_bytes())) if hostile else block)
+                box.add(TransportBlock.from_bytes(damaged(rng, block.to_bytes())) if hostile else block)
             except BlockError:
                 refused += 1
             assert 0 <= box.stored_bytes <= limit_bytes

@@ -6,9 +6,9 @@ from roadcast.radio import (
     Conditions,
     Group,
     Link,
-    Plan,
     Policy,
     Reassembler,
+    TransmissionPlan,
     Transmitter,
 )
 from roadcast.radio.blocks import Layer
@@ -27,7 +27,7 @@ def plan_of(*blocks_by_layer, promised=None, period_ms=10.0):
         Layer(depth, int(blocks) * BLOCK_BYTES, 8, 2 if depth <= promised else 1, 0.0)
         for depth, blocks in enumerate(np.cumsum(blocks_by_layer), 1)
     )
-    return Plan(promised, layers, 0, 1, "", GROUP, 5.0, 2, period_ms)
+    return TransmissionPlan(promised, layers, 0, 1, "", GROUP, 5.0, 2, period_ms)
 
 
 def started(plan, link=LINK, deadline_ms=1000):

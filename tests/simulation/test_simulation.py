@@ -10,8 +10,8 @@ from roadcast.radio import (
     Conditions,
     Group,
     Link,
-    Pace,
     Policy,
+    ProcessingTime,
     Reassembler,
     Scenario,
     Trace,
@@ -23,20 +23,21 @@ from roadcast.simulation.codecs import load_codec, paper_codec, profiled_codec
 from roadcast.simulation.estimates import quantile, ratio, share
 from roadcast.simulation.measures import measure
 from roadcast.simulation.peers import read_peers
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 from roadcast.simulation.studies import at_paper_deadline, beside_peers
 
 COLLISION = SCENARIOS["collision"]
 
 
 def steady(codec):
-    return replace(codec, size_spread=0, encode=Pace(1, 0), decode=Pace(1, 0))
+    return replace(codec, size_spread=0, encode=ProcessingTime(1, 0), decode=ProcessingTime(1, 0))
 
 
 @pytest.mark.parametrize("shipped", [False, True])
 def test_reliable_meets_its_deadlines_at_falling_depth(codec, shipped):
     runs = [
-        measure(Settings(each, load_codec() if shipped else codec, trials=600)) for each in SCENARIOS.values()
+        measure(SimulationSettings(each, load_codec() if shipped else codec, trials=600))
+        for each in SCENARIOS.values()
     ]
     assert all(run.deadline_meet_ratio.value >= 0.99 for run in runs)
     assert all(run.whole_depth_ratio.value >= 0.99 for run in runs)
@@ -45,7 +46,7 @@ def test_reliable_meets_its_deadlines_at_falling_depth(codec, shipped):
 
 
 def test_reliable_leads_in_collision(codec):
-    settings = Settings(COLLISION, codec, trials=500)
+    settings = SimulationSettings(COLLISION, codec, trials=500)
     runs = beside_peers(settings, read_peers(), peer_trials=400)
     ours = runs["roadcast"]
     assert ours.ap_over(runs["jpeg"]).low >= 2
@@ -57,7 +58,7 @@ def test_reliable_leads_in_collision(codec):
 @pytest.mark.parametrize("scenario", ["cruise", "collision"])
 def test_recorded_traces(shared, codec, name, scenario):
     trace = read_trace(shared / "data/traces" / name)
-    run = measure(Settings(SCENARIOS[scenario], codec, trials=1000, trace=trace, report_age_ms=100))
+    run = measure(SimulationSettings(SCENARIOS[scenario], codec, trials=1000, trace=trace, report_age_ms=100))
     assert run.deadline_meet_ratio.value >= 0.95
 
 
@@ -65,7 +66,9 @@ def test_recorded_traces(shared, codec, name, scenario):
 def test_a_deep_fade_cuts_any_codec_short_at_the_cost_of_its_quality(codec, ours):
     model = steady(codec if ours else read_peers()[1]).with_times(encode_ms=15, decode_ms=10)
     run = measure(
-        Settings(replace(COLLISION, mean_sinr_db=-5, sinr_spread_db=0, receivers=(3, 3)), model, trials=50)
+        SimulationSettings(
+            replace(COLLISION, mean_sinr_db=-5, sinr_spread_db=0, receivers=(3, 3)), model, trials=50
+        )
     )
     assert run.deadline_meet_ratio.value > 0.9
     assert run.mean_bytes.value < 0.8 * model.menu.size_bytes[0]
@@ -74,7 +77,7 @@ def test_a_deep_fade_cuts_any_codec_short_at_the_cost_of_its_quality(codec, ours
 
 def test_old_reports_cost_deadlines(codec):
     flipping = Trace(np.array([0.0, 1]), np.array([25.0, 2]), 2.0)
-    settings = Settings(replace(COLLISION, receivers=(1, 1)), codec, trials=300, trace=flipping)
+    settings = SimulationSettings(replace(COLLISION, receivers=(1, 1)), codec, trials=300, trace=flipping)
     fresh, old = (measure(replace(settings, report_age_ms=age)).deadline_meet_ratio for age in (0, 1000))
     assert old.high < 0.65 < 0.9 < fresh.low
 
@@ -83,7 +86,9 @@ def test_worked_case_and_closed_form_harq():
     """4,120 bytes at MCS 8's threshold: six blocks, each lost one time in ten."""
     codec = steady(profiled_codec((DepthProfile(1, 4120, 30, 0, 0, 0.5),)))
     scenario = Scenario("worked", (1, 1), 4.87, (10, 10), 1000, sinr_spread_db=0)
-    settings = Settings(scenario, codec, Policy("fixed", 1), Link(chase_combining=False), trials=2500)
+    settings = SimulationSettings(
+        scenario, codec, Policy("fixed", 1), Link(chase_combining=False), trials=2500
+    )
     run = measure(settings)
     assert run.attempts_per_block.value == pytest.approx(1.111, abs=0.01)
     assert run.mean_air_ms.value == pytest.approx(66.7, abs=0.6)
@@ -98,7 +103,9 @@ def test_measures_count_the_right_receivers(codec):
     """Half the receivers hear everything and half nothing; two fifths are covered."""
     split = Trace(np.array([0.0, 1e6]), np.array([30.0, -50]), 2e6)
     scenario = replace(SCENARIOS["cruise"], receivers=(400, 400))
-    run = measure(Settings(scenario, codec, Policy("fixed", 4), Link(coverage=0.4), 30, trace=split))
+    run = measure(
+        SimulationSettings(scenario, codec, Policy("fixed", 4), Link(coverage=0.4), 30, trace=split)
+    )
     assert run.deadline_meet_ratio.value == run.whole_depth_ratio.value == 1
     assert run.deadline_meet_ratio_all.value == pytest.approx(0.5, abs=0.02)
     assert run.timely_ap.value == pytest.approx(0.69 * run.deadline_meet_ratio_all.value)
@@ -106,13 +113,13 @@ def test_measures_count_the_right_receivers(codec):
 
 def test_frames_that_a_busy_encoder_drops_are_misses(codec):
     slow = steady(codec).with_times(encode_ms=50)
-    run = measure(Settings(SCENARIOS["cruise"], slow, trials=3, frames=100, frames_per_second=40))
+    run = measure(SimulationSettings(SCENARIOS["cruise"], slow, trials=3, frames=100, frames_per_second=40))
     assert run.dropped_ratio.value == pytest.approx(0.5, abs=0.02)
     assert run.deadline_meet_ratio.value == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_queue_lowers_the_depth_and_not_the_deadlines_met(codec):
-    settings = Settings(COLLISION, codec, trials=10, frames=30)
+    settings = SimulationSettings(COLLISION, codec, trials=10, frames=30)
     calm, hurried = measure(settings), measure(replace(settings, frames_per_second=30))
     assert hurried.mean_depth.high < calm.mean_depth.low
     assert hurried.deadline_meet_ratio.value > 0.99
@@ -120,7 +127,7 @@ def test_a_queue_lowers_the_depth_and_not_the_deadlines_met(codec):
 
 def test_paper_codec_takes_one_depth_in_each_scenario(codec):
     runs = [
-        measure(at_paper_deadline(Settings(each, paper_codec(codec), Policy("paper"), trials=100)))
+        measure(at_paper_deadline(SimulationSettings(each, paper_codec(codec), Policy("paper"), trials=100)))
         for each in SCENARIOS.values()
     ]
     assert [round(run.mean_depth.value) for run in runs] == [16, 8, 4]
@@ -129,7 +136,7 @@ def test_paper_codec_takes_one_depth_in_each_scenario(codec):
 
 def shown_by_live_parts(menu, rng):
     """One frame through the objects that the services use, a receiver at a time."""
-    link, pace, deadline_ms = Link(), Pace(1, 0), COLLISION.deadline_ms
+    link, pace, deadline_ms = Link(), ProcessingTime(1, 0), COLLISION.deadline_ms
     sinr_db = dict(enumerate(COLLISION.draw_sinr_db(rng, 20).tolist()))
     conditions = Conditions(Group.of(sinr_db), 10, deadline_ms, encode=pace, decode=pace)
     depth = Policy().plan(link, menu, conditions).sent_depth
@@ -156,14 +163,16 @@ def test_array_receivers_agree_with_the_live_parts(codec):
     rng = np.random.default_rng(0)
     shown = np.array([shown_by_live_parts(codec.menu, rng) for _ in range(400)])
     run = measure(
-        Settings(replace(COLLISION, receivers=(20, 20), flows=(10, 10)), steady(codec), trials=1000)
+        SimulationSettings(replace(COLLISION, receivers=(20, 20), flows=(10, 10)), steady(codec), trials=1000)
     )
     assert (shown > 0).mean() == pytest.approx(run.deadline_meet_ratio_all.value, abs=0.01)
     assert shown[shown > 0].mean() == pytest.approx(run.mean_shown_depth.value, abs=0.1)
 
 
 def test_a_seed_fixes_the_figures(codec):
-    first, again, other = (measure(Settings(COLLISION, codec, trials=30, seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (
+        measure(SimulationSettings(COLLISION, codec, trials=30, seed=seed)) for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from roadcast.cli.simulate import app
 from roadcast.media.video import VideoWriter
-from roadcast.radio import SCENARIOS, Link, Pace, Policy, Scenario
+from roadcast.radio import SCENARIOS, Link, Policy, ProcessingTime, Scenario
 from roadcast.simulation.clips import read_clips, write_clips
 from roadcast.simulation.engine import simulate
 from roadcast.simulation.measures import measure
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 from roadcast.simulation.studies import best_of, video_study
 
 DEPTHS = (1, 2, 4, 8, 16)
@@ -59,15 +59,17 @@ def test_without_loss_each_codec_has_its_measured_sizes_and_agreement(clips):
         (clips.stills, Policy("fixed", 4), 4000, 4000, 0.7),
         (clips.x265[0], Policy(), 2000, 500, 0.6),
     ):
-        outcomes = simulate(Settings(CLEAR, codec, policy, trials=1, frames=12))
+        outcomes = simulate(SimulationSettings(CLEAR, codec, policy, trials=1, frames=12))
         assert outcomes.size_bytes == pytest.approx([first, *[later] * 11], abs=1)
         assert outcomes.quality == pytest.approx(agreement)
         assert (outcomes.latency_ms < 100).all()
 
 
 def test_acknowledgements_that_come_late_cost_bytes_and_agreement(clips):
-    slow = replace(clips.predicted, decode=Pace(1, 0)).with_times(decode_ms=95)
-    settings = Settings(replace(CLEAR, deadline_ms=300), slow, Policy("fixed", 4), trials=1, frames=12)
+    slow = replace(clips.predicted, decode=ProcessingTime(1, 0)).with_times(decode_ms=95)
+    settings = SimulationSettings(
+        replace(CLEAR, deadline_ms=300), slow, Policy("fixed", 4), trials=1, frames=12
+    )
     outcomes = simulate(settings)
     assert outcomes.predicted.tolist() == [0, 0] + [1] * 10
     assert outcomes.size_bytes[-1] == pytest.approx(1200 * 1.25, abs=1)
@@ -78,7 +80,7 @@ def test_acknowledgements_that_come_late_cost_bytes_and_agreement(clips):
 
 def test_a_loss_costs_us_one_frame_and_x265_all_until_its_next_key(clips):
     """Every frame after the first is one block, which each receiver loses one time in ten."""
-    ours = Settings(LOSSY, clips.predicted, Policy("fixed", 1), UNREPAIRED, trials=12, frames=40)
+    ours = SimulationSettings(LOSSY, clips.predicted, Policy("fixed", 1), UNREPAIRED, trials=12, frames=40)
     eager, _, sparing = (
         measure(replace(ours, codec=codec, policy=Policy("fixed", 1))) for codec in clips.x265
     )
@@ -89,12 +91,12 @@ def test_a_loss_costs_us_one_frame_and_x265_all_until_its_next_key(clips):
 
 
 def test_the_study_has_every_contender(clips):
-    study = video_study(Settings(CLEAR, clips.stills, trials=20), clips, lambda _: None)
+    study = video_study(SimulationSettings(CLEAR, clips.stills, trials=20), clips, lambda _: None)
     assert [len(runs) for runs in study.values()] == [3, 3, 4]
 
 
 def test_predicted_frames_keep_their_deadlines_in_collision():
-    run = measure(Settings(SCENARIOS["collision"], read_clips().predicted, trials=15, frames=40))
+    run = measure(SimulationSettings(SCENARIOS["collision"], read_clips().predicted, trials=15, frames=40))
     assert run.deadline_meet_ratio.value >= 0.99
     assert run.predicted_ratio.value > 0.5
 

@@ -15,7 +15,7 @@ from roadcast.bench.processes import Service, cpu_ms, resident_mb, ticks, until,
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
 from roadcast.client import Credentials
-from roadcast.radio import Block
+from roadcast.radio import TransportBlock
 from roadcast.service import tuning
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.receiver.uplink import Uplink
@@ -68,7 +68,7 @@ class _Crowd:
                 uplink.frames_read += 1
                 received_ms[announcement.frame] = announcement.received_ms
             for sent in downlink.blocks:
-                block = Block.from_bytes(sent.block)
+                block = TransportBlock.from_bytes(sent.block)
                 if block.number + 1 == block.total:
                     self.served_ms[block.frame_id].append(now_ms)
                     latency_ms = now_ms + self._decode_ms - received_ms.pop(block.frame_id)
@@ -76,7 +76,7 @@ class _Crowd:
                         self._decode_ms / 1000, self._acknowledge, uplink, block, latency_ms
                     )
 
-    def _acknowledge(self, uplink: Uplink, last: Block, latency_ms: float) -> None:
+    def _acknowledge(self, uplink: Uplink, last: TransportBlock, latency_ms: float) -> None:
         uplink.next().acks.add(
             frame=last.frame_id, depth=last.depth, latency_ms=latency_ms, decode_ms=self._decode_ms
         )

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from roadcast.codec.inter.video import FRAMES_HELD
-from roadcast.radio import Reference, References
+from roadcast.protocol.references import Reference, ReferenceSelector
+from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.menu import followed
-from roadcast.radio.odds import Floats, Integers
 from roadcast.simulation.codecs import Camera, FrameCosts
 
 _MEASURED_INTERVAL_MS = 100.0
@@ -78,7 +78,7 @@ class _Roadcast(Camera):
         super().__init__(drawn)
         self.listens = footage.prediction is not None
         self._footage, self._start = footage, int(start * len(footage.still_factors))
-        self._references = References(FRAMES_HELD)
+        self._references = ReferenceSelector(FRAMES_HELD)
         self._sent: dict[int, tuple[float, Floats]] = {}
         self._detail = {True: 1.0, False: 1.0}
 

@@ -15,7 +15,7 @@ import numpy as np
 from roadcast.codec.profile import DepthProfile
 from roadcast.codec.stream import MAX_DEPTH
 from roadcast.radio import Menu
-from roadcast.radio.odds import Floats
+from roadcast.radio.arrival import Floats
 from roadcast.scenarios.text import read_text
 from roadcast.simulation.cameras import Footage, Prediction, X265Footage
 from roadcast.simulation.codecs import CodecModel

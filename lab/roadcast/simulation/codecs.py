@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from typing_extensions import Self
 
 from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
 from roadcast.codec.stream import MAX_DEPTH
-from roadcast.radio import Menu, Pace, Reference
+from roadcast.protocol.references import Reference
+from roadcast.radio import Menu, ProcessingTime
+from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import check_range
-from roadcast.radio.odds import Floats, Integers
 
 # Luo et al., arXiv 2610.10886, on an RTX 5080 laptop: network plus arithmetic coder, for each depth.
 _PAPER_ENCODE_DECODE_MS = {4: (119 + 16, 196 + 115), 8: (120 + 23, 195 + 205), 16: (120 + 36, 195 + 475)}
@@ -65,8 +67,8 @@ class CodecModel:
     menu: Menu
     size_spread: float = 0.3
     """The deviation of a frame's size, as a share of the mean."""
-    encode: Pace = field(default_factory=Pace)
-    decode: Pace = field(default_factory=Pace)
+    encode: ProcessingTime = field(default_factory=ProcessingTime)
+    decode: ProcessingTime = field(default_factory=ProcessingTime)
     has_depths: bool = True
     """False for a peer, whose options are only numbered."""
     has_ap: bool = True
@@ -109,14 +111,14 @@ class CodecModel:
 
 
 def _retimed(
-    stage: str, profiled_ms: np.ndarray, pace: Pace, mean_ms: float | None, spread_ms: float | None
-) -> tuple[np.ndarray, Pace]:
+    stage: str, profiled_ms: np.ndarray, pace: ProcessingTime, mean_ms: float | None, spread_ms: float | None
+) -> tuple[np.ndarray, ProcessingTime]:
     if mean_ms is not None:
         check_range(f"{stage}_ms", mean_ms, 0, 1e6)
         profiled_ms = np.full_like(profiled_ms, mean_ms)
     if spread_ms is not None:
         check_range(f"{stage}_spread_ms", spread_ms, 0, 1e6)
-        pace = Pace(pace.factor, spread_ms / profiled_ms.mean() if profiled_ms.any() else 0.0)
+        pace = ProcessingTime(pace.factor, spread_ms / profiled_ms.mean() if profiled_ms.any() else 0.0)
     return profiled_ms, pace
 
 
@@ -144,7 +146,7 @@ def paper_codec(ours: CodecModel) -> CodecModel:
         quality = float(ours.menu.quality[np.abs(np.array(ours.menu.depths) - depth).argmin()])
         rows.append(DepthProfile(depth, depth * _PAPER_BYTES_PER_DEPTH, math.nan, *times_ms, quality))
     # Its figures are single numbers, for code maps of a fixed shape on a GPU that does nothing else.
-    steady = Pace(1.0, 0.02)
+    steady = ProcessingTime(1.0, 0.02)
     return CodecModel(
         "paper", Menu.from_profile(rows, layered=False), 0.0, steady, steady, has_ap=ours.has_ap
     )

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.radio import Conditions, Group, Menu, Plan, Reference, Transmitter
+from roadcast.protocol.references import Reference
+from roadcast.radio import Conditions, Group, Menu, TransmissionPlan, Transmitter
+from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
 from roadcast.radio.menu import cut_quality
-from roadcast.radio.odds import Floats, Integers
 from roadcast.simulation.codecs import Camera, draw_positive
 from roadcast.simulation.receivers import hear, show
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 
 _NO_PICTURE = bytes(MAX_FRAME_BYTES)
 _LATE_ANSWER_MS = 100.0
@@ -54,7 +55,7 @@ class _Flight:
     decode_ms: Floats
     quality: Floats
     reference: Reference | None
-    plan: Plan
+    plan: TransmissionPlan
     whole_layers: Integers
     arrived_ms: Floats
     held: Integers
@@ -62,12 +63,12 @@ class _Flight:
     blocks: int = 0
 
 
-def simulate(settings: Settings) -> Outcomes:
+def simulate(settings: SimulationSettings) -> Outcomes:
     return _Simulation(settings).run()
 
 
 class _Simulation:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SimulationSettings) -> None:
         self._settings = settings
         # With a stream for each purpose, trial n has the same group whatever the codec, the policy and
         # the number of trials, which sharpens comparisons.
@@ -187,7 +188,9 @@ class _Simulation:
                 self._unanswered.popleft()
                 self._answered_busy_ms[:] = busy_ms
 
-    def _plan(self, frame: int, menu: Menu, group: Group, received_ms: float, now_ms: float) -> Plan:
+    def _plan(
+        self, frame: int, menu: Menu, group: Group, received_ms: float, now_ms: float
+    ) -> TransmissionPlan:
         self._transmit(now_ms)
         settings = self._settings
         conditions = Conditions(

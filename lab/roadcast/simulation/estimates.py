@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadcast.radio.odds import Floats, Integers
+from roadcast.radio.arrival import Floats, Integers
 
 _Z = 1.96
 

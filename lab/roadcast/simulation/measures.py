@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from roadcast.radio.odds import Floats, Integers
+from roadcast.radio.arrival import Floats, Integers
 from roadcast.simulation.engine import simulate
 from roadcast.simulation.estimates import Estimate, quantile, ratio, share
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 
 _LABELS_AND_FORMATS = {
     "deadline_meet_ratio": ("Deadline-meet ratio", ".2%"),
@@ -86,7 +86,7 @@ class Measures:
         return ratio(self.ap_by_trial[:both], other.ap_by_trial[:both])
 
 
-def measure(settings: Settings) -> Measures:
+def measure(settings: SimulationSettings) -> Measures:
     outcomes = simulate(settings)
     codec, menu, trials = settings.codec, settings.codec.menu, settings.trials
     frame = np.arange(len(outcomes.receivers)).repeat(outcomes.receivers)

@@ -1,14 +1,14 @@
 """A whole group's end of the link, as arrays: the live receiver's rules, for every receiver at once."""
 
 import numpy as np
-from numba import njit
 
+from roadcast.cache.machine_code import compiled
+from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.mcs import error_rate
-from roadcast.radio.odds import Floats, Integers
-from roadcast.radio.pace import decode_step
+from roadcast.radio.processing import decode_step
 
 
-@njit(cache=True)
+@compiled
 def hear(
     arrived_ms: Floats, sinr_db: Floats, luck: Floats, needed_db: float, fading_db: float, now_ms: float
 ) -> int:
@@ -23,7 +23,7 @@ def hear(
     return first_nack
 
 
-@njit(cache=True)
+@compiled
 def show(
     arrived_ms: Floats,
     whole_layers: Integers,

@@ -11,7 +11,7 @@ from roadcast.codec import Codec, read_stream
 from roadcast.evaluation.material import read_material
 from roadcast.media.pictures import Rgb
 from roadcast.media.progress import progress
-from roadcast.radio.odds import Floats
+from roadcast.radio.arrival import Floats
 
 AGES = (1, 3, 6)
 """In frames, at ten a second."""

@@ -11,7 +11,7 @@ MAX_FRAMES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class SimulationSettings:
     scenario: Scenario
     codec: CodecModel
     policy: Policy = field(default_factory=Policy)

@@ -7,7 +7,7 @@ import numpy as np
 from roadcast.radio import SCENARIOS, Conditions, Group, Link, Menu, Policy, Scenario
 from roadcast.simulation.codecs import load_codec
 from roadcast.simulation.measures import measure
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 
 
 def depth_choice_ms(
@@ -33,9 +33,9 @@ def main() -> None:
         print(
             f"depth choice, 100 receivers, {scenario.name}: median {median_ms:.3f} ms, 99th {p99_ms:.3f} ms"
         )
-    measure(Settings(SCENARIOS["collision"], codec, trials=1))
+    measure(SimulationSettings(SCENARIOS["collision"], codec, trials=1))
     start = time.perf_counter()
-    measure(Settings(SCENARIOS["collision"], codec, trials=10_000))
+    measure(SimulationSettings(SCENARIOS["collision"], codec, trials=10_000))
     print(f"10,000 collision trials: {time.perf_counter() - start:.2f} s")
 
 

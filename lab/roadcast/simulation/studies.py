@@ -8,7 +8,7 @@ from roadcast.radio import SCENARIOS, Policy, Trace
 from roadcast.simulation.clips import VideoCodecs
 from roadcast.simulation.codecs import CodecModel
 from roadcast.simulation.measures import Measures, measure
-from roadcast.simulation.settings import Settings
+from roadcast.simulation.settings import SimulationSettings
 
 RELIABLE, PAPER_RULE, PAPER_CODEC = "roadcast, reliable", "roadcast, paper rule", "paper's codec, paper rule"
 JPEG_AT_PAPER_DEADLINE = "JPEG, paper rule and deadline"
@@ -32,7 +32,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Studies:
-    base: Settings
+    base: SimulationSettings
     scenarios: dict[str, dict[str, Measures]]
     """By scenario, then by contender."""
     traces: dict[str, dict[str, Measures]]
@@ -45,7 +45,9 @@ class Studies:
     """By scenario, then by contender; empty if it was left out."""
 
 
-def beside_peers(settings: Settings, peers: Sequence[CodecModel], peer_trials: int) -> dict[str, Measures]:
+def beside_peers(
+    settings: SimulationSettings, peers: Sequence[CodecModel], peer_trials: int
+) -> dict[str, Measures]:
     """Peers choose by the same rule; they have no depth to fix, so then they choose reliably."""
     policy = settings.policy if settings.policy.depth is None else Policy(target=settings.policy.target)
     trials = min(peer_trials, settings.trials)
@@ -56,7 +58,7 @@ def beside_peers(settings: Settings, peers: Sequence[CodecModel], peer_trials: i
     }
 
 
-def best_of(settings: Settings, codecs: Sequence[CodecModel]) -> Measures:
+def best_of(settings: SimulationSettings, codecs: Sequence[CodecModel]) -> Measures:
     """The one with the most timely quality: short runs pick it, keeping a quarter of the field each time."""
     entries = [replace(settings, codec=codec) for codec in codecs]
     while len(entries) > 1:
@@ -67,7 +69,7 @@ def best_of(settings: Settings, codecs: Sequence[CodecModel]) -> Measures:
 
 
 def video_study(
-    base: Settings, codecs: VideoCodecs, progress: Callable[[str], None]
+    base: SimulationSettings, codecs: VideoCodecs, progress: Callable[[str], None]
 ) -> dict[str, dict[str, Measures]]:
     trials = -(-base.trials // VIDEO_TRIAL_SHARE)
     entries = {
@@ -86,21 +88,21 @@ def video_study(
     return study
 
 
-def at_paper_deadline(settings: Settings) -> Settings:
+def at_paper_deadline(settings: SimulationSettings) -> SimulationSettings:
     """The paper's codec alone takes longer than our deadlines, so it has its own."""
     scenario = settings.scenario
     return _with_scenario(settings, deadline_ms=scenario.paper_deadline_ms or scenario.deadline_ms)
 
 
-def _shortened(settings: Settings) -> Settings:
+def _shortened(settings: SimulationSettings) -> SimulationSettings:
     return replace(settings, trials=-(-settings.trials // 4))
 
 
-def _with_scenario(settings: Settings, **changes: Any) -> Settings:
+def _with_scenario(settings: SimulationSettings, **changes: Any) -> SimulationSettings:
     return replace(settings, scenario=replace(settings.scenario, **changes))
 
 
-_Change = Callable[[Settings, float], Settings]
+_Change = Callable[[SimulationSettings, float], SimulationSettings]
 _SWEEPS: dict[str, tuple[str, tuple[float, ...], _Change]] = {
     "deadline": (
         "Deadline, as a multiple of the scenario's",
@@ -126,7 +128,7 @@ _SWEEPS: dict[str, tuple[str, tuple[float, ...], _Change]] = {
 
 
 def run_studies(
-    base: Settings,
+    base: SimulationSettings,
     peers: Sequence[CodecModel],
     paper: CodecModel,
     video: VideoCodecs | None,
@@ -135,7 +137,7 @@ def run_studies(
 ) -> Studies:
     """`base` gives roadcast's codec, the link, the trials and the seed. Sweeps run a quarter as long."""
 
-    def contenders(scenario: str) -> dict[str, Settings]:
+    def contenders(scenario: str) -> dict[str, SimulationSettings]:
         ours = replace(
             base, scenario=SCENARIOS[scenario], policy=Policy(target=base.policy.target), trace=None
         )
@@ -150,11 +152,13 @@ def run_studies(
             entries[JPEG_AT_PAPER_DEADLINE] = at_paper_deadline(jpeg)
         return entries
 
-    def run(what: str, settings: Settings) -> Measures:
+    def run(what: str, settings: SimulationSettings) -> Measures:
         progress(what)
         return measure(settings)
 
-    def sweep(entries: dict[str, Settings], axis: str, values: tuple[float, ...], change: _Change) -> Sweep:
+    def sweep(
+        entries: dict[str, SimulationSettings], axis: str, values: tuple[float, ...], change: _Change
+    ) -> Sweep:
         curves = {
             label: [run(axis, change(_shortened(settings), value)) for value in values]
             for label, settings in entries.items()

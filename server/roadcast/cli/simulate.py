@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from roadcast.simulation.clips import VideoCodecs
     from roadcast.simulation.codecs import CodecModel
     from roadcast.simulation.measures import Measures
-    from roadcast.simulation.settings import Settings
+    from roadcast.simulation.settings import SimulationSettings
 
 app = typer.Typer()
 
@@ -80,7 +80,7 @@ def simulate(
     from roadcast.simulation.clips import read_clips
     from roadcast.simulation.codecs import load_codec, paper_codec
     from roadcast.simulation.peers import read_peers
-    from roadcast.simulation.settings import Settings
+    from roadcast.simulation.settings import SimulationSettings
     from roadcast.simulation.studies import VIDEO_FRAMES, VIDEO_TRIAL_SHARE, at_paper_deadline
 
     _check_choice("--link", link, "emulated", "direct")
@@ -118,7 +118,7 @@ def simulate(
         mean_sinr_db=sinr_db,
         sinr_spread_db=None if sinr_db is None else 0.0,
     )
-    settings = Settings(
+    settings = SimulationSettings(
         replace(scene, **scene_changes),
         chosen.with_times(encode_ms, decode_ms, encode_spread_ms, decode_spread_ms),
         Policy(policy or ("reliable" if depth is None else "fixed"), depth, target),
@@ -153,7 +153,9 @@ def _check_choice(option: str, value: str, *choices: str) -> None:
         raise ValueError(f"{option} is {' or '.join(choices)}, not {value!r}")
 
 
-def _run(settings: "Settings", peers: "list[CodecModel]", peer_trials: int, *, as_json: bool) -> None:
+def _run(
+    settings: "SimulationSettings", peers: "list[CodecModel]", peer_trials: int, *, as_json: bool
+) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -175,7 +177,7 @@ def _run(settings: "Settings", peers: "list[CodecModel]", peer_trials: int, *, a
     Console().print(table)
 
 
-def _json(settings: "Settings", runs: "dict[str, Measures]") -> dict[str, Any]:
+def _json(settings: "SimulationSettings", runs: "dict[str, Measures]") -> dict[str, Any]:
     (codec, ours), *peers = runs.items()
     leads = {name: ours.ap_over(run) for name, run in peers}
     return {
@@ -194,7 +196,7 @@ def _json(settings: "Settings", runs: "dict[str, Measures]") -> dict[str, Any]:
 
 def _report(
     path: Path,
-    base: "Settings",
+    base: "SimulationSettings",
     peers: "list[CodecModel]",
     paper: "CodecModel",
     video: "VideoCodecs | None",

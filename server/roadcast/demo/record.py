@@ -10,7 +10,7 @@ import numpy as np
 
 from roadcast.client import Picture
 from roadcast.demo.setup import Parts, Setup
-from roadcast.radio.pace import PaceEstimator
+from roadcast.radio.processing import ProcessingTimeEstimator
 from roadcast.service.menus import PREDICTED_DECODING
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
@@ -133,7 +133,7 @@ class Record:
     def _slowest_decoding(self) -> tuple[float, float]:
         """A sender plans for whichever receiver seems slowest at the time, and not for the average one."""
         profiled_ms = {row.depth: row.decode_ms for row in self.parts.profile}
-        estimators = [PaceEstimator() for _ in self.seats]
+        estimators = [ProcessingTimeEstimator() for _ in self.seats]
         planned = []
         seats = (seat.deliveries for seat in self.seats.values())
         for receipt, *frame in zip(self.receipts, *seats, strict=True):
@@ -144,9 +144,9 @@ class Record:
             for estimator, each in shown:
                 estimator.add(each.decode_ms, share * profiled_ms[each.depth])
             if shown:
-                estimator, each = max(shown, key=lambda pair: pair[0].pace.cautious_factor)
+                estimator, each = max(shown, key=lambda pair: pair[0].estimate.cautious_factor)
                 planned.append(
-                    profiled_ms[each.depth] * np.array([estimator.pace.factor, estimator.pace.spread])
+                    profiled_ms[each.depth] * np.array([estimator.estimate.factor, estimator.estimate.spread])
                 )
         mean_ms, spread_ms = (np.mean(planned, 0) * (PREDICTED_DECODING if self._is_video() else 1)).tolist()
         return mean_ms, spread_ms

@@ -2,7 +2,9 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from typing_extensions import Self
 
 from roadcast.radio.limits import MAX_FRAME_BYTES
 
@@ -16,7 +18,7 @@ class BlockError(ValueError):
     """A block is malformed, or contradicts the others of its frame."""
 
 
-class Block(NamedTuple):
+class TransportBlock(NamedTuple):
     frame_id: int
     """32 bits, unique among the frames of all streams on the link."""
     number: int
@@ -51,7 +53,7 @@ class Layer(NamedTuple):
 
 def cut_blocks(
     frame_id: int, data: bytes, layers: Sequence[Layer], payload_bytes: Sequence[int]
-) -> tuple[list[Block], list[int]]:
+) -> tuple[list[TransportBlock], list[int]]:
     """The blocks, and for each the index of the layer that it starts in, whose MCS it takes.
 
     Layers share blocks, so only the last block of a frame has unused room.
@@ -72,4 +74,4 @@ def cut_blocks(
         start = stop
     if len(spans) > MAX_BLOCKS:
         raise ValueError(f"the frame needs {len(spans):,} blocks; the limit is {MAX_BLOCKS:,}")
-    return [Block(frame_id, number, len(spans), *span) for number, span in enumerate(spans)], owners
+    return [TransportBlock(frame_id, number, len(spans), *span) for number, span in enumerate(spans)], owners

@@ -4,20 +4,20 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from roadcast.cache.machine_code import compiled
+from roadcast.radio.arrival import ArrivalModel, Floats
 from roadcast.radio.limits import MAX_SINR_DB
 from roadcast.radio.link import Link
 from roadcast.radio.menu import Menu
-from roadcast.radio.odds import Floats, Problem
 from roadcast.radio.plan import Conditions
 
 ASSUMED_SINR_DB = 5.0
 """Planned for when nobody has reported: a crowded scene's group SINR."""
 
 
-class Budget(NamedTuple):
-    problem: Problem
+class AirTimeBudget(NamedTuple):
+    model: ArrivalModel
     off_air_ms: Floats
     """Each option's expected latency, less its air time."""
     due_ms: Floats
@@ -28,7 +28,7 @@ class Budget(NamedTuple):
     """Other frames want the same slots."""
 
 
-def budget_for(link: Link, menu: Menu, conditions: Conditions) -> Budget:
+def budget_for(link: Link, menu: Menu, conditions: Conditions) -> AirTimeBudget:
     sinr_db = conditions.group.sinr_db if conditions.group.names else np.array([ASSUMED_SINR_DB])
     covered = link.covered(len(sinr_db))
     group_db = float(sinr_db[covered - 1])
@@ -43,7 +43,7 @@ def budget_for(link: Link, menu: Menu, conditions: Conditions) -> Budget:
     numbers = np.array([*paces, *queue_ms, conditions.deadline_ms, spent_ms, conditions.streams], float)
     reserve_ms = decode.reserve_ms(menu.decode_ms)
     times = _times(menu.encode_ms, menu.decode_ms, reserve_ms, menu.layered, numbers)
-    problem = Problem(
+    model = ArrivalModel(
         menu.size_bytes,
         times[0],
         times[1],
@@ -55,7 +55,7 @@ def budget_for(link: Link, menu: Menu, conditions: Conditions) -> Budget:
         max(math.ceil(link.round_trip_ms / period_ms - 1e-9) - 1, 0),
     )
     crowded = any(queue_ms) or conditions.streams > 1
-    return Budget(problem, times[2], times[3], covered, group_db, link.mcs_for(group_db), crowded)
+    return AirTimeBudget(model, times[2], times[3], covered, group_db, link.mcs_for(group_db), crowded)
 
 
 def _overtaking_ms(menu: Menu, conditions: Conditions) -> float:
@@ -72,7 +72,7 @@ def _overtaking_ms(menu: Menu, conditions: Conditions) -> float:
     return sum(air_ms for age_ms, air_ms in conditions.backlog.recent if age_ms + encode_ms < on_air_ms)
 
 
-@njit(cache=True)
+@compiled
 def _times(
     encode_ms: Floats, decode_ms: Floats, reserve_ms: Floats, layered: bool, numbers: Floats
 ) -> Floats:

@@ -5,7 +5,8 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from roadcast.cache.machine_code import compiled
 
 
 class Mcs(NamedTuple):
@@ -45,7 +46,7 @@ _TAIL = np.array(
 )
 
 
-@njit(cache=True)
+@compiled
 def normal_tail(sigmas: float) -> float:
     """The Q function, to within 5e-7. A depth choice needs thousands of values, so they are interpolated."""
     if not abs(sigmas) < _FAR_SIGMAS:
@@ -55,7 +56,7 @@ def normal_tail(sigmas: float) -> float:
     return float(_TAIL[step] + (position - step) * (_TAIL[step + 1] - _TAIL[step]))
 
 
-@njit(cache=True)
+@compiled
 def error_rate(margin_db: float, fading_db: float) -> float:
     """The BLER at `margin_db` above an MCS's threshold."""
     return normal_tail(margin_db / fading_db + THRESHOLD_SIGMAS)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 _TRANSPARENT_PSNR_DB = 40.0
 _CUT_SHARES = (1.4, 1.0, 0.85, 0.7, 0.56, 0.42, 0.28)

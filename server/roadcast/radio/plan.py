@@ -6,7 +6,7 @@ from typing import NamedTuple
 from roadcast.radio.blocks import Layer
 from roadcast.radio.group import Group
 from roadcast.radio.limits import MAX_FLOWS, check_deadline, check_range
-from roadcast.radio.pace import Pace
+from roadcast.radio.processing import ProcessingTime
 
 
 class Backlog(NamedTuple):
@@ -27,8 +27,8 @@ class Conditions:
     spent_ms: float = 0.0
     """How much of that has gone."""
     backlog: Backlog = field(default_factory=Backlog)
-    encode: Pace = field(default_factory=Pace)
-    decode: Pace = field(default_factory=Pace)
+    encode: ProcessingTime = field(default_factory=ProcessingTime)
+    decode: ProcessingTime = field(default_factory=ProcessingTime)
     streams: int = 1
     """Streams that share this flow; a frame plans on no more than its part of the slots."""
 
@@ -40,7 +40,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TransmissionPlan:
     depth: int
     """The depth chosen for the covered receivers; latency and chance are for this one."""
     layers: tuple[Layer, ...]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadcast.radio.arrival import Floats, uniform_chances
 from roadcast.radio.blocks import Layer
-from roadcast.radio.budget import Budget, budget_for
+from roadcast.radio.budget import AirTimeBudget, budget_for
 from roadcast.radio.group import Group
 from roadcast.radio.limits import check_range
 from roadcast.radio.link import Link
 from roadcast.radio.menu import Menu
-from roadcast.radio.odds import Floats, uniform_odds
-from roadcast.radio.plan import Conditions, Plan
+from roadcast.radio.plan import Conditions, TransmissionPlan
 from roadcast.radio.reliable import search
 
 POLICIES = ("reliable", "paper", "fixed")
@@ -59,7 +59,7 @@ class Policy:
         for policy in (self, Policy("paper")):
             policy.plan(link, menu, Conditions(Group.of({}), flows=1, deadline_ms=100))
 
-    def plan(self, link: Link, menu: Menu, conditions: Conditions) -> Plan:
+    def plan(self, link: Link, menu: Menu, conditions: Conditions) -> TransmissionPlan:
         """Call it before encoding, and again with `menu.encoded(...)` on the real sizes."""
         budget, max_bytes = budget_for(link, menu, conditions), None
         if self.name == "reliable":
@@ -77,7 +77,7 @@ class Policy:
         sent = slice(0 if menu.layered else choice.last, choice.last + 1)
         ends, due_ms = map(int, menu.size_bytes[sent].tolist()), budget.due_ms[sent].tolist()
         layers = tuple(map(Layer, menu.depths[sent], ends, choice.mcs[sent], choice.audience[sent], due_ms))
-        depth, covered, period_ms = menu.depths[choice.option], budget.covered, budget.problem.period_ms
+        depth, covered, period_ms = menu.depths[choice.option], budget.covered, budget.model.period_ms
         reported = len(conditions.group.names)
         heard = f"{covered} of {reported} receivers covered at" if reported else "no SINR report, so assuming"
         reason = (
@@ -87,22 +87,22 @@ class Policy:
         latency_ms = float(budget.off_air_ms[choice.option] + choice.air_ms)
         chance = min(choice.chance, 1.0)
         group = conditions.group, budget.group_db, covered
-        return Plan(depth, layers, latency_ms, chance, reason, *group, period_ms, max_bytes)
+        return TransmissionPlan(depth, layers, latency_ms, chance, reason, *group, period_ms, max_bytes)
 
 
-def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Choice:
-    problem, covered, group_mcs = budget.problem, budget.covered, budget.group_mcs
+def _most_reliable(link: Link, menu: Menu, budget: AirTimeBudget, target: float) -> _Choice:
+    model, covered, group_mcs = budget.model, budget.covered, budget.group_mcs
     if link.direct:
         # Nothing is lost, so a lower MCS buys nothing; a higher one would overrun the rate.
-        problem = problem._replace(mcs_rows=link.mcs_rows[:, group_mcs : group_mcs + 1].copy())
+        model = model._replace(mcs_rows=link.mcs_rows[:, group_mcs : group_mcs + 1].copy())
         top_mcs = guard_mcs = 0
     else:
-        guard_db = min(max(budget.group_db - problem.sinr_db[-1], _LEAST_GUARD_DB), _MOST_GUARD_DB)
+        guard_db = min(max(budget.group_db - model.sinr_db[-1], _LEAST_GUARD_DB), _MOST_GUARD_DB)
         if budget.crowded:
             guard_db = 0.0
         top_mcs, guard_mcs = group_mcs, link.mcs_for(float(budget.group_db - guard_db))
     option, last, mcs_array, audience_array, chance, air_ms = search(
-        problem, menu.quality, menu.layered, covered, top_mcs, guard_mcs, target
+        model, menu.quality, menu.layered, covered, top_mcs, guard_mcs, target
     )
     mcs, audience = (
         [group_mcs] * len(mcs_array) if link.direct else mcs_array.tolist(),
@@ -115,7 +115,7 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
         why = f"is the smallest, and has only a {int(chance * 100)}% chance of being in time"
     if audience[option] < covered:
         why += f" for the strongest {audience[option]}; nothing reaches all the covered safely"
-        chance = float(uniform_odds(problem, option + 1, mcs[0], covered)[0][option])
+        chance = float(uniform_chances(model, option + 1, mcs[0], covered)[0][option])
     if last > option:
         why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
     if menu.layered and menu.forecast:
@@ -123,15 +123,17 @@ def _most_reliable(link: Link, menu: Menu, budget: Budget, target: float) -> _Ch
     return _Choice(option, last, mcs, audience, chance, air_ms, why, worth)
 
 
-def _at_group_mcs(link: Link, menu: Menu, budget: Budget, deadline_ms: float, depth: int | None) -> _Choice:
+def _at_group_mcs(
+    link: Link, menu: Menu, budget: AirTimeBudget, deadline_ms: float, depth: int | None
+) -> _Choice:
     mcs, covered, options = budget.group_mcs, budget.covered, len(menu.depths)
-    block_ms = link.nominal_attempts * budget.problem.period_ms
+    block_ms = link.nominal_attempts * budget.model.period_ms
     air_ms = np.ceil(menu.size_bytes / link.payload_bytes[mcs]) * block_ms
     if depth is None:
         option, why = _highest_utility(menu, (budget.off_air_ms + air_ms) / deadline_ms)
     else:
         option, why = menu.option(depth), "was asked for"
-    chance = float(uniform_odds(budget.problem, option + 1, mcs, covered)[0][option])
+    chance = float(uniform_chances(budget.model, option + 1, mcs, covered)[0][option])
     return _Choice(option, option, [mcs] * options, [covered] * options, chance, air_ms[option], why)
 
 

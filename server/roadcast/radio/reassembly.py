@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roadcast.radio.blocks import MAX_BLOCKS, Block, BlockError
+from roadcast.radio.blocks import MAX_BLOCKS, BlockError, TransportBlock
 from roadcast.radio.limits import MAX_FRAME_BYTES
 
 _BOOKKEEPING_BYTES = 256
@@ -11,7 +11,7 @@ _BOOKKEEPING_BYTES = 256
 _CLOSED_FRAMES = 1024
 
 
-class Held(NamedTuple):
+class WholeLayers(NamedTuple):
     depth: int = 0
     complete: bool = False
     """Every block that the sender cut has arrived."""
@@ -20,14 +20,14 @@ class Held(NamedTuple):
 @dataclass(slots=True)
 class _Frame:
     total: int
-    blocks: dict[int, Block] = field(default_factory=dict)
+    blocks: dict[int, TransportBlock] = field(default_factory=dict)
     charged_bytes: int = 0
     in_order: int = 0
     in_order_bytes: int = 0
     depth: int = 0
     whole_bytes: int = 0
 
-    def add(self, block: Block) -> None:
+    def add(self, block: TransportBlock) -> None:
         if block.total != self.total:
             raise BlockError(f"frame {block.frame_id} has {self.total} blocks, not {block.total}")
         self.blocks[block.number] = block
@@ -54,12 +54,12 @@ class Reassembler:
         self._closed: dict[int, None] = {}
         self.stored_bytes = 0
 
-    def wants(self, block: Block) -> bool:
+    def wants(self, block: TransportBlock) -> bool:
         """False for a block already held and for a closed frame: neither deserves a NACK."""
         frame = self._frames.get(block.frame_id)
         return block.number not in frame.blocks if frame else block.frame_id not in self._closed
 
-    def add(self, block: Block) -> Held:
+    def add(self, block: TransportBlock) -> WholeLayers:
         """Store a block. One that contradicts its frame closes that frame, and raises BlockError."""
         if not 0 <= block.number < block.total <= MAX_BLOCKS:
             raise BlockError(f"there is no block {block.number} in a frame of {block.total}")
@@ -79,9 +79,9 @@ class Reassembler:
                 self.close(next(iter(self._frames)))
         return self.held(block.frame_id)
 
-    def held(self, frame_id: int) -> Held:
+    def held(self, frame_id: int) -> WholeLayers:
         frame = self._frames.get(frame_id)
-        return Held(frame.depth, frame.in_order == frame.total) if frame else Held()
+        return WholeLayers(frame.depth, frame.in_order == frame.total) if frame else WholeLayers()
 
     def close(self, frame_id: int) -> bytes:
         """The frame's deepest whole layers, empty if it has none. Its later blocks are ignored."""

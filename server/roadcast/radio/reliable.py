@@ -1,19 +1,19 @@
 """The search behind the `reliable` policy: promise a depth, guard its first layer, then add extras."""
 
 import numpy as np
-from numba import njit
 
-from roadcast.radio.mcs import error_rate
-from roadcast.radio.odds import (
+from roadcast.cache.machine_code import compiled
+from roadcast.radio.arrival import (
     NEEDED_DB,
     PAYLOAD_BYTES,
     THRESHOLD_DB,
+    ArrivalModel,
     Floats,
     Integers,
-    Problem,
-    arrival_odds,
-    uniform_odds,
+    arrival_chances,
+    uniform_chances,
 )
+from roadcast.radio.mcs import error_rate
 
 _MCS_STEPS_DOWN = 6
 _WORTH_SENDING = 0.1
@@ -24,19 +24,21 @@ _LEAST_GAIN = 1e-3
 """A deeper layer never hurts, though a profile measured on few frames may say so."""
 
 
-@njit(cache=True)
-def _hearing(problem: Problem, sinr_db: float, among: int) -> int:
-    while among and problem.sinr_db[among - 1] < sinr_db:
+@compiled
+def _hearing(model: ArrivalModel, sinr_db: float, among: int) -> int:
+    while among and model.sinr_db[among - 1] < sinr_db:
         among -= 1
     return among
 
 
-@njit(cache=True)
-def _promise(problem: Problem, worth: Floats, top_mcs: int, audience: int, target: float) -> tuple[int, int]:
+@compiled
+def _promise(
+    model: ArrivalModel, worth: Floats, top_mcs: int, audience: int, target: float
+) -> tuple[int, int]:
     """The best option that reaches the target, -1 if none does, and the highest MCS at which it does."""
     best, best_mcs = -1, top_mcs
     for mcs in range(top_mcs, max(top_mcs - _MCS_STEPS_DOWN, 0) - 1, -1):
-        chance, _ = uniform_odds(problem, len(worth), mcs, audience)
+        chance, _ = uniform_chances(model, len(worth), mcs, audience)
         for option in range(len(worth)):
             if chance[option] >= target and (best < 0 or worth[option] > worth[best]):
                 best, best_mcs = option, mcs
@@ -45,75 +47,75 @@ def _promise(problem: Problem, worth: Floats, top_mcs: int, audience: int, targe
     return best, best_mcs
 
 
-@njit(cache=True)
-def _rescue(problem: Problem, group_mcs: int, covered: int) -> tuple[int, int]:
+@compiled
+def _rescue(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int, int]:
     """The MCS and audience that bring the smallest option to the most receivers in time.
 
     A receiver in a deep fade would otherwise use up every slot with its NACKs, and all would miss.
     """
     best_mcs, best_audience, most = group_mcs, covered, 0.01
-    for mcs in range(max(group_mcs - _MCS_STEPS_DOWN, 0), problem.mcs_rows.shape[1]):
+    for mcs in range(max(group_mcs - _MCS_STEPS_DOWN, 0), model.mcs_rows.shape[1]):
         tried = 0
         for margin_db in range(-7, 4):
-            audience = _hearing(problem, problem.mcs_rows[THRESHOLD_DB, mcs] + margin_db, covered)
+            audience = _hearing(model, model.mcs_rows[THRESHOLD_DB, mcs] + margin_db, covered)
             if audience <= most:
                 break
             if audience != tried:
                 tried = audience
-                served = audience * uniform_odds(problem, 1, mcs, audience)[0][0]
+                served = audience * uniform_chances(model, 1, mcs, audience)[0][0]
                 if served > most + 1e-3:
                     best_mcs, best_audience, most = mcs, audience, served
     return best_mcs, best_audience
 
 
-@njit(cache=True)
-def _first_time(problem: Problem, mcs: int, first: int, stop: int) -> Floats:
+@compiled
+def _first_time(model: ArrivalModel, mcs: int, first: int, stop: int) -> Floats:
     """The chance that each of these receivers gets a block from a single transmission."""
     chance = np.zeros(stop - first)
     for rank in range(first, stop):
-        margin_db = problem.sinr_db[rank] - problem.mcs_rows[THRESHOLD_DB, mcs]
-        chance[rank - first] = 1 - error_rate(margin_db, problem.fading_db)
+        margin_db = model.sinr_db[rank] - model.mcs_rows[THRESHOLD_DB, mcs]
+        chance[rank - first] = 1 - error_rate(margin_db, model.fading_db)
         if chance[rank - first] < 1e-3:
             break
     return chance
 
 
-@njit(cache=True)
-def _blocks(problem: Problem, size_bytes: float, mcs: int) -> int:
-    return int(np.ceil(size_bytes / problem.mcs_rows[PAYLOAD_BYTES, mcs]))
+@compiled
+def _blocks(model: ArrivalModel, size_bytes: float, mcs: int) -> int:
+    return int(np.ceil(size_bytes / model.mcs_rows[PAYLOAD_BYTES, mcs]))
 
 
-@njit(cache=True)
-def _overheard(problem: Problem, mcs: int, served: int) -> float:
+@compiled
+def _overheard(model: ArrivalModel, mcs: int, served: int) -> float:
     """How many receivers whose NACKs go unanswered get the first layer all the same."""
-    blocks, total = _blocks(problem, problem.size_bytes[0], mcs), 0.0
-    for chance in _first_time(problem, mcs, served, len(problem.sinr_db)):
+    blocks, total = _blocks(model, model.size_bytes[0], mcs), 0.0
+    for chance in _first_time(model, mcs, served, len(model.sinr_db)):
         total += chance**blocks
     return total
 
 
-@njit(cache=True)
+@compiled
 def _add_extras(
-    problem: Problem, worth: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
+    model: ArrivalModel, worth: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
 ) -> tuple[int, float]:
     """Give the layers past `promised` the MCS that adds most quality: the last one sent, and that gain."""
     served = audience[promised]
     best_mcs, best_audience, last, most = main_mcs, served, promised, 0.0
-    for extra_mcs in range(main_mcs, problem.mcs_rows.shape[1]):
-        first_time = _first_time(problem, extra_mcs, 0, served)
+    for extra_mcs in range(main_mcs, model.mcs_rows.shape[1]):
+        first_time = _first_time(model, extra_mcs, 0, served)
         if first_time.sum() * (worth[-1] - worth[promised]) <= most:
             break
-        hearing = _hearing(problem, problem.mcs_rows[NEEDED_DB, extra_mcs], served)
+        hearing = _hearing(model, model.mcs_rows[NEEDED_DB, extra_mcs], served)
         heard_once = first_time[:hearing].sum()
         mcs[promised + 1 :] = extra_mcs
         audience[promised + 1 :] = hearing
-        chance, _ = arrival_odds(problem, mcs, audience)
+        chance, _ = arrival_chances(model, mcs, audience)
         # A layer's last block serves most receivers even when no slot is left to repeat it for the rest.
         unrepeated = max(first_time[:hearing].prod(), 1e-9)
         gain, layer = 0.0, promised
         while layer + 1 < len(worth) and chance[layer + 1] >= _WORTH_SENDING * unrepeated:
             layer += 1
-            blocks = _blocks(problem, problem.size_bytes[layer] - problem.size_bytes[promised], extra_mcs)
+            blocks = _blocks(model, model.size_bytes[layer] - model.size_bytes[promised], extra_mcs)
             reached = heard_once
             for rank in range(hearing, served):
                 reached += first_time[rank] ** blocks
@@ -125,9 +127,9 @@ def _add_extras(
     return last, most
 
 
-@njit(cache=True)
+@compiled
 def search(
-    problem: Problem,
+    model: ArrivalModel,
     quality: Floats,
     layered: bool,
     covered: int,
@@ -141,11 +143,11 @@ def search(
         for layer in range(1, len(worth)):
             worth[layer] = max(worth[layer], worth[layer - 1] + _LEAST_GAIN)
     served = covered
-    promised, main_mcs = _promise(problem, worth, group_mcs, served, target)
+    promised, main_mcs = _promise(model, worth, group_mcs, served, target)
     if promised < 0:
-        rescue_mcs, served = _rescue(problem, group_mcs, covered)
-        holding = np.sum(problem.mcs_rows[NEEDED_DB] <= problem.sinr_db[served - 1])
-        promised, main_mcs = _promise(problem, worth, max(rescue_mcs, holding - 1), served, target)
+        rescue_mcs, served = _rescue(model, group_mcs, covered)
+        holding = np.sum(model.mcs_rows[NEEDED_DB] <= model.sinr_db[served - 1])
+        promised, main_mcs = _promise(model, worth, max(rescue_mcs, holding - 1), served, target)
         if promised < 0:
             main_mcs = rescue_mcs
     mcs, audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
@@ -153,17 +155,17 @@ def search(
         # A sturdier first layer survives an old report, and reaches receivers outside the coverage.
         for first_mcs in range(min(guard_mcs, main_mcs), main_mcs + 1):
             mcs[: 1 if layered else len(mcs)] = first_mcs
-            if arrival_odds(problem, mcs[: promised + 1], audience)[0][promised] >= target:
+            if arrival_chances(model, mcs[: promised + 1], audience)[0][promised] >= target:
                 break
     promised = last = max(promised, 0)
     if layered and promised + 1 < len(worth):
-        last, gain = _add_extras(problem, worth, promised, mcs, audience, main_mcs)
+        last, gain = _add_extras(model, worth, promised, mcs, audience, main_mcs)
         if mcs[0] < main_mcs:
             # The guard and the extras want the same spare slots: whichever adds more quality has them.
-            gain += worth[0] * (_overheard(problem, mcs[0], served) - _overheard(problem, main_mcs, served))
+            gain += worth[0] * (_overheard(model, mcs[0], served) - _overheard(model, main_mcs, served))
             bare_mcs, bare_audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
-            bare_last, bare_gain = _add_extras(problem, worth, promised, bare_mcs, bare_audience, main_mcs)
+            bare_last, bare_gain = _add_extras(model, worth, promised, bare_mcs, bare_audience, main_mcs)
             if bare_gain > gain + _GUARD_WORTH * worth[0] * served:
                 last, mcs, audience = bare_last, bare_mcs, bare_audience
-    chance, air_ms = arrival_odds(problem, mcs[: promised + 1], audience)
+    chance, air_ms = arrival_chances(model, mcs[: promised + 1], audience)
     return promised, last, mcs, audience, chance[promised], air_ms[promised]

@@ -5,9 +5,9 @@ from bisect import bisect_right, insort
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roadcast.radio.blocks import Block, cut_blocks
+from roadcast.radio.blocks import TransportBlock, cut_blocks
 from roadcast.radio.link import Link
-from roadcast.radio.plan import Backlog, Plan
+from roadcast.radio.plan import Backlog, TransmissionPlan
 
 LATE_MS = 1000.0
 """A late picture beats none, so a first layer may use idle slots for this long after its deadline."""
@@ -17,7 +17,7 @@ _FIRST_LAYER, _PROMISED, _EXTRA, _LATE = range(4)
 
 
 class Transmission(NamedTuple):
-    block: Block
+    block: TransportBlock
     mcs: int
     attempt: int
     """From 1."""
@@ -26,8 +26,8 @@ class Transmission(NamedTuple):
 
 @dataclass(slots=True)
 class _Frame:
-    plan: Plan
-    blocks: list[Block]
+    plan: TransmissionPlan
+    blocks: list[TransportBlock]
     owners: list[int]
     """The layer that each block starts in."""
     submitted_ms: float
@@ -51,7 +51,9 @@ class Transmitter:
         self._period_ms = 0.0
         self._last_slot_ms = -math.inf
 
-    def submit(self, frame_id: int, data: bytes, plan: Plan, now_ms: float, deadline_at_ms: float) -> int:
+    def submit(
+        self, frame_id: int, data: bytes, plan: TransmissionPlan, now_ms: float, deadline_at_ms: float
+    ) -> int:
         """Queue a frame under a plan made on its real sizes; the number of blocks."""
         blocks, owners = cut_blocks(frame_id, data, plan.layers, self._link.payload_bytes)
         count = len(blocks)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 from dateutil import parser
 
-from roadcast.radio.odds import Floats
+from roadcast.radio.arrival import Floats
 from roadcast.scenarios.text import read_number
 
 _DAY_S = 86400.0

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadcast.radio import Block, BlockError, Held, Link, Menu, Pace, Reassembler, decode_step
+from roadcast.radio import (
+    BlockError,
+    Link,
+    Menu,
+    ProcessingTime,
+    Reassembler,
+    TransportBlock,
+    WholeLayers,
+    decode_step,
+)
 from roadcast.radio.budget import ASSUMED_SINR_DB
 from roadcast.radio.limits import check_deadline, check_range
 from roadcast.radio.mcs import MCS_TABLE
@@ -48,7 +57,7 @@ class Sink:
     """Where frames go from here; it outlives subscriptions."""
 
     menu: Menu
-    pace: Callable[[], Pace]
+    pace: Callable[[], ProcessingTime]
     expect: Callable[[link_pb2.Announcement], None]
     """Told once of a frame that has begun to arrive, and for which there is time to get ready."""
     decode: Callable[[Arrival], None]
@@ -94,7 +103,7 @@ class Assembly:
     def hear(self, transmissions: "list[link_pb2.Transmission]") -> None:
         touched: dict[int, None] = {}
         for sent in transmissions:
-            block = Block.from_bytes(sent.block)
+            block = TransportBlock.from_bytes(sent.block)
             if (arrival := self._open.get(block.frame_id)) is None or not self._blocks.wants(block):
                 continue
             check_range("mcs", sent.mcs, 0, len(MCS_TABLE) - 1)
@@ -136,7 +145,7 @@ class Assembly:
             arrival.due_ms = self._clock() if due_ms is None else min(due_ms, self._clock())
             self._hand_over(arrival)
 
-    def _step(self, arrival: Arrival, held: Held, left_ms: float) -> tuple[int, float]:
+    def _step(self, arrival: Arrival, held: WholeLayers, left_ms: float) -> tuple[int, float]:
         if not held.depth:
             return 0, left_ms + _GIVE_UP_MS
         if not arrival.menu.layered:

@@ -9,7 +9,7 @@ from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.codec import Codec, MissingReferenceError, StreamError
 from roadcast.codec.stream import Stream, read_stream
 from roadcast.media.pictures import Rgb
-from roadcast.radio import Menu, PaceEstimator, decode_step
+from roadcast.radio import Menu, ProcessingTimeEstimator, decode_step
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.gallery import Shown
 from roadcast.service.histories import Histories
@@ -28,7 +28,7 @@ class Decoder:
         self.thread = ThreadPoolExecutor(1, "roadcast-decode")
         self.waiting: Newest[Arrival] = Newest()
         self._codec, self._metrics, self._show = codec, metrics, show
-        self._pace = PaceEstimator()
+        self._pace = ProcessingTimeEstimator()
         self._videos = Histories(lambda: Video(codec))
         self._preparing: Future[None] | None = None
         self._log_rate = RateLimit(1)
@@ -36,7 +36,7 @@ class Decoder:
         blocks = metrics.counters("blocks", "Transport blocks that it needed.", "result", ("heard", "lost"))
         self.sink = Sink(
             Menu.from_profile(codec.profile, layered=codec.layered),
-            lambda: self._pace.pace,
+            lambda: self._pace.estimate,
             self._expect,
             self._queue,
             self._lose,

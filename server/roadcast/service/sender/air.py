@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from roadcast.radio import Link, Plan, Transmitter
+from roadcast.radio import Link, TransmissionPlan, Transmitter
 from roadcast.service.clocks import Clock
 from roadcast.service.metrics import Metrics
 from roadcast.service.sender.ledger import Entry, Ledger
@@ -24,7 +24,9 @@ class Air:
         self._ahead_ms = 0.0
         self._blocks = metrics.counters("blocks", "Transport blocks sent.", "attempt", ("first", "repeat"))
 
-    def send(self, entry: Entry, announcement: link_pb2.Announcement, data: bytes, plan: Plan) -> None:
+    def send(
+        self, entry: Entry, announcement: link_pb2.Announcement, data: bytes, plan: TransmissionPlan
+    ) -> None:
         entry.announcement = link_pb2.Downlink(frames=[announcement]).SerializeToString()
         deadline_at_ms = announcement.received_ms + announcement.deadline_ms
         self.transmitter.submit(announcement.frame, data, plan, self._clock(), deadline_at_ms)

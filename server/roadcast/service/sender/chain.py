@@ -6,7 +6,7 @@ from typing import NamedTuple
 from roadcast.codec import Codec
 from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.codec.stream import read_stream
-from roadcast.radio import Reference, References
+from roadcast.protocol.references import Reference, ReferenceSelector
 from roadcast.service.sender.subscriber import Subscriber
 from roadcast.v1 import link_pb2
 
@@ -21,7 +21,7 @@ class Chain:
 
     def __init__(self, codec: Codec) -> None:
         self.encoder = codec.video_encoder()
-        self._references = References(FRAMES_HELD)
+        self._references = ReferenceSelector(FRAMES_HELD)
         self._streams: dict[int, bytes] = {}
         self._newest = 0
         self._awaited: set[Subscriber] = set()

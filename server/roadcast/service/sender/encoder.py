@@ -11,7 +11,15 @@ import numpy as np
 
 from roadcast.codec import Codec
 from roadcast.codec.stream import read_stream
-from roadcast.radio import Conditions, Group, Menu, Pace, PaceEstimator, Plan, Policy
+from roadcast.radio import (
+    Conditions,
+    Group,
+    Menu,
+    Policy,
+    ProcessingTime,
+    ProcessingTimeEstimator,
+    TransmissionPlan,
+)
 from roadcast.radio.menu import followed
 from roadcast.service.clocks import Clock
 from roadcast.service.histories import Histories
@@ -62,7 +70,7 @@ class Encoder:
         self._metrics, self._clock = metrics, clock
         self._predict, self._busy = predict, False
         self._chains = Histories(partial(Chain, codec))
-        self._paces = {kind: PaceEstimator() for kind in KINDS}
+        self._paces = {kind: ProcessingTimeEstimator() for kind in KINDS}
         self._reasons = metrics.counters("choices", "Depth choices, by what bounded them.", "reason", REASONS)
         self._kinds = metrics.counters("coded_frames", "Frames encoded.", "kind", KINDS)
         self._group_sinr = metrics.gauge("group_sinr_db", "What the last frame was planned for.")
@@ -122,8 +130,8 @@ class Encoder:
         stream: Stream,
         kind: str,
         code: Callable[..., bytes],
-        conditions: Callable[[Menu, Pace], Conditions],
-    ) -> tuple[bytes, Plan, str]:
+        conditions: Callable[[Menu, ProcessingTime], Conditions],
+    ) -> tuple[bytes, TransmissionPlan, str]:
         """Plan, encode, and plan on the real sizes: the stream, its plan and the reason's code.
 
         The second plan is for the kind that came out: a scene cut is a still, and slower to decode.
@@ -131,7 +139,7 @@ class Encoder:
         """
         link, pace, (height, width, _) = self._air.link, self._paces[kind], order.rgb.shape
         menu = menu_for(self.menu, height, width, stream.detail[kind], predicted=kind == PREDICTED)
-        plan = order.policy.plan(link, menu, conditions(menu, pace.pace))
+        plan = order.policy.plan(link, menu, conditions(menu, pace.estimate))
         while True:
             depth, max_bytes, option = plan.sent_depth, plan.max_bytes, menu.option(plan.sent_depth)
             job = partial(code, order.rgb, depth, max_bytes=max_bytes, focus=order.focus)
@@ -142,7 +150,7 @@ class Encoder:
                 stream.learn(
                     PREDICTED if coded.header.predicted else STILL, len(data) / menu.size_bytes[option]
                 )
-            present = conditions(menu, pace.pace)
+            present = conditions(menu, pace.estimate)
             plan = order.policy.plan(link, menu.encoded(depth, coded.layer_ends), present)
             if plan.max_bytes is None:
                 return data, plan, "cut" if max_bytes else _reason_code(order, plan, menu, present)
@@ -156,7 +164,9 @@ class Encoder:
         )
         self._ledger.drop(entry, audience, cause)
 
-    async def _run(self, job: Callable[[], bytes], pace: PaceEstimator, profiled_ms: float) -> bytes:
+    async def _run(
+        self, job: Callable[[], bytes], pace: ProcessingTimeEstimator, profiled_ms: float
+    ) -> bytes:
         started_ms, self._busy = self._clock(), True
         try:
             data = await asyncio.get_running_loop().run_in_executor(self.thread, job)
@@ -191,7 +201,9 @@ class Encoder:
     def _group(self, stream: str, sinr_db: float | None) -> Group:
         return self._roster.group(stream) if sinr_db is None else Group.of({"": sinr_db})
 
-    def _conditions(self, order: Order, flows: int, streams: int, menu: Menu, pace: Pace) -> Conditions:
+    def _conditions(
+        self, order: Order, flows: int, streams: int, menu: Menu, pace: ProcessingTime
+    ) -> Conditions:
         now_ms, group = self._clock(), self._group(order.stream, order.sinr_db)
         backlog = self._air.transmitter.backlog(now_ms)
         conditions = Conditions(group, flows, order.deadline_ms, now_ms - order.received_ms, backlog, pace)
@@ -217,14 +229,14 @@ class Encoder:
         self._flows.set(flows)
 
 
-def _decode_pace(paces: list[Pace], hopeless_factor: float) -> Pace:
+def _decode_pace(paces: list[ProcessingTime], hopeless_factor: float) -> ProcessingTime:
     """The slowest that can be in time at all: to wait for one that cannot would only cost the others."""
     if hopeful := [pace for pace in paces if pace.cautious_factor < hopeless_factor]:
         return max(hopeful, key=lambda pace: pace.cautious_factor)
-    return min(paces, key=lambda pace: pace.cautious_factor, default=Pace())
+    return min(paces, key=lambda pace: pace.cautious_factor, default=ProcessingTime())
 
 
-def _reason_code(order: Order, plan: Plan, menu: Menu, conditions: Conditions) -> str:
+def _reason_code(order: Order, plan: TransmissionPlan, menu: Menu, conditions: Conditions) -> str:
     if order.policy.depth is not None:
         return "requested"
     if not plan.group.names:

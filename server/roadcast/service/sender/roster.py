@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 import grpc
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from roadcast.radio import Group, Pace, ReportBook
+from roadcast.radio import Group, ProcessingTime, ReportBook
 from roadcast.service.access import ANY_NAME, Identity, Role
 from roadcast.service.clocks import Clock
 from roadcast.service.limits import (
@@ -148,7 +148,7 @@ class Roster:
         if uplink.HasField("report"):
             report = uplink.report
             if report.decode_factor:
-                subscriber.pace = Pace(report.decode_factor, report.decode_spread)
+                subscriber.pace = ProcessingTime(report.decode_factor, report.decode_spread)
             if report.HasField("sinr_db"):
                 self._reports.report(subscriber.name, report.sinr_db, now_ms)
                 subscriber.sinr_db = report.sinr_db

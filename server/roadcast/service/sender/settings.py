@@ -1,9 +1,9 @@
 """What an operator can change while the sender runs."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from roadcast.radio import Policy, Scenario
 from roadcast.radio.limits import MAX_FLOWS, check_deadline, check_range

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from roadcast.radio import Pace
+from roadcast.radio import ProcessingTime
 from roadcast.service.limits import over_limit
 
 _UNREAD_MS = 500.0
@@ -20,7 +20,7 @@ class Subscriber:
     """Empty for all."""
     heard_ms: float
     sinr_db: float | None = None
-    pace: Pace | None = None
+    pace: ProcessingTime | None = None
     tally: Counter[str] = field(default_factory=Counter)
 
     _unread_ms: deque[float] = field(default_factory=deque)

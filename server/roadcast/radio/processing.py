@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from roadcast.cache.machine_code import compiled
 from roadcast.radio.limits import check_range
 
 _RESERVE_SPREADS = 3.5
@@ -16,7 +16,7 @@ _MAX_FACTOR = 1e6
 
 
 @dataclass(frozen=True)
-class Pace:
+class ProcessingTime:
     """Mean and standard deviation of a processing time, as multiples of the profiled time.
 
     As a multiple, one measurement at any depth and picture size speaks for all the others.
@@ -39,12 +39,12 @@ class Pace:
         return profiled_ms * self.cautious_factor + _TIMER_SLOP_MS
 
 
-class PaceEstimator:
+class ProcessingTimeEstimator:
     """A running mean and mean deviation, as TCP keeps for round trips: one stall is soon forgotten."""
 
     def __init__(self) -> None:
         self._samples = 0
-        self.pace = Pace(1.0, 0.25)
+        self.estimate = ProcessingTime(1.0, 0.25)
 
     def add(self, measured_ms: float, profiled_ms: float) -> None:
         """`measured_ms` should include any wait for a thread or a core."""
@@ -52,17 +52,17 @@ class PaceEstimator:
         factor = min(measured_ms / max(profiled_ms, 1e-3), _MAX_FACTOR / 2)
         self._samples += 1
         if self._samples == 1:
-            self.pace = Pace(factor, self.pace.spread * factor)
+            self.estimate = ProcessingTime(factor, self.estimate.spread * factor)
             return
         weight = 1 / min(self._samples, _MEMORY_FRAMES)
-        error = factor - self.pace.factor
-        self.pace = Pace(
-            self.pace.factor + weight * error,
-            self.pace.spread + weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self.pace.spread),
+        error = factor - self.estimate.factor
+        self.estimate = ProcessingTime(
+            self.estimate.factor + weight * error,
+            self.estimate.spread + weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self.estimate.spread),
         )
 
 
-@njit(cache=True)
+@compiled
 def decode_step(
     layers: int, complete: bool, left_ms: float, reserve_ms: NDArray[np.float64]
 ) -> tuple[int, float]:

@@ -7,9 +7,9 @@ largest of theirs. Convolving that over the blocks gives the distribution of the
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from roadcast.cache.machine_code import compiled
 from roadcast.radio.mcs import error_rate, normal_tail
 
 Floats = NDArray[np.float64]
@@ -20,7 +20,7 @@ THRESHOLD_DB, NEEDED_DB, PAYLOAD_BYTES = range(3)
 _NEGLIGIBLE = 1e-6
 
 
-class Problem(NamedTuple):
+class ArrivalModel(NamedTuple):
     """One frame on one link. Sizes, slack and jitter have an entry for each option."""
 
     size_bytes: Floats
@@ -38,15 +38,15 @@ class Problem(NamedTuple):
     """Slots that pass before a NACK can be answered."""
 
 
-@njit(cache=True)
-def attempt_odds(problem: Problem, mcs: int, audience: int) -> Floats:
+@compiled
+def attempt_chances(model: ArrivalModel, mcs: int, audience: int) -> Floats:
     """The chance that a block needs exactly 1, 2, ... transmissions. What is missing from 1 is failure."""
-    odds = np.ones(len(problem.gains_db))
+    odds = np.ones(len(model.gains_db))
     for rank in range(audience - 1, -1, -1):
-        margin_db = problem.sinr_db[rank] - problem.mcs_rows[THRESHOLD_DB, mcs]
+        margin_db = model.sinr_db[rank] - model.mcs_rows[THRESHOLD_DB, mcs]
         missing = 1.0
         for attempt in range(len(odds)):
-            missing *= error_rate(margin_db + problem.gains_db[attempt], problem.fading_db)
+            missing *= error_rate(margin_db + model.gains_db[attempt], model.fading_db)
             if missing < _NEGLIGIBLE:
                 break
             odds[attempt] *= 1 - missing
@@ -57,16 +57,16 @@ def attempt_odds(problem: Problem, mcs: int, audience: int) -> Floats:
     return odds
 
 
-@njit(cache=True)
-def arrival_odds(problem: Problem, mcs: Integers, audience: Integers) -> tuple[Floats, Floats]:
+@compiled
+def arrival_chances(model: ArrivalModel, mcs: Integers, audience: Integers) -> tuple[Floats, Floats]:
     """For each of the first `len(mcs)` options: the chance of being in time, and the mean air time."""
-    options, retries = len(mcs), len(problem.gains_db) - 1
+    options, retries = len(mcs), len(model.gains_db) - 1
     chance, air_ms = np.zeros(options), np.zeros(options)
     horizon_ms = 0.0
     for option in range(options):
-        horizon_ms = max(horizon_ms, problem.slack_ms[option] + 6 * problem.jitter_ms[option])
-    slots = int(horizon_ms / problem.period_ms + 1e-9)
-    most_blocks = int(problem.size_bytes[options - 1] / problem.mcs_rows[PAYLOAD_BYTES, 0]) + 1
+        horizon_ms = max(horizon_ms, model.slack_ms[option] + 6 * model.jitter_ms[option])
+    slots = int(horizon_ms / model.period_ms + 1e-9)
+    most_blocks = int(model.size_bytes[options - 1] / model.mcs_rows[PAYLOAD_BYTES, 0]) + 1
     # repeats[n] is the chance of n retransmissions so far; all but low..high are negligible or too late.
     repeats = np.zeros(min(slots, most_blocks * retries) + retries + 1)
     repeats[0] = 1.0
@@ -75,12 +75,12 @@ def arrival_odds(problem: Problem, mcs: Integers, audience: Integers) -> tuple[F
     odds = repeats[:0]
     for option in range(options):
         if option == 0 or mcs[option] != mcs[option - 1] or audience[option] != audience[option - 1]:
-            odds = attempt_odds(problem, mcs[option], audience[option])
+            odds = attempt_chances(model, mcs[option], audience[option])
             mean_attempts = retries + 1.0
             for retry in range(retries):
                 mean_attempts -= odds[retry] * (retries - retry)
-        while sent_bytes < problem.size_bytes[option]:
-            sent_bytes += problem.mcs_rows[PAYLOAD_BYTES, mcs[option]]
+        while sent_bytes < model.size_bytes[option]:
+            sent_bytes += model.mcs_rows[PAYLOAD_BYTES, mcs[option]]
             blocks += 1
             mean_slots += mean_attempts
             top = min(high + retries, slots - blocks) if low <= high else -1
@@ -94,16 +94,16 @@ def arrival_odds(problem: Problem, mcs: Integers, audience: Integers) -> tuple[F
                 high -= 1
             while low <= high and repeats[low] < _NEGLIGIBLE**2:
                 low += 1
-        air_ms[option] = mean_slots * problem.period_ms
+        air_ms[option] = mean_slots * model.period_ms
         for count in range(low, high + 1):
             # At worst the retransmissions are all of the last block, with nothing to send meanwhile.
-            used_ms = (blocks + count + problem.idle_slots * min(count, retries)) * problem.period_ms
-            over_ms = used_ms - problem.slack_ms[option] - 1e-6
-            chance[option] += repeats[count] * normal_tail(over_ms / max(problem.jitter_ms[option], 1e-9))
+            used_ms = (blocks + count + model.idle_slots * min(count, retries)) * model.period_ms
+            over_ms = used_ms - model.slack_ms[option] - 1e-6
+            chance[option] += repeats[count] * normal_tail(over_ms / max(model.jitter_ms[option], 1e-9))
     return chance, air_ms
 
 
-@njit(cache=True)
-def uniform_odds(problem: Problem, options: int, mcs: int, audience: int) -> tuple[Floats, Floats]:
-    """`arrival_odds` with every block at one MCS."""
-    return arrival_odds(problem, np.full(options, mcs), np.full(options, audience))
+@compiled
+def uniform_chances(model: ArrivalModel, options: int, mcs: int, audience: int) -> tuple[Floats, Floats]:
+    """`arrival_chances` with every block at one MCS."""
+    return arrival_chances(model, np.full(options, mcs), np.full(options, audience))

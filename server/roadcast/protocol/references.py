@@ -31,7 +31,7 @@ class _Sent:
     held: dict[Hashable, int] = field(default_factory=dict)
 
 
-class References:
+class ReferenceSelector:
     """For one stream. A receiver that starts afresh must come under a new name, or be forgotten."""
 
     def __init__(self, frames_held: int) -> None:
