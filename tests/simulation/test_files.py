@@ -4,8 +4,9 @@ import pytest
 
 from roadcast.radio import SCENARIOS, Scenario
 from roadcast.scenarios.scenario_file import find_scenario
-from roadcast.scenarios.traces import read_trace, read_traces
+from roadcast.scenarios.traces import read_trace
 from roadcast.simulation.peers import SHIPPED_PEERS, read_peers, write_peers
+from roadcast.simulation.traces import read_traces
 
 
 @pytest.fixture
@@ -27,6 +28,8 @@ def saved(tmp_path):
         '"t","SINR"\r"0","5"\r"1","-2,5"\r"3","7"\r',
         'time,note,sinr\n0 ms,"two\nlines",5\n# a remark\n1000 ms,,-2.5\n3000 ms,,7\n',
         "0 5\n1 -2.5\n3 7\n",
+        "time;cc;earfcn;pci;dl_snr\n1000;0;3350;1;5\n2000;0;3350;1;-2.5\n4000;0;3350;1;7\n#eof\n",
+        "elapsedTimeNanos,sinr\n5000000000,5\n6000000000,-2.5\n8000000000,7\n",
         "time,sinr\n3,7\n1,-2.5\n0,5\n",
         "time,sinr\n-1,-\n0,9\n0,5\n1,-2.5\n2,N/A\ntime,sinr\n3,7\n4,\n",
         "time,sinr\n1722584196433,5\n1722584197433,-2.5\n1722584199433,7\n",
@@ -59,7 +62,11 @@ def test_a_value_holds_until_the_next_and_the_trace_loops(saved):
         ("time,sinr\n0,-\n", "no SINR value"),
         ("time,sinr\n0,5\n1,good\n", "line 3: the SINR 'good'"),
         ("time,sinr\n0,inf\n", "line 2"),
-        ("time,sinr\n0,2147483647\n", "line 2: the SINR must be"),
+        ("time,sinr\n0,170\n", "line 2: the SINR must be"),
+        ("time,sinr\n0,5\n1000,6\n2000,7\n", "1,000 apart, which could be seconds, milliseconds"),
+        ("0 5\n100 6\n200 7\n", "--trace-time-unit"),
+        ("t,sinr\n" + "".join(f"{20 * row},5\n" for row in range(50)), "--trace-time-unit"),
+        ("timestamp,sinr\n5000000000000,5\n5000100000000,6\n", "--trace-time-unit"),
         ("time,sinr\n0,5\nlater,6\n", "line 3: the time 'later'"),
         ("time,sinr\n0,5,5\n", "line 2 has 3 columns"),
         ("time,snr,sinr\n0,5,6\n", "--trace-column"),
@@ -74,6 +81,22 @@ def test_a_value_holds_until_the_next_and_the_trace_loops(saved):
 def test_a_bad_trace_is_refused_with_the_cause(saved, text, cause):
     with pytest.raises(ValueError, match=cause):
         read_trace(saved(text))
+
+
+@pytest.mark.parametrize(
+    "marker",
+    ["2147483647", "-2147483648", "2.15E+09", "214748364.7", "-32768", "-3276.8", "255", "99", "-999"],
+)
+def test_a_modems_marker_for_no_reading_is_a_gap(saved, marker):
+    trace = read_trace(saved(f"time,sinr\n0,12\n1,{marker}\n2,10\n"))
+    assert (trace.times_s.tolist(), trace.sinr_db.tolist()) == ([0, 2], [12, 10])
+
+
+def test_a_time_unit_can_be_given_and_steps_typed_by_hand_are_seconds(saved):
+    assert read_trace(saved("time,sinr\n0,5\n500,6\n"), time_unit="ms").times_s.tolist() == [0, 0.5]
+    assert read_trace(saved("time_s,sinr\n0,5\n500,6\n")).times_s.tolist() == [0, 500]
+    assert read_trace(saved("time,sinr\n0,20\n30,5\n60,20\n")).times_s.tolist() == [0, 30, 60]
+    assert read_trace(saved("time,sinr\n1722584196,5\n1722584316,6\n")).times_s.tolist() == [0, 120]
 
 
 def test_a_column_can_be_named(saved):
@@ -121,6 +144,15 @@ def test_one_scenario_however_it_is_saved(saved, text):
 def test_a_bad_scenario_is_refused_with_the_cause(saved, text, cause):
     with pytest.raises(ValueError, match=cause):
         find_scenario(str(saved(text)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"ensure_ascii": False}, {"indent": "\t"}, {"separators": (",", ":")}]
+)
+def test_a_scenario_as_json_dump_writes_it(saved, options):
+    name = 'K\u00f6ln "A/1" \U0001f697'
+    scenario = {"name": name, "receivers": 2, "mean_sinr_db": 10, "flows": 2, "deadline_ms": 100}
+    assert find_scenario(str(saved(json.dumps(scenario, **options)))).name == name
 
 
 def test_scenarios_by_name():

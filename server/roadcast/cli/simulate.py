@@ -76,12 +76,12 @@ def simulate(
     """Simulate the multicast link: deadlines met, depth and timely AP, beside JPEG and HEVC."""
     from roadcast.radio import Link, Policy
     from roadcast.scenarios.scenario_file import find_scenario, read_range
-    from roadcast.scenarios.traces import read_traces
     from roadcast.simulation.clips import read_clips
     from roadcast.simulation.codecs import load_codec, paper_codec
     from roadcast.simulation.peers import read_peers
     from roadcast.simulation.settings import SimulationSettings
     from roadcast.simulation.studies import VIDEO_FRAMES, VIDEO_TRIAL_SHARE, at_paper_deadline
+    from roadcast.simulation.traces import read_traces
 
     _check_choice("--link", link, "emulated", "direct")
     _check_choice("--codec", codec, "roadcast", "paper")

@@ -11,6 +11,7 @@ from roadcast.radio import SCENARIOS, Scenario
 from roadcast.scenarios.text import read_number, read_text
 
 _KEYS = {each.name: each.default is MISSING for each in fields(Scenario)}
+"""Each key, and whether a file must give it."""
 _RANGE = re.compile(r"(\d+)(?:\.0+)?(?:\s*(?:-|\u2013|\.\.|to|,)\s*(\d+)(?:\.0+)?)?")
 
 
@@ -77,4 +78,5 @@ def _value(key: str, node: yaml.Node) -> str | float | tuple[int, int]:
 def _scalar(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise ValueError("expected a single value")
-    return str(node.value)
+    # JSON escapes a character beyond U+FFFF as two surrogates, which YAML leaves apart.
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

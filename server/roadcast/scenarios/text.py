@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+# Numbers whose thousands are marked beyond doubt: 1,234,567 or 1 234, and 1.234,5.
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?:([,. '\u00a0\u202f])\d{3})(?:\1\d{3})+|[+-]?\d{1,3}(?:([ '\u00a0\u202f])\d{3})"
 )

@@ -16,10 +16,25 @@ from roadcast.scenarios.trace_times import read_times_s
 
 MAX_TRACE_MB = 256
 _SEPARATORS = "\t;,| "
-_MISSING = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+_NO_VALUE_WORDS = {
+    *("", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "-nan", "-inf", "\\n"),
+    *("null", "none", "unavailable", "unknown", "invalid"),
+}
+_NO_VALUE_MAGNITUDES = {
+    *(99, 99.9, 200, 999, 999.9, 9999, 99999),
+    *(2**bits - less for bits in (7, 8, 15, 16) for less in (0, 1)),
+    *(3276.7, 3276.8, 6553.5),
+}
+"""What modems and loggers write for no reading, with either sign: nines, or the end of an integer type,
+also in tenths of a dB. No receiver measures an SINR so far from 0 dB."""
+_NO_VALUE_FROM = 2e8
+"""The ends of 32-bit and 64-bit integers, such as Android's UNAVAILABLE, which spreadsheets round."""
+_SRSUE_COLUMNS = {"time", "cc", "earfcn", "dl_snr"}
+"""These mark srsUE's metrics file, whose `time` counts milliseconds."""
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A|##+[,;\t])")
-"""Not a spreadsheet's error value, such as #VALUE!."""
+"""A line that starts with #, unless that begins a spreadsheet's error value, such as #VALUE!."""
 _TITLE_LINES = 100
+"""The header is looked for this far into the file."""
 _TIME_WORDS = {
     "time",
     "timestamp",
@@ -41,24 +56,19 @@ class _Layout(NamedTuple):
     first_line: int
     """Of the data, from 0."""
     width: int
+    """The number of columns."""
     sinr: int
     time: list[int]
     """No column, one, or a date and a time."""
     time_words: list[str]
+    """The words of the time column's name, one of which may be its unit."""
 
 
-def read_traces(paths: Iterable[Path], column: str | None = None) -> dict[str, Trace]:
-    """By file name, or by path where names repeat. A folder stands for its .csv, .tsv and .txt files."""
-    files = []
-    for path in paths:
-        inside = [each for each in sorted(path.glob("*")) if each.suffix.lower() in (".csv", ".tsv", ".txt")]
-        files += inside or [path]
-    unique = len({file.name for file in files}) == len(files)
-    return {file.name if unique else str(file): read_trace(file, column) for file in files}
+def read_trace(path: Path, column: str | None = None, time_unit: str | None = None) -> Trace:
+    """Rows without a value are passed over, and of rows with one time the last counts.
 
-
-def read_trace(path: Path, column: str | None = None) -> Trace:
-    """Rows without a value are passed over, and of rows with one time the last counts."""
+    `column` names the SINR column, and `time_unit` (s, ms, us or ns) the unit of times that are numbers.
+    """
     lines = re.split(r"\r\n|\r|\n", read_text(path, MAX_TRACE_MB))
     try:
         layout = _find_layout(lines, column)
@@ -66,7 +76,10 @@ def read_trace(path: Path, column: str | None = None) -> Trace:
         if not rows:
             raise ValueError("it has no SINR value")
         numbers, stamps, values = zip(*rows, strict=True)
-        times_s = read_times_s(stamps, numbers, layout.time_words) if layout.time else np.array(stamps, float)
+        if layout.time:
+            times_s = read_times_s(stamps, numbers, layout.time_words, time_unit)
+        else:
+            times_s = np.array(stamps, float)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except csv.Error as error:
@@ -147,9 +160,8 @@ def _layout(separator: str, first_line: int, names: list[str], sinr: int) -> _La
     date = [i for i in others if words[i] == ["date"]]
     if not time and not date and len(names) > 1:
         raise ValueError(f"none of the columns on line {first_line} is named time or timestamp")
-    return _Layout(
-        separator, first_line, len(names), sinr, date[:1] + time[:1], words[(time or date or [0])[0]]
-    )
+    time_words = ["ms"] if _SRSUE_COLUMNS.issubset(names) else words[(time or date or [0])[0]]
+    return _Layout(separator, first_line, len(names), sinr, date[:1] + time[:1], time_words)
 
 
 def _headless_layout(lines: list[str]) -> _Layout:
@@ -176,9 +188,12 @@ def _rows(lines: list[str], layout: _Layout) -> Iterator[tuple[int, str, float]]
             raise ValueError(f"line {number} has {len(cells)} columns, where {layout.width} were expected")
         cells += [""] * (layout.width - len(cells))
         value = re.sub(r"(?i)\s*db$", "", cells[layout.sinr])
-        if value.lower() in _MISSING:
+        if value.lower() in _NO_VALUE_WORDS:
             continue
         if not _is_number(value):
             raise ValueError(f"line {number}: the SINR {value!r} is not a number")
-        check_sinr(sinr_db := read_number(value), f"line {number}: the SINR")
+        sinr_db = read_number(value)
+        if abs(sinr_db) in _NO_VALUE_MAGNITUDES or abs(sinr_db) >= _NO_VALUE_FROM:
+            continue
+        check_sinr(sinr_db, f"line {number}: the SINR")
         yield number, " ".join(cells[index] for index in layout.time) if layout.time else str(count), sinr_db
