@@ -24,6 +24,12 @@ def root(tmp_path):
         ("labels/val/a.txt", "\ufeff\r\n1.0\t.5\t5e-1  0.5 0.25 \r\n\r\n"),
         ("labels/val/a.txt", "1 0.25 0.375 0.75 0.375 0.5 0.625"),
         ("data.yaml", "path: /gone\nval: [../images/val]\nnames: [Pedestrian, car, sign]"),
+        ("data.yaml", "path: D:\\sets\\cars\nvalid: images\\val\nnames: [Pedestrian, car, sign]"),
+        ("data.yaml", "val: /content/cars-3/images/val/\nnames: [Pedestrian, car, sign]"),
+        ("data.yaml", "path: ../datasets/cars/images\nval: val\nnames: [Pedestrian, car, sign]"),
+        ("data.yaml", "val: images/val\nnames: [Pedestrian\u00a0, \u200bcar, sign]"),
+        ("labels/val/a.txt", "1 0.5 0.5 0.5 0.25 0.3 0.4 2 0 0 0"),
+        ("labels/val/a.txt", "1 0.5 0.5 0.5 0.25 0.3 0.4 1"),
     ],
 )
 def test_a_labelled_set_however_it_was_saved(root, name, text):
@@ -34,6 +40,43 @@ def test_a_labelled_set_however_it_was_saved(root, name, text):
     assert first.labels.pixel_boxes(16, 8).tolist() == [[4, 3, 12, 5]]
     assert first.labels.class_ids.tolist() == [1]
     assert second.labels.corners.shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "./../images/val/{}.png",
+        "images/val/{}.png",
+        "data/images/val/{}.png",
+        "images\\val\\{}.png ",
+        '"C:\\Users\\me\\cars\\images\\val\\{}.png"',
+        "/content/cars/images/val/{}.png",
+    ],
+)
+def test_a_list_of_pictures_as_other_tools_write_it(root, line):
+    (root / "splits").mkdir()
+    (root / "splits/val.txt").write_text("\r\n".join(map(line.format, "ba")) + "\r\n\r\n")
+    (root / "data.yaml").write_text("val: splits/val.txt\nnames: [Pedestrian, car]")
+    assert [len(sample.labels.corners) for sample in read_dataset(root)] == [0, 1]
+
+
+def test_a_missing_split_is_not_taken_for_the_folder_of_all_splits(root):
+    (root / "data.yaml").write_text("val: /content/cars/valid/images\nnames: [Pedestrian, car]")
+    with pytest.raises(ValueError, match="valid/images, which does not exist"):
+        read_dataset(root)
+
+
+def test_declared_keypoints_leave_the_box_alone(root):
+    (root / "data.yaml").write_text(
+        "val: images/val\nkpt_shape: [2, 2]\nnames: [traffic\u00a0light, car]", "utf-8"
+    )
+    (root / "labels/val/a.txt").write_text("1 0.5 0.5 0.5 0.25 0.3 0.4 -1 1.2")
+    dataset = read_dataset(root)
+    assert dataset.class_names == ("traffic light", "car")
+    assert dataset[0].labels.pixel_boxes(16, 8).tolist() == [[4, 3, 12, 5]]
+    (root / "labels/val/a.txt").write_text("1 0.5 0.5 0.5 0.25 0.3 0.4")
+    with pytest.raises(ValueError, match="line 1: by kpt_shape, a row holds 9 numbers, not 7"):
+        read_dataset(root)
 
 
 def test_a_plain_folder_is_unlabelled_not_empty(root):

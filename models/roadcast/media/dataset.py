@@ -1,15 +1,20 @@
 """A YOLO data set or a plain folder of pictures, checked before any long work starts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from os.path import expanduser
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
-from roadcast.media.labels import Labels, read_labels
+from roadcast.media.labels import Labels, plain_name, read_labels
 from roadcast.media.pictures import check_picture, is_picture, list_pictures
 from roadcast.media.progress import progress
+
+_SPLIT_SPELLINGS = {"val": ("val", "valid", "validation")}
+_PICTURES_FOLDER = re.compile(r"(.*)/(?:images|JPEGImages)/(.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Dataset:
     paths: tuple[str, ...]
     class_names: tuple[str, ...]
     """Empty when the pictures are unlabelled."""
+    keypoint_values: int = 0
+    """In a pose data set, the numbers that follow the box in each row of a label file."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -34,7 +41,7 @@ class Dataset:
         path = Path(self.paths[index])
         if not self.class_names:
             return Sample(path, None)
-        return Sample(path, read_labels(_label_path(path), len(self.class_names)))
+        return Sample(path, read_labels(_label_path(path), len(self.class_names), self.keypoint_values))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -52,37 +59,42 @@ def read_dataset(source: Path, split: str = "val", *, limit: int | None = None) 
     if not source.exists():
         raise ValueError(f"{source} does not exist")
     if source.is_dir():
-        paths, names = list_pictures(source), ()
+        paths = list_pictures(source)
     elif source.suffix.lower() in (".yaml", ".yml"):
-        return _checked(*_read_yolo(source, split), limit)
+        return _checked(_read_yolo(source, split), limit)
     elif is_picture(source):
-        paths, names = [source], ()
+        paths = [source]
     else:
         raise ValueError(f"{source} is no data.yaml, folder or picture")
     if not paths:
         raise ValueError(f"{source} holds no pictures")
-    return _checked(paths, names, limit)
+    return _checked(Dataset(tuple(map(str, paths)), ()), limit)
 
 
-def _checked(paths: list[Path], class_names: tuple[str, ...], limit: int | None) -> Dataset:
-    if limit and limit < len(paths):
-        paths = [paths[index * len(paths) // limit] for index in range(limit)]
-    dataset = Dataset(tuple(map(str, paths)), class_names)
+def _checked(dataset: Dataset, limit: int | None) -> Dataset:
+    if limit and limit < len(dataset):
+        kept = (dataset.paths[index * len(dataset) // limit] for index in range(limit))
+        dataset = replace(dataset, paths=tuple(kept))
     for sample in progress(dataset, "Checking pictures", len(dataset)):
         check_picture(sample.path)
     return dataset
 
 
-def _read_yolo(file: Path, split: str) -> tuple[list[Path], tuple[str, ...]]:
+def _read_yolo(file: Path, split: str) -> Dataset:
     try:
         spec = yaml.safe_load(file.read_bytes())
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(spec, dict) or not spec.get(split):
+    keys = _SPLIT_SPELLINGS.get(split, (split,))
+    entries = next(filter(None, map(spec.get, keys)), None) if isinstance(spec, dict) else None
+    if not entries:
         raise ValueError(f"{file} has no '{split}:' entry naming its pictures")
     names = _class_names(file, spec.get("names"))
-    entries = spec[split] if isinstance(spec[split], list) else [spec[split]]
-    paths = [path for entry in entries for path in _entry_pictures(file, spec.get("path") or "", entry)]
+    paths = [
+        path
+        for entry in (entries if isinstance(entries, list) else [entries])
+        for path in _entry_pictures(file, _portable(spec.get("path") or ""), _portable(entry))
+    ]
     if not paths:
         raise ValueError(f"{file}: '{split}' holds no pictures")
     missing = [path for path in paths if not _label_path(path).is_file()]
@@ -96,7 +108,7 @@ def _read_yolo(file: Path, split: str) -> tuple[list[Path], tuple[str, ...]]:
             f"{_label_path(missing[0])} is missing ({len(missing)} of {len(paths)} label files are); "
             "a picture without objects needs an empty one"
         )
-    return paths, names
+    return Dataset(tuple(map(str, paths)), names, _keypoint_values(file, spec.get("kpt_shape")))
 
 
 def _class_names(file: Path, names: Any) -> tuple[str, ...]:
@@ -105,23 +117,65 @@ def _class_names(file: Path, names: Any) -> tuple[str, ...]:
         names = [by_id.get(str(index)) for index in range(len(by_id))]
     if not isinstance(names, list) or not names or None in names:
         raise ValueError(f"{file} needs 'names:', a list of classes or a mapping that counts from 0")
-    return tuple(map(str, names))
+    return tuple(plain_name(str(name)) for name in names)
 
 
-def _entry_pictures(file: Path, root: object, entry: object) -> list[Path]:
-    # `path:` is often left over from another machine, and Roboflow's exports add a stray "../".
-    relative = str(entry).replace("\\", "/")
-    places = [file.parent / str(root) / relative, file.parent / relative.removeprefix("../")]
-    place = next((place for place in places if place.exists()), None)
+def _keypoint_values(file: Path, shape: object) -> int:
+    match shape:
+        case None:
+            return 0
+        case [int(points), 2 | 3 as values_each]:
+            return points * values_each
+    raise ValueError(f"{file}: 'kpt_shape:' must be the number of keypoints and 2 or 3, as in [17, 3]")
+
+
+def _entry_pictures(file: Path, root: PurePosixPath, entry: PurePosixPath) -> list[Path]:
+    """The pictures of a folder, or of a text file that lists them."""
+    folder = file.absolute().parent
+    place = _locate([root / entry, entry], [folder])
     if place is None:
-        raise ValueError(f"{file} names {places[0]}, which does not exist")
+        raise ValueError(f"{file} names {folder / root / entry}, which does not exist")
     if place.is_dir():
-        return list_pictures(place.absolute())
-    lines = place.read_text("utf-8-sig", errors="replace").splitlines()
-    return [place.absolute().parent / line.strip() for line in lines if line.strip()]
+        return list_pictures(place)
+    if is_picture(place):
+        return [place]
+    bases, pictures = [place.parent, folder / root, folder], []
+    for number, line in enumerate(place.read_text("utf-8-sig", errors="replace").splitlines(), 1):
+        if line.strip() and not line.startswith("#"):
+            if (picture := _locate([_portable(line)], bases)) is None:
+                raise ValueError(f"{place}, line {number}: {line.strip()} does not exist")
+            pictures.append(picture)
+    return pictures
+
+
+def _portable(written: object) -> PurePosixPath:
+    return PurePosixPath(expanduser(str(written).strip().strip('"')).replace("\\", "/"))  # noqa: PTH111
+
+
+def _locate(paths: Sequence[PurePosixPath], bases: Sequence[Path]) -> Path | None:
+    """The first path that exists from one of the bases, or else the longest tail of one that does.
+
+    Tools write paths from where they ran, or of another machine, and Roboflow adds a stray `../`.
+    The working folder is tried last, since it may hold another data set of the same layout.
+    """
+
+    def candidates() -> Iterator[Path]:
+        yield from (base / paths[0] for base in bases)
+        for path in paths:
+            for start in range(len(path.parts)):
+                tail = path.parts[start:]
+                if not start or tail != ("images",):  # this alone could hold every split
+                    yield from (base.joinpath(*tail) for base in bases)
+        yield Path.cwd() / paths[0]
+
+    return next(filter(Path.exists, candidates()), None)
 
 
 def _label_path(picture: Path) -> Path:
-    """YOLO's rule: the last `images` folder becomes `labels`; without one, labels lie beside pictures."""
-    head, found, tail = picture.as_posix().rpartition("/images/")
-    return (Path(f"{head}/labels/{tail}") if found else picture).with_suffix(".txt")
+    """YOLO's rule: the last `images` folder becomes `labels`. Failing that, labels lie beside pictures."""
+    beside = picture.with_suffix(".txt")
+    parts = _PICTURES_FOLDER.fullmatch(beside.as_posix())
+    if parts is None:
+        return beside
+    apart = Path(f"{parts[1]}/labels/{parts[2]}")
+    return beside if not apart.is_file() and beside.is_file() else apart

@@ -1,5 +1,6 @@
 """Boxes in YOLO's label files, and which class names mean a road user."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,8 +17,16 @@ _ROAD_USER_OF: dict[str, RoadUser] = {
 }
 
 
+def plain_name(class_name: str) -> str:
+    """Without what pasting brings along: no-break and doubled spaces, and characters of no width."""
+    visible = (
+        each for each in unicodedata.normalize("NFKC", class_name) if unicodedata.category(each) != "Cf"
+    )
+    return " ".join("".join(visible).split())
+
+
 def road_user(class_name: str) -> RoadUser | None:
-    return _ROAD_USER_OF.get(class_name.strip().casefold())
+    return _ROAD_USER_OF.get(plain_name(class_name).casefold())
 
 
 @dataclass(frozen=True)
@@ -32,13 +41,16 @@ class Labels:
         return self.corners * np.array([width, height, width, height], np.float32)
 
 
-def read_labels(path: Path, class_count: int) -> Labels:
-    """Rows of `class cx cy width height`, or of a class and a polygon, whose bounding box is taken."""
+def read_labels(path: Path, class_count: int, keypoint_values: int = 0) -> Labels:
+    """Rows of `class cx cy width height`, or of a class and a polygon, whose bounding box is taken.
+
+    In a pose data set, `keypoint_values` more numbers follow each box; they are passed over.
+    """
     corners, class_ids = [], []
     for number, line in enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1):
         if line.strip():
             try:
-                class_id, box = _parse_row(line, class_count)
+                class_id, box = _parse_row(line, class_count, keypoint_values)
             except ValueError as error:
                 raise ValueError(f"{path}, line {number}: {error}") from None
             class_ids.append(class_id)
@@ -46,11 +58,17 @@ def read_labels(path: Path, class_count: int) -> Labels:
     return Labels(np.array(corners, np.float32).reshape(-1, 4).clip(0, 1), np.array(class_ids, np.int64))
 
 
-def _parse_row(line: str, class_count: int) -> tuple[int, tuple[float, float, float, float]]:
+def _parse_row(
+    line: str, class_count: int, keypoint_values: int
+) -> tuple[int, tuple[float, float, float, float]]:
     try:
         class_id, *values = map(float, line.split())
     except ValueError:
         values = []
+    if keypoint_values and len(values) not in (0, 4, 4 + keypoint_values):
+        raise ValueError(f"by kpt_shape, a row holds {5 + keypoint_values} numbers, not {1 + len(values)}")
+    if keypoint_values or _has_visibility_flags(values):
+        values = values[:4]
     if len(values) < 4 or len(values) % 2:
         raise ValueError(f"expected 'class cx cy width height' with spaces between, not {line[:60]!r}")
     if not class_id.is_integer() or not 0 <= class_id < class_count:
@@ -61,3 +79,12 @@ def _parse_row(line: str, class_count: int) -> tuple[int, tuple[float, float, fl
         x, y, width, height = values
         return int(class_id), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     return int(class_id), (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+
+
+def _has_visibility_flags(values: list[float]) -> bool:
+    """Whether a box is followed by keypoints as x, y and 0, 1 or 2, in a way that no polygon can be."""
+    flags = values[6::3]
+    if not flags or (len(values) - 4) % 3 or not set(flags) <= {0, 1, 2}:
+        return False
+    # A polygon along the picture's edge has a few coordinates of exactly 0 or 1 too.
+    return len(values) % 2 == 1 or 2 in flags or len(flags) > 2
