@@ -60,6 +60,43 @@ def test_grey_and_sixteen_bits(stored, twin):
     np.testing.assert_array_equal(read_picture(cv2.imencode(".png", stored)[1].tobytes()), twin)
 
 
+RAMP = np.tile(np.linspace(0, 1, 64), (48, 1))
+COLOUR_RAMP = np.dstack([RAMP, RAMP[:, ::-1], RAMP / 2])
+
+
+@pytest.mark.parametrize("scene", [RAMP, COLOUR_RAMP], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    ("suffix", "kind", "black", "white"),
+    [
+        (".png", np.uint16, 0, 4095),
+        (".png", np.uint16, 0, 1023),
+        (".png", np.uint16, 29300, 30900),
+        (".tiff", np.uint16, 7600, 8100),
+        (".tiff", np.uint16, 0, 65535),
+        (".tiff", np.int16, -500, 900),
+        (".tiff", np.float32, 0, 1),
+        (".tiff", np.float32, -5.5, 36.6),
+        (".tiff", np.float64, 271, 310),
+    ],
+)
+def test_thermal_sensor_and_float_pictures_keep_their_contrast(tmp_path, scene, suffix, kind, black, white):
+    stored = (black + (white - black) * scene).astype(kind)
+    path = tmp_path / f"a{suffix}"
+    cv2.imwrite(
+        str(path), stored if scene.ndim == 2 else stored[..., ::-1], [cv2.IMWRITE_TIFF_COMPRESSION, 1]
+    )
+    check_picture(path)
+    np.testing.assert_allclose(read_picture(path), np.atleast_3d(scene) * np.full(3, 255), atol=2)
+
+
+@pytest.mark.parametrize(("kind", "outlier"), [(np.uint16, 65535), (np.uint16, 0), (np.float32, np.nan)])
+def test_a_dead_pixel_does_not_flatten_the_rest(kind, outlier):
+    stored = (7600 + 500 * RAMP).astype(kind)
+    stored[0, 5] = outlier
+    read = read_picture(cv2.imencode(".tiff", stored)[1].tobytes())
+    np.testing.assert_allclose(read[1:, :, 0], 255 * RAMP[1:], atol=2)
+
+
 @pytest.mark.parametrize("side", [8000, 65535])
 def test_a_claimed_size_is_refused_from_the_header(side):
     png = bytearray(picture_bytes(RGB, "png"))
@@ -83,6 +120,23 @@ def test_listing_counts_numbers_and_ignores_hidden_files(tmp_path):
     for name in ("f10.png", "f2.png", "._f2.png", "notes.txt"):
         (tmp_path / name).touch()
     assert [path.name for path in list_pictures(tmp_path)] == ["f2.png", "f10.png"]
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["9.95", "12", "12.05", "12.1", "12.15", "12.2"],
+        ["t=0.5s", "t=0.75s", "t=1.0s"],
+        ["take1.1", "take1.2", "take1.9", "take1.10", "take1.11"],
+        ["cam_080001", "cam_080001 (1)", "cam_080001 (2)", "cam_080001 (10)", "cam_080002"],
+        ["shot", "shot-1", "Shot-2", "shot-3"],
+        ["2024.1.9", "2024.1.11", "2024.2.1", "2024.11.1"],
+    ],
+)
+def test_frames_are_listed_in_the_order_they_were_taken(tmp_path, stems):
+    for stem in stems:
+        (tmp_path / f"{stem}.png").touch()
+    assert [path.stem for path in list_pictures(tmp_path)] == stems
 
 
 def test_two_inputs_with_one_stem_are_refused(tmp_path):

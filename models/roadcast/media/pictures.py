@@ -2,26 +2,31 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from roadcast.codec.stream import MAX_PIXELS, size_fault
-
-Rgb = NDArray[np.uint8]
-"""Height x width x 3."""
+from roadcast.media.levels import Rgb as Rgb
+from roadcast.media.levels import eight_bit_rgb
 
 PICTURE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pfm", ".pgm", ".pnm", ".ppm"}
 )
 # The bytes may be a stranger's, and some of Pillow's other readers start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "PPM")
 _SAVE_OPTIONS = {"quality": 90, "compress_level": 1}
+"""JPEG's quality, and PNG's fastest compression."""
+_TIFF_MARKS = (b"II*\0", b"MM\0*")
+_DECIMAL = re.compile(r"(?<!\d)(?<!\d\.)(\d+)\.(\d+)(?!\.?\d)")
+"""Such as 12.05, and no part of a date such as 2024.01.31."""
+_DIGITS = 24
+"""Numbers in names are padded to this many digits, which is more than a time in nanoseconds has."""
 
 
 class PictureError(ValueError):
@@ -30,19 +35,25 @@ class PictureError(ValueError):
 
 def read_picture(source: Path | bytes, *, max_pixels: int = MAX_PIXELS) -> Rgb:
     """Decode a picture of any depth or colour model. Transparency is dropped."""
-    with _opened(source, max_pixels) as image:
+    with _opened(source) as file:
+        image = _checked_header(file, max_pixels)
+        if image is None or _is_deep_colour(image):
+            return _read_deep(file)
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
-            return np.dstack([(np.asarray(image) >> 8).astype(np.uint8)] * 3)
+        if image.mode[0] in "IF":  # grey of 16 or 32 bits, which `convert` would clip
+            return eight_bit_rgb(np.asarray(image))
         image.info.pop("transparency", None)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def check_picture(path: Path) -> None:
     """Raise what `read_picture` would raise, at less cost."""
-    with _opened(path, MAX_PIXELS) as image:
-        image.draft("L", (1, 1))
-        image.load()
+    with _opened(path) as file:
+        if image := _checked_header(file, MAX_PIXELS):
+            image.draft("L", (1, 1))
+            image.load()
+        else:
+            _read_deep(file)
 
 
 def write_picture(path: Path, rgb: Rgb) -> None:
@@ -56,14 +67,16 @@ def picture_bytes(rgb: Rgb, kind: Literal["jpeg", "png"]) -> bytes:
     return buffer.getvalue()
 
 
-def list_files(folder: Path) -> list[Path]:
-    """Every file under `folder` that is not hidden, with frame2 before frame10."""
+def list_files(folder: Path, is_one_file: Callable[[Path], bool] = lambda _: False) -> list[Path]:
+    """Every file under `folder` that is not hidden, in the order in which numbered frames were taken.
+
+    A folder for which `is_one_file` holds is listed itself, in place of what is in it.
+    """
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
     files = []
-    for path in sorted(folder.iterdir(), key=_natural_order):
-        if not path.name.startswith("."):
-            files += list_files(path) if path.is_dir() else [path]
+    for path in _in_frame_order([path for path in folder.iterdir() if not path.name.startswith(".")]):
+        files += list_files(path, is_one_file) if path.is_dir() and not is_one_file(path) else [path]
     return files
 
 
@@ -85,26 +98,73 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
     return {path.stem: path for path in seen.values()}
 
 
-def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), path.name)
+def _in_frame_order(paths: list[Path]) -> list[Path]:
+    """frame2 before frame10, 12.15 before 12.2, and `a.png` before `a (1).png`."""
+    stems = {path: (path.stem if path.suffix[1:2].isalpha() else path.name).casefold() for path in paths}
+    # Digits after a point are a fraction, unless they count as 1.9, 1.10 do. No count is written 1.05.
+    after_point = [digits for stem in stems.values() for _, digits in _DECIMAL.findall(stem) if digits[1:]]
+    fractions = any(each[0] == "0" for each in after_point) or all(each[-1] != "0" for each in after_point)
+
+    def key(path: Path) -> tuple[str, str]:
+        stem = stems[path]
+        if fractions:
+            stem = _DECIMAL.sub(lambda number: f"{number[1]}.{number[2].ljust(_DIGITS, '0')}", stem)
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(_DIGITS), stem), path.name
+
+    return sorted(paths, key=key)
 
 
 @contextmanager
-def _opened(source: Path | bytes, max_pixels: int) -> Iterator[Image.Image]:
-    """Only the header has been read when the size is checked."""
+def _opened(source: Path | bytes) -> Iterator[BinaryIO]:
+    """Turns whatever goes wrong with the file into a `PictureError` that names it."""
     name = "the picture" if isinstance(source, bytes) else str(source)
     try:
-        with Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
-        ) as image:
-            if image.width * image.height > max_pixels:
-                raise ValueError(f"{image.width}x{image.height} is over the limit of {max_pixels:,} pixels")
-            if fault := size_fault(*image.size):
-                raise ValueError(fault)
-            yield image
-    except UnidentifiedImageError:
-        raise PictureError(f"cannot read {name}: it is none of {', '.join(_FORMATS)}") from None
-    except Image.DecompressionBombError:
-        raise PictureError(f"cannot read {name}: it is over the limit of {max_pixels:,} pixels") from None
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            yield file
     except Exception as error:  # Pillow's readers raise all sorts on damaged input
         raise PictureError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _checked_header(file: BinaryIO, max_pixels: int) -> Image.Image | None:
+    """Checks the size before any pixel is read. None for a TIFF of a number type that Pillow lacks."""
+    try:
+        image = Image.open(file, formats=_FORMATS)
+        width, height = image.size
+    except Image.DecompressionBombError:
+        raise ValueError(f"it is over the limit of {max_pixels:,} pixels") from None
+    except UnidentifiedImageError:
+        image, (width, height) = None, _tiff_size(file)
+    if width * height > max_pixels:
+        raise ValueError(f"{width}x{height} is over the limit of {max_pixels:,} pixels")
+    if fault := size_fault(width, height):
+        raise ValueError(fault)
+    return image
+
+
+def _tiff_size(file: BinaryIO) -> tuple[int, int]:
+    file.seek(0)
+    header = file.read(8)
+    if not header.startswith(_TIFF_MARKS):
+        raise ValueError(f"it is none of {', '.join(_FORMATS)}")
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header)
+    file.seek(tags.next)
+    tags.load(file)
+    if TiffImagePlugin.IMAGEWIDTH not in tags or TiffImagePlugin.IMAGELENGTH not in tags:
+        raise ValueError("it is damaged or cut short")
+    return tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture black."""
+    tiles = getattr(image, "tile", [])
+    return image.format in ("PNG", "TIFF") and image.mode[:3] == "RGB" and ";16" in str(tiles[:1])
+
+
+def _read_deep(file: BinaryIO) -> Rgb:
+    import cv2  # slow to load, and seldom needed
+
+    file.seek(0)
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    if values is None:
+        raise ValueError("it is damaged, or holds a type of number that cannot be read")
+    return eight_bit_rgb(values if values.ndim == 2 else values[..., 2::-1])
