@@ -45,11 +45,14 @@ class CodedFrame(NamedTuple):
     data: bytes
     layer_ends: Sequence[int]
     """`data[:layer_ends[n]]` can be decoded. A stream that is not layered has one end."""
+    fixed_depth: bool = False
+    """The depth was asked for, so no layer is left out, however late it will be."""
 
 
 class Forecast(NamedTuple):
     chances: Sequence[float]
-    """For each layer that is sent: that a covered receiver holds it, and all before it, by `due_ms`."""
+    """For each layer that is sent: that a covered receiver holds it, and all before it, by `due_ms`.
+    Empty if the path is so far behind that the frame was not sent."""
     arrival_ms: float
     """When the covered receivers are expected to hold all that is sent."""
     presumed: Mapping[str, int]
@@ -62,7 +65,7 @@ class Route(Protocol):
         """Asked before encoding, perhaps several times, so it changes nothing."""
 
     def send(self, frame: CodedFrame, window: SendWindow, now_ms: float) -> Forecast:
-        """Sends at least the first layer. The frame may be over the budget: a depth can be asked for."""
+        """Sends the first layer, and as many more as fit. The frame may be over the budget."""
 
     def uncovered(self, receivers: Sequence[str], coverage: float) -> Collection[str]:
         """Those whose paths are too weak to plan for."""
@@ -87,6 +90,9 @@ class DatagramRoute(Route, Protocol):
 
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> tuple[str, link_pb2.Uplink] | None:
         """Whose sound feedback this is, and the acknowledgements and the report in it, if any."""
+
+    def withdrawn(self) -> list[tuple[str, int]]:
+        """Receivers, each with a frame that was presumed for it and will not be repaired. Told once."""
 
     def poll(self, now_ms: float) -> list[tuple[bytes, Address]]:
         """The datagrams that are due."""

@@ -1,0 +1,52 @@
+"""How a path loses packets, as a two-state Markov chain (Gilbert's model)."""
+
+import math
+from typing import NamedTuple
+
+_MEMORY_PACKETS = 600
+"""About 8 s of a narrow link. A loss of 5% is then known to within one point."""
+_PRIOR_PACKETS, _PRIOR_LOSS = 40, 0.05
+"""An unmeasured path counts as a usual radio link. This fades as any other observation does."""
+
+
+class LossModel(NamedTuple):
+    loss: float
+    """The share of packets lost."""
+    persistence: float
+    """The chance that a packet is lost if the one before it was. For independent losses it equals `loss`."""
+
+
+class LossEstimator:
+    def __init__(self) -> None:
+        self.packets = float(_PRIOR_PACKETS)
+        self.lost = _PRIOR_PACKETS * _PRIOR_LOSS
+        self.runs = self.lost * (1 - _PRIOR_LOSS)
+        """Of consecutive losses. All three counts decay."""
+
+    def add(self, lost_before: int) -> None:
+        """A packet arrived, after this many were lost in a row."""
+        kept = (1 - 1 / _MEMORY_PACKETS) ** (lost_before + 1)
+        self.packets = kept * self.packets + lost_before + 1
+        self.lost = kept * self.lost + lost_before
+        self.runs = kept * self.runs + (lost_before > 0)
+
+    @property
+    def loss(self) -> float:
+        return self.lost / self.packets
+
+    @property
+    def surely_lost(self) -> float:
+        """The loss less its standard error, which grows with the length of the runs."""
+        return self.loss * (1 - 1 / math.sqrt(max(self.runs, 1)))
+
+
+def group_loss(members: list[LossEstimator]) -> LossModel:
+    """The mean over a group, or its worst member's loss where that is surely higher.
+
+    The highest of many estimates would be mostly noise.
+    """
+    lost = sum(each.lost for each in members)
+    loss = max(lost / sum(each.packets for each in members), *(each.surely_lost for each in members))
+    # One run of one packet is added, so that a path with hardly any loss does not count as bursty.
+    persistence = 1 - (sum(each.runs for each in members) + 1) / (lost + 1)
+    return LossModel(loss, max(persistence, loss))

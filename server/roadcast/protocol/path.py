@@ -1,0 +1,304 @@
+"""What a sender learns of one receiver's path from the times at which its packets arrive.
+
+The path is modelled as one queue that drains at the bottleneck's rate, followed by a fixed delay. Our own
+packets are replayed through that queue to tell when it is free. Whatever they wait beyond that is other
+traffic, to which the sender yields. Loss sets the parity, and lowers the rate only when it is extreme.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from roadcast.protocol.loss import LossEstimator
+from roadcast.protocol.rate import Gap, RateEstimator
+
+_LOG_MS, _LOG_LEAST = 4000.0, 128
+"""A packet is forgotten once it is this old, and this many are newer."""
+_MINIMUM_WINDOW_MS = 10_000.0
+"""The least delay is that of the last one or two windows, so that it follows a new route and clock drift."""
+_FRAMES = 20
+"""Over which waiting is judged: 2 s of a camera."""
+_WAIT_QUANTILE = 0.8
+"""Rarer waits are left to the margin that the planner takes from acknowledgements."""
+_CONGESTED_MS = 150.0
+"""A loss beside a packet that queued this long is overflow, which more parity would only make worse."""
+_LONGEST_RUN = 12
+"""A longer run of losses is an outage, which no parity covers, and counts as this many."""
+_BREAKER_LOSS, _BREAKER_MS, _BREAKER_RUNS = 0.45, 1000.0, 5
+"""Such a loss, over this long and in this many runs, is taken for congestion (RFC 8084)."""
+_UTILISATION = 0.92
+"""Of the path, for frames and feedback together. The rest drains the queue, and carries repairs."""
+_CONTENDED_SHARE = 0.8
+"""Of the time that other traffic leaves. Two senders then settle at 44% each, and three at 31%."""
+_CONTENTION_NOISE_MS = 3.0
+_SHARE_GAIN = 0.15
+"""For each frame. Feedback is two frames old, and a higher gain makes three senders oscillate."""
+
+
+class SentPacket(NamedTuple):
+    size_bytes: int
+    """With the IP and UDP headers."""
+    sent_ms: float
+    """Packets with the same time left back to back, and form a burst."""
+    starts_frame: bool
+    """The burst is a frame's first."""
+
+
+class Arrival(NamedTuple):
+    number: int
+    arrived_ms: float | None
+    """On the receiver's clock; None for a packet that was lost."""
+
+
+class SendLog:
+    """The recent packets to one destination. The members of a multicast group share one."""
+
+    def __init__(self) -> None:
+        self._packets: deque[SentPacket] = deque()
+        self.count = 0
+        """The number that the next packet gets."""
+        self.interleaved = 1
+        """To how many destinations the sender's packets take turns."""
+
+    def add(self, size_bytes: int, now_ms: float, *, starts_frame: bool = False) -> int:
+        self._packets.append(SentPacket(size_bytes, now_ms, starts_frame))
+        while len(self._packets) > _LOG_LEAST and self._packets[0].sent_ms < now_ms - _LOG_MS:
+            self._packets.popleft()
+        self.count += 1
+        return self.count - 1
+
+    def get(self, number: int) -> SentPacket | None:
+        return self._packets[number - self.count] if 0 < self.count - number <= len(self._packets) else None
+
+    def between(self, first: int, end: int) -> Iterator[SentPacket]:
+        newest_first = islice(reversed(self._packets), self.count - end, max(self.count - first, 0))
+        return reversed(list(newest_first))
+
+
+class _WindowedMinimum:
+    def __init__(self) -> None:
+        self._earlier = self._present = math.inf
+        self._ends_ms = -math.inf
+
+    def add(self, value: float, now_ms: float) -> None:
+        if now_ms > self._ends_ms:
+            self._earlier, self._present, self._ends_ms = self._present, value, now_ms + _MINIMUM_WINDOW_MS
+        elif value < self._present:
+            self._present = value
+
+    @property
+    def value(self) -> float:
+        return min(self._earlier, self._present)
+
+
+@dataclass(slots=True)
+class _Waits:
+    """What one frame waited for other traffic."""
+
+    before_ms: float
+    after_ms: float = 0.0
+    """As the packets after its first burst found."""
+
+
+@dataclass(slots=True)
+class _Delivered:
+    since_ms: float
+    size_bytes: int = 0
+    packets: int = 0
+    lost: int = 0
+    runs: int = 0
+
+
+def _quantile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[int(share * (len(values) - 1))] if values else 0.0
+
+
+class PathEstimator:
+    def __init__(self, log: SendLog | None = None) -> None:
+        self.log = log or SendLog()
+        self.losses = LossEstimator()
+        self.wait_ms = 0.0
+        """What a frame should expect to wait for other traffic."""
+        self.contention_ms = 0.0
+        """How long other traffic holds the path just before and after a frame, our own feedback included."""
+        self._rate = RateEstimator()
+        self._forward, self._back = _WindowedMinimum(), _WindowedMinimum()
+        self._waits: deque[_Waits] = deque(maxlen=_FRAMES)
+        self._gaps: list[Gap] = []
+        self._delivered: _Delivered | None = None
+        self._reported = self.log.count - 1
+        self._newest: tuple[int, float, SentPacket] | None = None
+        """The number, time of arrival and record of the last packet known to have arrived."""
+        self._lost_run = 0
+        self._replayed, self._free_ms = self.log.count, -math.inf
+
+    @property
+    def measured(self) -> bool:
+        return self._rate.measured
+
+    @property
+    def frames_measured(self) -> bool:
+        return bool(self._waits)
+
+    @property
+    def bytes_per_ms(self) -> float:
+        return self._rate.bytes_per_ms
+
+    @property
+    def rate_kbps(self) -> float:
+        return 8 * self._rate.bytes_per_ms
+
+    @property
+    def loss(self) -> float:
+        return self.losses.loss
+
+    @property
+    def delay_ms(self) -> float:
+        """One way, with the queue empty. Without `observe_return`, arrivals must be on our own clock."""
+        forward_ms, back_ms = self._forward.value, self._back.value
+        if math.isinf(forward_ms):
+            return 0.0
+        return max(forward_ms if math.isinf(back_ms) else (forward_ms + back_ms) / 2, 0.0)
+
+    def unreported_ms(self, now_ms: float, packets: int = 1) -> float:
+        """How long ago the last of the first `packets` packets left that the receiver has not told of."""
+        number = self._reported + packets
+        if number >= self.log.count:
+            return 0.0
+        packet = self.log.get(number)
+        return now_ms - packet.sent_ms if packet else math.inf
+
+    def observe_return(self, sent_ms: float, now_ms: float) -> None:
+        """A message came that left at `sent_ms` on the receiver's clock. The two clocks' offset cancels."""
+        self._back.add(now_ms - sent_ms, now_ms)
+
+    def observe(self, arrivals: Sequence[Arrival]) -> None:
+        """In the order of sending. Packets may be left out, and those already told of are passed over."""
+        starts: list[tuple[int, float, SentPacket, tuple[int, float, SentPacket] | None]] = []
+        for number, arrived_ms in arrivals:
+            if number <= self._reported or (packet := self.log.get(number)) is None:
+                continue
+            self._reported, earlier = number, self._newest
+            if arrived_ms is None:
+                self._lost_run += 1
+                continue
+            if not earlier or earlier[2].sent_ms != packet.sent_ms:
+                self._measure_burst()
+                self._gaps = []
+                starts.append((number, arrived_ms, packet, earlier))
+            elif earlier[0] == number - 1:
+                self._gaps.append(Gap(packet.size_bytes, arrived_ms - earlier[1]))
+            self._count_loss(arrived_ms, packet)
+            self._newest = number, arrived_ms, packet
+        self._measure_burst()
+        # Only now, as a burst's own rate is needed to tell its time on the link from its wait.
+        for start in starts:
+            self._measure_wait(*start)
+        if self._newest:
+            self._replayed, self._free_ms = self._newest[0] + 1, self._newest[1] - self._forward.value
+        if starts and self._waits:
+            before = [each.before_ms for each in self._waits]
+            self.wait_ms = max(_quantile(before, _WAIT_QUANTILE), min(before[-2:]))
+            self.contention_ms = _quantile([each.before_ms + each.after_ms for each in self._waits], 0.7)
+
+    def free_ms(self) -> float:
+        """When all that was sent will have left the bottleneck."""
+        if self._replayed < self.log.count:
+            self._free_ms = self._replay(self._free_ms, self._replayed, self.log.count)
+            self._replayed = self.log.count
+        return self._free_ms
+
+    def arrival_ms(self, size_bytes: float, start_ms: float) -> float:
+        """When the last of these bytes would arrive if they were sent at `start_ms`."""
+        return max(start_ms, self.free_ms()) + self.wait_ms + size_bytes / self.bytes_per_ms + self.delay_ms
+
+    def bytes_by(self, start_ms: float, due_ms: float) -> float:
+        """How many bytes, sent at `start_ms`, would arrive by `due_ms`."""
+        return max(due_ms - self.arrival_ms(0, start_ms), 0.0) * self.bytes_per_ms
+
+    def chance_by(self, size_bytes: float, start_ms: float, due_ms: float) -> float:
+        """That they would, if none is lost: the share of recent frames that waited little enough."""
+        spare_ms = due_ms - self.arrival_ms(size_bytes, start_ms) + self.wait_ms
+        if not self._waits:
+            return float(spare_ms >= 0)
+        return sum(each.before_ms <= spare_ms + _CONTENTION_NOISE_MS for each in self._waits) / len(
+            self._waits
+        )
+
+    def _replay(self, free_ms: float, first: int, end: int) -> float:
+        bytes_per_ms = self.bytes_per_ms
+        for packet in self.log.between(first, end):
+            free_ms = max(free_ms, packet.sent_ms) + packet.size_bytes / bytes_per_ms
+        return free_ms
+
+    def _measure_burst(self) -> None:
+        if self._gaps and self._newest and self._rate.add(self._gaps, self._newest[2].sent_ms):
+            while len(self._waits) > 1:  # they were judged against a rate that no longer held
+                self._waits.popleft()
+
+    def _measure_wait(
+        self,
+        number: int,
+        arrived_ms: float,
+        packet: SentPacket,
+        earlier: tuple[int, float, SentPacket] | None,
+    ) -> None:
+        """For the first packet of a burst that arrived."""
+        on_link_ms = packet.size_bytes / (self._rate.peak_bytes_per_ms * self.log.interleaved)
+        self._forward.add(arrived_ms - packet.sent_ms - on_link_ms, packet.sent_ms)
+        base_ms, first = self._forward.value, max(number - _LOG_LEAST // 4, earlier[0] + 1 if earlier else 0)
+        expected_ms = self._replay(earlier[1] - base_ms if earlier else -math.inf, first, number + 1)
+        wait_ms = max(arrived_ms - base_ms - expected_ms, 0.0)
+        if packet.starts_frame:
+            self._waits.append(_Waits(wait_ms))
+        elif self._waits:
+            self._waits[-1].after_ms = max(self._waits[-1].after_ms, wait_ms)
+
+    def _count_loss(self, arrived_ms: float, packet: SentPacket) -> None:
+        run, self._lost_run = self._lost_run, 0
+        delay_ms = arrived_ms - packet.sent_ms
+        if run and self._newest:
+            delay_ms = max(delay_ms, self._newest[1] - self._newest[2].sent_ms)
+        if delay_ms - self._forward.value < _CONGESTED_MS:
+            self.losses.add(min(run, _LONGEST_RUN))
+
+        seen = self._delivered = self._delivered or _Delivered(packet.sent_ms)
+        seen.size_bytes, seen.packets = seen.size_bytes + packet.size_bytes, seen.packets + 1 + run
+        seen.lost, seen.runs = seen.lost + run, seen.runs + (run > 0)
+        if (span_ms := packet.sent_ms - seen.since_ms) >= _BREAKER_MS:
+            if seen.runs >= _BREAKER_RUNS and seen.lost > _BREAKER_LOSS * max(seen.packets, 4 * _LONGEST_RUN):
+                self._rate.limit(seen.size_bytes / span_ms, packet.sent_ms)
+            self._delivered = None
+
+
+class FairShare:
+    """How much of a path's time one sender takes when others use it too.
+
+    Each takes a fixed part of what the others leave, as TCP Vegas does. The only point at which all are
+    content has equal shares, and leaves some time free, so that no sender hides from another.
+    """
+
+    def __init__(self) -> None:
+        self.share = 1.0
+
+    def airtime_ms(self, until_due_ms: float, interval_ms: float, feedback_share: float) -> float:
+        """How long one frame may hold the path."""
+        return self.share * self._window_ms(until_due_ms, interval_ms, feedback_share)
+
+    def update(
+        self, path: PathEstimator, until_due_ms: float, interval_ms: float, feedback_share: float
+    ) -> None:
+        """Once for each frame."""
+        window_ms = max(self._window_ms(until_due_ms, interval_ms, feedback_share), 1.0)
+        feedback_ms = feedback_share * interval_ms if feedback_share else 0.0
+        others = min(max(path.contention_ms - feedback_ms - _CONTENTION_NOISE_MS, 0.0) / window_ms, 0.8)
+        # The second term fades the yielding in, so that a trace of other traffic costs only a trace.
+        wanted = max(_CONTENDED_SHARE * (1 - others), 1 - 3 * others)
+        self.share += _SHARE_GAIN * (wanted - self.share)
+
+    @staticmethod
+    def _window_ms(until_due_ms: float, interval_ms: float, feedback_share: float) -> float:
+        return max(min(until_due_ms, interval_ms * max(_UTILISATION - feedback_share, 0.5)), 0.0)
