@@ -74,4 +74,4 @@ def _rows(message: Any, count: int, values_each: int, number_type: str) -> NDArr
             f"{message.width}x{message.height} image of the encoding {message.encoding!r}"
         )
     rows: NDArray[Any] = np.ndarray((count, values_each), stored, data, strides=(step, stored.itemsize))
-    return np.require(rows, number_type, "CA")  # OpenCV misreads 16-bit rows that start at an odd byte
+    return np.require(rows, number_type, ["C", "A"])  # OpenCV misreads 16-bit rows at odd addresses
