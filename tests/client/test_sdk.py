@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from roadcast.client import AsyncClient, Client, Credentials, OverLimit, aio, blocking
-from tests.services.rig import PATIENCE_S, picture, rig, until
+from roadcast.client import AsyncClient, Client, Credentials, OverLimit, aio, blocking, watches
+from roadcast.service import rpc
+from roadcast.v1 import pictures_pb2, sender_pb2
+from tests.services.rig import PATIENCE_S, picture, rig, take, until
 
 EXAMPLES = re.findall(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/api.md").read_text(), re.DOTALL
@@ -74,3 +76,33 @@ async def test_the_documented_examples_run(example, monkeypatch, capsys):
             await sender.client.publish(picture(), stream="other", depth=1)
         await running
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+async def test_an_async_watch_misses_nothing_however_slowly_it_is_confirmed(awaited, monkeypatch):
+    request = rpc.Call.request
+
+    async def slow_to_start_a_watch(call):
+        found = await request(call)
+        if isinstance(found, pictures_pb2.WatchRequest | sender_pb2.OutcomesRequest):
+            await asyncio.sleep(0.5)
+        return found
+
+    monkeypatch.setattr(rpc.Call, "request", slow_to_start_a_watch)
+    monkeypatch.setattr(watches, "_CONFIRMATION_S", 0 if awaited else PATIENCE_S)
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender)
+        pictures, outcomes = receiver.client.watch(), sender.client.outcomes()
+        if awaited:
+            pictures, outcomes = await pictures, await outcomes
+        receipt = await sender.client.publish(picture(), depth=1)
+        assert (await take(pictures)).frame == (await take(outcomes)).receipt.frame == receipt.frame
+
+
+async def test_a_watch_that_is_closed_unread_is_ended_at_the_service():
+    async with rig() as live:
+        receiver = await live.receiver(await live.sender())
+        async with receiver.client.watch():
+            assert receiver.metrics()["roadcast_receiver_watchers",] == 1
+        await until(lambda: not receiver.metrics()["roadcast_receiver_watchers",])

@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roadcast.client.wire import Bulky, pack, unpack
+from roadcast.client.wire import ZeroCopyMessage, pack, unpack
 from roadcast.v1 import sender_pb2
 
 Frame = sender_pb2.Frame
@@ -15,9 +15,9 @@ Frame = sender_pb2.Frame
 def test_protobuf_reads_what_we_pack_and_we_read_what_it_writes(size):
     data = (b"roadcast" * (size // 8 + 1))[:size]
     plain = Frame(data=data, width=3, stream="rear")
-    assert Frame.FromString(pack(Bulky(Frame(width=3, stream="rear"), memoryview(data)))) == plain
-    message, view = unpack(Frame, plain.SerializeToString())
-    assert (message.width, message.stream, bytes(view)) == (3, "rear", data)
+    assert Frame.FromString(pack(ZeroCopyMessage(Frame(width=3, stream="rear"), memoryview(data)))) == plain
+    read = unpack(Frame, plain.SerializeToString())
+    assert (read.message.width, read.message.stream, bytes(read.data)) == (3, "rear", data)
 
 
 @settings(derandomize=True, deadline=None, max_examples=500)
@@ -35,5 +35,5 @@ def test_any_bytes_mean_to_us_what_they_mean_to_protobuf(parts):
         with pytest.raises(DecodeError):
             unpack(Frame, wire)
     else:
-        message, data = unpack(Frame, wire)
-        assert (bytes(data), message.width) == (expected.data, expected.width)
+        read = unpack(Frame, wire)
+        assert (bytes(read.data), read.message.width) == (expected.data, expected.width)

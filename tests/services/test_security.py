@@ -1,23 +1,35 @@
 """Loopback by default, TLS, mutual TLS, tokens and roles."""
 
+import asyncio
 import logging
+import re
+import shlex
+import socket
 import ssl
 import stat
+from contextlib import ExitStack
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import aiohttp
 import grpc
 import pytest
+from cryptography import x509
+from PIL import Image
 
 from roadcast.client import AsyncClient, Credentials, NotAllowed, Unavailable
+from roadcast.client.certificates import validities
+from roadcast.service import certs as issuing
+from roadcast.service import expiry
 from roadcast.service.access import Access
 from roadcast.service.certs import write_credentials
-from tests.services.rig import picture, rig, status_of, subscriber, take
+from tests.services.rig import COMMAND, Child, picture, rig, run, status_of, subscriber, take, until
 
 
 @pytest.fixture(scope="module")
 def certs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("certs")
-    write_credentials(folder, ["sender"], ["car-1", "car-2"], days=1)
+    write_credentials(folder, ["sender"], ["car-1", "car-2"], days=90)
     return folder
 
 
@@ -86,22 +98,30 @@ async def test_strangers_are_turned_away(certs, tmp_path):
     async with rig() as live:
         by_token = await live.sender(access=serving(certs, "token"))
         by_certificate = await live.sender(access=serving(certs, "certificate"))
-        for sender, credentials, error in (
-            (by_token, Credentials(ca), NotAllowed),
-            (by_token, Credentials(ca, token="x" * 43), NotAllowed),
-            (by_token, calling(certs, "certificate", "operator"), NotAllowed),
-            (by_token, Credentials(), Unavailable),
-            (by_token, calling(tmp_path, "token", "operator"), Unavailable),
-            (by_certificate, Credentials(ca), Unavailable),
-            (
-                by_certificate,
-                Credentials(ca, tmp_path / "operator.pem", tmp_path / "operator.key"),
-                Unavailable,
-            ),
+        plain = await live.sender()
+        foreign = Credentials(ca, tmp_path / "operator.pem", tmp_path / "operator.key")
+        for sender, credentials, error, cause in (
+            (by_token, Credentials(ca), NotAllowed, "token is needed"),
+            (by_token, Credentials(ca, token="x" * 43), NotAllowed, "not known"),
+            (by_token, calling(certs, "certificate", "operator"), NotAllowed, "token is needed"),
+            (by_token, Credentials(), Unavailable, "wants TLS"),
+            (by_token, calling(tmp_path, "token", "operator"), Unavailable, "not from the authority"),
+            (by_certificate, Credentials(ca), Unavailable, "wants a client certificate|connection was lost"),
+            (by_certificate, foreign, Unavailable, "does not trust this client|connection was lost"),
+            (plain, Credentials(ca), Unavailable, "does not serve TLS"),
         ):
             async with AsyncClient(sender.address, credentials) as client:
-                with pytest.raises(error):
+                with pytest.raises(error, match=cause):
                     await client.publish(picture())
+
+
+async def test_a_refused_watch_always_says_why(certs):
+    """The refusal races with the watch's first request."""
+    async with rig() as live:
+        sender = await live.sender(access=serving(certs, "token"), calling=Credentials(certs / "ca.pem"))
+        for _ in range(30):
+            with pytest.raises(NotAllowed, match="token is needed"):
+                await take(sender.client.watch())
 
 
 async def test_metrics_are_guarded_as_grpc_is(certs):
@@ -172,3 +192,141 @@ def test_secrets_are_private_and_never_overwritten(certs):
     with pytest.raises(ValueError, match="exists already"):
         write_credentials(certs, [], [], days=1)
     assert (certs / "ca.pem").read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["token", "certificate"])
+def test_a_service_that_holds_a_credential_must_demand_one(certs, kind):
+    held = calling(certs, kind, "receiver-car-1")
+    for access in (Access(), Access(certs / "local.pem", certs / "local.key")):
+        access.check(calling=Credentials(certs / "ca.pem"))
+        with pytest.raises(ValueError, match="--tokens or --client-ca, or else --insecure"):
+            access.check(calling=held)
+    for access in (Access(insecure=True), Access(tokens=certs / "tokens.toml"), serving(certs, kind)):
+        access.check(calling=held)
+
+
+def test_the_receiver_command_applies_that_rule_to_a_token_in_the_environment():
+    refused = run("receiver", "--listen=127.0.0.1:0", "--sender=127.0.0.1:1", ROADCAST_TOKEN="x" * 20)
+    assert refused.returncode == 1 and "holds a credential" in refused.stderr
+
+
+def issued(folder, **days):
+    """A set of credentials, with these days left on the server's and the publisher's certificates."""
+    authority = issuing._Authority(90)
+    (folder / "ca.pem").write_bytes(authority.certificate)
+    hosts = x509.SubjectAlternativeName([issuing._host("127.0.0.1")])
+    uses = issuing.ExtendedKeyUsageOID
+    for stem, *about in (
+        ("server", "roadcast", uses.SERVER_AUTH, hosts),
+        ("publisher", "publisher:x", uses.CLIENT_AUTH),
+    ):
+        authority._days = days.get(stem, 90)
+        certificate, key = authority.issue(*about)
+        (folder / f"{stem}.pem").write_bytes(certificate)
+        (folder / f"{stem}.key").write_bytes(key)
+    return serving(folder, "certificate"), calling(folder, "certificate", "publisher")
+
+
+@pytest.mark.parametrize("days", [-0.5, 3, 20_000])
+def test_the_sdk_reads_the_dates_that_cryptography_reads(tmp_path, days):
+    """From 2050 on, a certificate spells its dates another way."""
+    issued(tmp_path, server=days)
+    certificate = x509.load_pem_x509_certificate((tmp_path / "server.pem").read_bytes())
+    (read,) = validities(tmp_path / "server.pem", None)
+    assert (read.starts, read.ends) == (certificate.not_valid_before_utc, certificate.not_valid_after_utc)
+
+
+def test_a_service_does_not_start_with_an_expired_certificate(tmp_path):
+    access, _ = issued(tmp_path, server=-0.5)
+    with pytest.raises(ValueError, match=r"server\.pem expired on 20\d\d-"):
+        access.check()
+    access, credentials = issued(tmp_path, publisher=-0.5)
+    with pytest.raises(ValueError, match=r"publisher\.pem expired on"):
+        access.check(calling=credentials)
+
+
+async def test_a_client_is_told_whose_certificate_has_expired(tmp_path):
+    access, credentials = issued(tmp_path, publisher=-0.5)
+    async with rig() as live:
+        sender = await live.sender(access=access, calling=credentials)
+        with pytest.raises(NotAllowed, match=r"publisher\.pem expired on"):
+            await sender.client.publish(picture())
+
+    access, credentials = issued(tmp_path, server=-0.5)
+    server = grpc.aio.server()  # ours would not start, but may outlive its certificate
+    port = server.add_secure_port("127.0.0.1:0", access.grpc_credentials())
+    await server.start()
+    async with AsyncClient(f"127.0.0.1:{port}", credentials) as client:
+        with pytest.raises(Unavailable, match="its certificate has expired"):
+            await client.sender_status()
+    await server.stop(0)
+
+
+async def test_both_ends_warn_ahead_of_expiry(tmp_path, caplog):
+    access, credentials = issued(tmp_path, server=10, publisher=20)
+    async with rig() as live:
+        sender = await live.sender(access=access, calling=credentials)
+        await sender.client.publish(picture(), depth=1)
+        ends_s = sender.metrics()["roadcast_certificate_expiry_timestamp_seconds", str(access.cert)]
+    left = datetime.fromtimestamp(ends_s, timezone.utc) - datetime.now(timezone.utc)
+    assert timedelta(days=9) < left < timedelta(days=10)
+    logged = repr([vars(record) for record in caplog.records])
+    assert re.findall(r"(\w+)\.pem expires on", logged)[0] == "server"
+    assert set(re.findall(r"(\w+)\.pem expires on", logged)) == {"server", "publisher"}
+
+
+async def test_a_running_service_logs_the_moment_of_expiry(tmp_path, caplog):
+    access, _ = issued(tmp_path, server=1 / 86400)
+    reporting = asyncio.create_task(expiry.report_expiry(access.certificates()))
+    await until(lambda: "certificate expired" in caplog.messages)
+    reporting.cancel()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.slow
+async def test_the_documented_commands_give_pictures_to_a_viewer_and_to_nobody_else(tmp_path, monkeypatch):
+    text = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    script = re.search(r"```sh\n(.*?)```", text, re.DOTALL)[1].replace("\\\n", "")
+    script = script.replace("50051", str(free_port())).replace("0.0.0.0", "127.0.0.1")
+    script = script.replace("lead.example", "127.0.0.1").replace("publish 0", "publish road.png --loop")
+    commands = {words[1]: words[1:] for line in script.splitlines() if (words := shlex.split(line, True))}
+    assert list(commands) == ["certs", "sender", "publish", "receiver", "watch", "page"]
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(picture()).save("road.png")
+    assert run(*commands["certs"]).returncode == 0
+
+    with ExitStack() as stack:
+        stack.enter_context(Child(*commands["sender"], "--http=none")).wait_for("ready")
+        receiver = Child(*commands["receiver"], "--listen=127.0.0.1:0", "--detector=none")
+        address = stack.enter_context(receiver).wait_for("ready")["listen"]
+        page = Child(*commands["page"], "--http=127.0.0.1:0", ROADCAST_RECEIVER=address)
+        url = stack.enter_context(page).wait_for("ready")["url"]
+        camera = await asyncio.create_subprocess_exec(*COMMAND, *commands["publish"], "--quiet")
+        try:
+            watched = await asyncio.to_thread(
+                run, *commands["watch"], "--frames=1", ROADCAST_RECEIVER=address
+            )
+            assert watched.returncode == 0 and "frame" in watched.stdout
+
+            async with aiohttp.ClientSession(url) as http:
+
+                async def shown():
+                    bearer = {"Authorization": f"Bearer {(tmp_path / 'certs/viewer.token').read_text()}"}
+                    news = await (await http.get("/news", headers=bearer)).json()
+                    return any(tile["name"] == "car-1" and "picture" in tile for tile in news["receivers"])
+
+                await until(shown)
+                assert (await http.get("/news")).status == 401
+        finally:
+            camera.terminate()
+            await camera.wait()
+        for credentials, error in ((Credentials(), Unavailable), (Credentials("certs/ca.pem"), NotAllowed)):
+            async with AsyncClient(address, credentials) as stranger:
+                for call in (take(stranger.watch()), stranger.set_sinr(3)):
+                    with pytest.raises(error):
+                        await call

@@ -3,11 +3,20 @@
 from roadcast.client.aio import AsyncClient
 from roadcast.client.blocking import Client
 from roadcast.client.connection import Credentials
-from roadcast.client.errors import InvalidRequest, NotAllowed, OverLimit, RoadcastError, Unavailable
+from roadcast.client.errors import (
+    InvalidRequest,
+    NotAllowed,
+    OverLimit,
+    RoadcastError,
+    StreamInUse,
+    Unavailable,
+)
+from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.results import Detection, Picture, Receipt
 
 __all__ = [
     "AsyncClient",
+    "Calibration",
     "Client",
     "Credentials",
     "Detection",
@@ -15,7 +24,9 @@ __all__ = [
     "NotAllowed",
     "OverLimit",
     "Picture",
+    "Pose",
     "Receipt",
     "RoadcastError",
+    "StreamInUse",
     "Unavailable",
 ]

@@ -2,14 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from typing import Any, Self
+from contextlib import aclosing, suppress
+from typing import Any, Literal
 
+import grpc
+from typing_extensions import Self
+
+from roadcast.backports import timeout
 from roadcast.client import calls
+from roadcast.client.clock import READINGS, monotonic_ms
 from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credentials
-from roadcast.client.errors import typed_errors
+from roadcast.client.errors import RoadcastError, Unavailable
+from roadcast.client.geometry import Calibration, Pose
+from roadcast.client.peer import WATCH, Peer
+from roadcast.client.pixels import PixelFormat
 from roadcast.client.results import Picture, Receipt
-from roadcast.v1 import receiver_pb2, sender_pb2
+from roadcast.client.watches import Watch, watches_confirmed
+from roadcast.v1 import pictures_pb2, receiver_pb2, sender_pb2, session_pb2
+
+_REFUSAL_S = 2.0
+"""A service that refuses a watch has said so by then."""
 
 
 class AsyncClient:
@@ -19,11 +31,11 @@ class AsyncClient:
         self, address: str | None = None, credentials: Credentials | None = None, *, timeout_s: float = 10.0
     ) -> None:
         credentials = credentials or Credentials()
-        self._metadata = credentials.metadata
+        credentials.warn_of_expiry()
         self._timeout_s = timeout_s
-        self._to_sender = calls.Peer(address or SENDER_ADDRESS, credentials.aio_channel)
+        self._to_sender = Peer(address or SENDER_ADDRESS, credentials, credentials.aio_channel)
         self._to_receiver = (
-            self._to_sender if address else calls.Peer(RECEIVER_ADDRESS, credentials.aio_channel)
+            self._to_sender if address else Peer(RECEIVER_ADDRESS, credentials, credentials.aio_channel)
         )
 
     async def __aenter__(self) -> Self:
@@ -34,6 +46,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         for peer in {self._to_sender, self._to_receiver}:
+            peer.release()
             await peer.channel.close()
 
     async def publish(
@@ -41,50 +54,86 @@ class AsyncClient:
         image: calls.Image,
         *,
         stream: str = "",
+        format: PixelFormat = "rgb",
+        captured_at_ns: int | None = None,
+        age_ms: float | None = None,
+        metadata: bytes = b"",
+        pose: Pose | None = None,
+        calibration: Calibration | None = None,
         deadline_ms: float | None = None,
         sinr_db: float | None = None,
         depth: int | None = None,
+        max_bytes: int | None = None,
         focus: calls.Focus = True,
         predict: bool | None = None,
     ) -> Receipt:
-        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus, predict)
-        return Receipt.of(await self._call(self._to_sender, self._to_sender.publish, request))
+        frame = calls.outgoing_frame(
+            image, format, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
+            metadata=metadata, pose=pose, calibration=calibration, deadline_ms=deadline_ms, sinr_db=sinr_db,
+            depth=depth, max_bytes=max_bytes, predict=predict,
+        )  # fmt: skip
+        peer = self._to_sender
+        await watches_confirmed()
+        await self._read_clock(peer)
+        while True:
+            with peer.upload(frame) as (request, headers), peer.typed_errors():
+                return peer.receipt(await peer.publish(request, timeout=self._timeout_s, metadata=headers))
 
     def watch(
-        self, stream: str = "", *, encoding: calls.Encoding = "raw", detections: bool = True
-    ) -> AsyncGenerator[Picture, None]:
+        self,
+        stream: str = "",
+        *,
+        sender: str = "",
+        encoding: calls.Encoding = "raw",
+        detections: bool = True,
+    ) -> Watch[Picture]:
+        peer = self._to_receiver
         requests: asyncio.Queue[object] = asyncio.Queue()
-        requests.put_nowait(calls.watch_request(stream, encoding, detections))
+        requests.put_nowait(request := calls.watch_request(stream, sender, encoding, detections))
 
         async def asked() -> AsyncGenerator[object, None]:
-            while (request := await requests.get()) is not None:
-                yield request
+            while (each := await requests.get()) is not None:
+                yield each
 
-        call = self._to_receiver.watch(asked(), metadata=self._metadata)
+        call, picture = peer.watch(asked())
         call.add_done_callback(lambda _: requests.put_nowait(None))
 
+        async def ask() -> None:
+            requests.put_nowait(calls.NEXT_PICTURE)
+            with suppress(RoadcastError):  # the watch itself tells of a service that is gone
+                await self._read_clock(peer)
+
         async def pictures() -> AsyncGenerator[Picture, None]:
-            async with aclosing(_messages(self._to_receiver.address, call)) as messages:
-                requests.put_nowait(calls.NEXT_PICTURE)
-                async for bulky in messages:
-                    yield Picture.of(bulky)
-                    requests.put_nowait(calls.NEXT_PICTURE)
+            try:
+                async with aclosing(_answers(peer, call)) as answers:
+                    await ask()
+                    async for answer in answers:
+                        yield picture(answer)
+                        await ask()
+            except RoadcastError as error:
+                if "Internal error from Core" not in str(error):
+                    raise
+                await _raise_true_status(peer, request)
 
-        return pictures()
+        return Watch(call, pictures())
 
-    def outcomes(self) -> AsyncGenerator[sender_pb2.Outcome, None]:
-        call = self._to_sender.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=self._metadata)
-        return _messages(self._to_sender.address, call)
+    def outcomes(self) -> Watch[sender_pb2.Outcome]:
+        peer = self._to_sender
+        call = peer.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=peer.metadata)
+        return Watch(call, _answers(peer, call))
 
     async def configure(
         self,
         *,
         deadline_ms: float | None = None,
-        flows: int | None = None,
+        flows: int | Literal["restore"] | None = None,
         policy: str | None = None,
         depth: int | None = None,
+        max_kbps: float | None = None,
     ) -> sender_pb2.SenderSettings:
-        request = calls.settings_request(deadline_ms, flows, policy, depth)
+        request = calls.settings_request(
+            flows, deadline_ms=deadline_ms, policy=policy, depth=depth, max_kbps=max_kbps
+        )
         settings: sender_pb2.SenderSettings = await self._call(
             self._to_sender, self._to_sender.sender.Configure, request
         )
@@ -106,18 +155,43 @@ class AsyncClient:
         report = receiver_pb2.SinrReport(sinr_db=sinr_db)
         await self._call(self._to_receiver, self._to_receiver.receiver.ReportSinr, report)
 
-    async def set_sinr(self, source: float | str) -> None:
+    async def set_sinr(self, source: float | str | None) -> None:
         await self._call(self._to_receiver, self._to_receiver.receiver.Configure, calls.sinr_request(source))
 
-    async def _call(self, peer: calls.Peer[Any], method: Any, request: object) -> Any:
-        with typed_errors(peer.address):
-            return await method(request, timeout=self._timeout_s, metadata=self._metadata)
+    async def add_sender(self, address: str) -> None:
+        request = receiver_pb2.SenderAddress(address=address)
+        await self._call(self._to_receiver, self._to_receiver.receiver.AddSender, request)
+
+    async def drop_sender(self, address: str) -> None:
+        request = receiver_pb2.SenderAddress(address=address)
+        await self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
+
+    async def _call(self, peer: Peer[Any], method: Any, request: object) -> Any:
+        with peer.typed_errors():
+            return await method(request, timeout=self._timeout_s, metadata=peer.metadata)
+
+    async def _read_clock(self, peer: Peer[Any]) -> None:
+        if peer.clock.claim_refresh():
+            with peer.reading_clock():
+                for _ in range(READINGS):
+                    asked_ms = monotonic_ms()
+                    reading = await self._call(peer, peer.session.ReadClock, session_pb2.ReadClockRequest())
+                    peer.clock.add(asked_ms, reading)
 
 
-async def _messages(address: str, call: Any) -> AsyncGenerator[Any, None]:
+async def _answers(peer: Peer[Any], call: Any) -> AsyncGenerator[Any, None]:
     try:
-        with typed_errors(address):
-            async for message in call:
-                yield message
+        with peer.typed_errors():
+            async for answer in call:
+                yield answer
     finally:
         call.cancel()
+
+
+async def _raise_true_status(peer: Peer[Any], request: pictures_pb2.WatchRequest) -> None:
+    """If a request crosses the end of its call, grpc.aio loses the status. A call of one request keeps it."""
+    call = peer.channel.unary_stream(WATCH)(request.SerializeToString(), metadata=peer.metadata)
+    with suppress(TimeoutError):
+        async with timeout(_REFUSAL_S), aclosing(_answers(peer, call)) as answers:
+            await anext(answers, None)
+    raise Unavailable("the service ended the watch", grpc.StatusCode.UNAVAILABLE)

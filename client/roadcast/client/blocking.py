@@ -1,15 +1,21 @@
 """The SDK for ordinary code."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any, Literal
+
+from typing_extensions import Self
 
 from roadcast.client import calls
+from roadcast.client.clock import READINGS, monotonic_ms
 from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credentials
-from roadcast.client.errors import typed_errors
+from roadcast.client.errors import RoadcastError
+from roadcast.client.geometry import Calibration, Pose
+from roadcast.client.peer import Peer
+from roadcast.client.pixels import PixelFormat
 from roadcast.client.results import Picture, Receipt
-from roadcast.v1 import receiver_pb2, sender_pb2
+from roadcast.v1 import receiver_pb2, sender_pb2, session_pb2
 
 
 class Client:
@@ -22,10 +28,12 @@ class Client:
         self, address: str | None = None, credentials: Credentials | None = None, *, timeout_s: float = 10.0
     ) -> None:
         credentials = credentials or Credentials()
-        self._metadata = credentials.metadata
+        credentials.warn_of_expiry()
         self._timeout_s = timeout_s
-        self._to_sender = calls.Peer(address or SENDER_ADDRESS, credentials.channel)
-        self._to_receiver = self._to_sender if address else calls.Peer(RECEIVER_ADDRESS, credentials.channel)
+        self._to_sender = Peer(address or SENDER_ADDRESS, credentials, credentials.channel)
+        self._to_receiver = (
+            self._to_sender if address else Peer(RECEIVER_ADDRESS, credentials, credentials.channel)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -35,6 +43,7 @@ class Client:
 
     def close(self) -> None:
         for peer in {self._to_sender, self._to_receiver}:
+            peer.release()
             peer.channel.close()
 
     def publish(
@@ -42,54 +51,88 @@ class Client:
         image: calls.Image,
         *,
         stream: str = "",
+        format: PixelFormat = "rgb",
+        captured_at_ns: int | None = None,
+        age_ms: float | None = None,
+        metadata: bytes = b"",
+        pose: Pose | None = None,
+        calibration: Calibration | None = None,
         deadline_ms: float | None = None,
         sinr_db: float | None = None,
         depth: int | None = None,
+        max_bytes: int | None = None,
         focus: calls.Focus = True,
         predict: bool | None = None,
     ) -> Receipt:
-        """Hand a frame to the sender, and return once it is encoded."""
-        request = calls.frame_request(image, stream, deadline_ms, sinr_db, depth, focus, predict)
-        return Receipt.of(self._call(self._to_sender, self._to_sender.publish, request))
+        """Hand a frame to the sender, and return once it is encoded.
+
+        The deadline runs from `captured_at_ns`, a time on this machine's wall clock, or else from this call.
+        For a stamp on any other clock, as in a replay, also give the frame's true `age_ms`.
+        """
+        frame = calls.outgoing_frame(
+            image, format, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
+            metadata=metadata, pose=pose, calibration=calibration, deadline_ms=deadline_ms, sinr_db=sinr_db,
+            depth=depth, max_bytes=max_bytes, predict=predict,
+        )  # fmt: skip
+        peer = self._to_sender
+        self._read_clock(peer)
+        while True:
+            with peer.upload(frame) as (request, headers), peer.typed_errors():
+                return peer.receipt(peer.publish(request, timeout=self._timeout_s, metadata=headers))
 
     def watch(
-        self, stream: str = "", *, encoding: calls.Encoding = "raw", detections: bool = True
+        self,
+        stream: str = "",
+        *,
+        sender: str = "",
+        encoding: calls.Encoding = "raw",
+        detections: bool = True,
     ) -> Generator[Picture, None, None]:
         """Pictures from now until the service stops. A slow reader skips to the newest.
 
         With `detections`, these are the pictures that the detector got to; without, all that are decoded.
         """
+        peer = self._to_receiver
         requests: SimpleQueue[object] = SimpleQueue()
-        requests.put(calls.watch_request(stream, encoding, detections))
-        call = self._to_receiver.watch(iter(requests.get, None), metadata=self._metadata)
+        requests.put(calls.watch_request(stream, sender, encoding, detections))
+        call, picture = peer.watch(iter(requests.get, None))
         call.add_done_callback(lambda _: requests.put(None))
         call.initial_metadata()  # from here on, no picture is missed
 
+        def ask() -> None:
+            requests.put(calls.NEXT_PICTURE)
+            with suppress(RoadcastError):  # the watch itself tells of a service that is gone
+                self._read_clock(peer)
+
         def pictures() -> Generator[Picture, None, None]:
-            with closing(_messages(self._to_receiver.address, call)) as messages:
-                requests.put(calls.NEXT_PICTURE)
-                for bulky in messages:
-                    yield Picture.of(bulky)
-                    requests.put(calls.NEXT_PICTURE)
+            with closing(_answers(peer, call)) as answers:
+                ask()
+                for answer in answers:
+                    yield picture(answer)
+                    ask()
 
         return pictures()
 
     def outcomes(self) -> Generator[sender_pb2.Outcome, None, None]:
         """What becomes of each frame at each receiver, from now until the sender stops."""
-        call = self._to_sender.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=self._metadata)
+        peer = self._to_sender
+        call = peer.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=peer.metadata)
         call.initial_metadata()
-        return _messages(self._to_sender.address, call)
+        return _answers(peer, call)
 
     def configure(
         self,
         *,
         deadline_ms: float | None = None,
-        flows: int | None = None,
+        flows: int | Literal["restore"] | None = None,
         policy: str | None = None,
         depth: int | None = None,
+        max_kbps: float | None = None,
     ) -> sender_pb2.SenderSettings:
         """Change the sender's settings that are given, and return all of them."""
-        request = calls.settings_request(deadline_ms, flows, policy, depth)
+        request = calls.settings_request(
+            flows, deadline_ms=deadline_ms, policy=policy, depth=depth, max_kbps=max_kbps
+        )
         settings: sender_pb2.SenderSettings = self._call(
             self._to_sender, self._to_sender.sender.Configure, request
         )
@@ -112,18 +155,36 @@ class Client:
         report = receiver_pb2.SinrReport(sinr_db=sinr_db)
         self._call(self._to_receiver, self._to_receiver.receiver.ReportSinr, report)
 
-    def set_sinr(self, source: float | str) -> None:
-        """Hold a receiver's SINR at a constant in dB, or draw it from a built-in scenario."""
+    def set_sinr(self, source: float | str | None) -> None:
+        """Hold a receiver's SINR at a constant in dB, draw it from a scenario, or with None undo either."""
         self._call(self._to_receiver, self._to_receiver.receiver.Configure, calls.sinr_request(source))
 
-    def _call(self, peer: calls.Peer[Any], method: Any, request: object) -> Any:
-        with typed_errors(peer.address):
-            return method(request, timeout=self._timeout_s, metadata=self._metadata)
+    def add_sender(self, address: str) -> None:
+        """Have a receiver subscribe to one more sender."""
+        request = receiver_pb2.SenderAddress(address=address)
+        self._call(self._to_receiver, self._to_receiver.receiver.AddSender, request)
+
+    def drop_sender(self, address: str) -> None:
+        """End a receiver's subscription, by the sender's address or its name."""
+        request = receiver_pb2.SenderAddress(address=address)
+        self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
+
+    def _call(self, peer: Peer[Any], method: Any, request: object) -> Any:
+        with peer.typed_errors():
+            return method(request, timeout=self._timeout_s, metadata=peer.metadata)
+
+    def _read_clock(self, peer: Peer[Any]) -> None:
+        if peer.clock.claim_refresh():
+            with peer.reading_clock():
+                for _ in range(READINGS):
+                    asked_ms = monotonic_ms()
+                    reading = self._call(peer, peer.session.ReadClock, session_pb2.ReadClockRequest())
+                    peer.clock.add(asked_ms, reading)
 
 
-def _messages(address: str, call: Any) -> Generator[Any, None, None]:
+def _answers(peer: Peer[Any], call: Any) -> Generator[Any, None, None]:
     try:
-        with typed_errors(address):
+        with peer.typed_errors():
             yield from call
     finally:
         call.cancel()

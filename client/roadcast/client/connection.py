@@ -1,11 +1,15 @@
 """Addresses, credentials and the channel settings that both ends must agree on."""
 
 import ipaddress
+import logging
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import grpc
+
+from roadcast.client.certificates import Validity, validities
 
 SENDER_ADDRESS = "127.0.0.1:50051"
 RECEIVER_ADDRESS = "127.0.0.1:50052"
@@ -15,6 +19,7 @@ MAX_MESSAGE_BYTES = 4 * MAX_FRAME_PIXELS + 2**20
 """Room for the largest raw frame with a focus mask."""
 
 _KEEPALIVE_MS = 10_000
+"""Notices a dead peer within 20 s, for a few bytes a second."""
 _BOTH_ENDS: list[tuple[str, int]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
@@ -38,6 +43,8 @@ _CHANNEL_OPTIONS = [
     *_BOTH_ENDS,
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # By default a name is looked up once in 30 s at most, however long its old address has been dead.
+    ("grpc.dns_min_time_between_resolutions_ms", 500),
     # Otherwise a new channel inherits the dead connection and the back-off of an old one.
     ("grpc.use_local_subchannel_pool", 1),
     # Frames are private: a proxy named in the environment for the web must not get them.
@@ -82,8 +89,25 @@ class Credentials:
             raise ValueError("a token is printable ASCII with no spaces")
 
     @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls or self.ca or self.cert)
+
+    @property
+    def has_identity(self) -> bool:
+        return bool(self.token or self.cert)
+
+    @property
+    def certificates(self) -> list[Validity]:
+        return validities(self.cert, self.ca)
+
+    @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def warn_of_expiry(self) -> None:
+        for certificate in self.certificates:
+            if warning := certificate.warning():
+                _warn_once(warning)
 
     def channel(self, address: str) -> grpc.Channel:
         if tls := self._tls_for(address):
@@ -97,7 +121,7 @@ class Credentials:
 
     def _tls_for(self, address: str) -> grpc.ChannelCredentials | None:
         host, _ = split_address(address)
-        if self.tls or self.ca or self.cert:
+        if self.uses_tls:
             files = (self.ca, self.key, self.cert)
             return grpc.ssl_channel_credentials(
                 *(Path(file).read_bytes() if file else None for file in files)
@@ -108,6 +132,11 @@ class Credentials:
                 "or allow plain text (insecure)"
             )
         return None
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    logging.getLogger("roadcast").warning(warning)
 
 
 def _target(address: str) -> str:

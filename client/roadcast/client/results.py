@@ -1,13 +1,14 @@
 """What the services answer, as frozen values."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
 from numpy.typing import NDArray
+from typing_extensions import Self
 
-from roadcast.client.wire import Bulky
+from roadcast.client.geometry import Calibration, Pose
+from roadcast.client.wire import field_values
 from roadcast.v1 import pictures_pb2, sender_pb2
 
 
@@ -33,10 +34,17 @@ class Receipt:
     encode_ms: float
     receivers: int
     group_sinr_db: float | None
+    chance: float | None
+    """That a covered receiver has the picture by the deadline; None with no receiver."""
+    boxes_planned: bool
+    """Time was kept for the receivers' detectors, so that boxes meet the deadline too."""
+    age_ms: float
+    """From capture to the sender's receipt of the frame."""
+    flows: int
 
     @classmethod
     def of(cls, message: sender_pb2.Receipt) -> Self:
-        return cls(**_same_fields(cls, message))
+        return cls(**field_values(cls, message))
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,9 @@ class Detection:
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """A decoded frame, with what its publisher said of it and what was found in it."""
+
+    sender: str
     stream: str
     session: int
     """Changes when the sender restarts and numbers its frames from 1 again."""
@@ -60,8 +71,16 @@ class Picture:
     size_bytes: int
     predicted: bool
     latency_ms: float
+    """From the sender's receipt of the frame to the decoded picture."""
+    age_ms: float
+    """From capture until the SDK handed this picture over."""
     deadline_ms: float
     on_time: bool
+    """Whether `age_ms` is within the deadline."""
+    captured_at_ns: int | None
+    metadata: bytes
+    pose: Pose | None
+    calibration: Calibration | None
     sinr_db: float | None
     detections: tuple[Detection, ...]
     detect_ms: float | None
@@ -69,6 +88,8 @@ class Picture:
     encoding: str
     data: bytes | memoryview = field(repr=False)
     """The pixels in that encoding."""
+    message: pictures_pb2.Picture = field(repr=False)
+    """All of the above but the pixels, for storing or passing on."""
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
@@ -78,8 +99,7 @@ class Picture:
         return np.frombuffer(self.data, np.uint8).reshape(self.height, self.width, 3)
 
     @classmethod
-    def of(cls, bulky: Bulky[pictures_pb2.Picture]) -> Self:
-        message, data = bulky
+    def of(cls, message: pictures_pb2.Picture, data: bytes | memoryview) -> Self:
         found = message.detections.found
         converted: dict[str, Any] = {
             "detections": tuple(
@@ -88,16 +108,9 @@ class Picture:
             ),
             "detect_ms": message.detections.detect_ms if message.HasField("detections") else None,
             "encoding": pictures_pb2.Encoding.Name(message.encoding).removeprefix("ENCODING_").lower(),
+            "pose": Pose.of(message.pose) if message.HasField("pose") else None,
+            "calibration": Calibration.of(message.calibration) if message.HasField("calibration") else None,
             "data": data,
+            "message": message,
         }
-        return cls(**_same_fields(cls, message) | converted)
-
-
-def _same_fields(kind: Any, message: Message) -> dict[str, Any]:
-    """The dataclass's fields that the message also has; None where an optional one is absent."""
-    known = message.DESCRIPTOR.fields_by_name
-    return {
-        name: None if known[name].has_presence and not message.HasField(name) else getattr(message, name)
-        for name in (each.name for each in fields(kind))
-        if name in known
-    }
+        return cls(**field_values(cls, message) | converted)

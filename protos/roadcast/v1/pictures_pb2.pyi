@@ -9,6 +9,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import roadcast.v1.session_pb2
 import sys
 import typing
 
@@ -110,6 +111,8 @@ class Picture(google.protobuf.message.Message):
     POSE_FIELD_NUMBER: builtins.int
     CALIBRATION_FIELD_NUMBER: builtins.int
     AGE_MS_FIELD_NUMBER: builtins.int
+    SENT_AT_FIELD_NUMBER: builtins.int
+    IN_SHARED_MEMORY_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: global___Encoding.ValueType
     width: builtins.int
@@ -138,6 +141,8 @@ class Picture(google.protobuf.message.Message):
     metadata: builtins.bytes
     age_ms: builtins.float
     """From capture until the service wrote this message."""
+    in_shared_memory: builtins.bool
+    """For the SDK on the service's machine: `data` is in the memory that the call's metadata names."""
     @property
     def detections(self) -> global___Detections:
         """Absent if no detector ran on this picture."""
@@ -146,6 +151,10 @@ class Picture(google.protobuf.message.Message):
     def pose(self) -> global___Pose: ...
     @property
     def calibration(self) -> global___Calibration: ...
+    @property
+    def sent_at(self) -> roadcast.v1.session_pb2.Instant:
+        """When the service wrote it. The SDK adds the time since to `age_ms`."""
+
     def __init__(
         self,
         *,
@@ -171,9 +180,11 @@ class Picture(google.protobuf.message.Message):
         pose: global___Pose | None = ...,
         calibration: global___Calibration | None = ...,
         age_ms: builtins.float = ...,
+        sent_at: roadcast.v1.session_pb2.Instant | None = ...,
+        in_shared_memory: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "sender", b"sender", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload

@@ -10,6 +10,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import roadcast.v1.pictures_pb2
+import roadcast.v1.session_pb2
 import sys
 import typing
 
@@ -19,6 +20,48 @@ else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _PixelFormat:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _PixelFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_PixelFormat.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    PIXEL_FORMAT_UNSPECIFIED: _PixelFormat.ValueType  # 0
+    """RGB."""
+    PIXEL_FORMAT_RGB: _PixelFormat.ValueType  # 1
+    PIXEL_FORMAT_BGR: _PixelFormat.ValueType  # 2
+    PIXEL_FORMAT_GREY: _PixelFormat.ValueType  # 3
+    PIXEL_FORMAT_RGBA: _PixelFormat.ValueType  # 4
+    """Alpha is ignored."""
+    PIXEL_FORMAT_BGRA: _PixelFormat.ValueType  # 5
+    PIXEL_FORMAT_NV12: _PixelFormat.ValueType  # 6
+    """4:2:0: a plane of Y, then pairs of U and V, pairs of V and U, or a plane of each."""
+    PIXEL_FORMAT_NV21: _PixelFormat.ValueType  # 7
+    PIXEL_FORMAT_I420: _PixelFormat.ValueType  # 8
+    PIXEL_FORMAT_YUYV: _PixelFormat.ValueType  # 9
+    """4:2:2, packed."""
+    PIXEL_FORMAT_UYVY: _PixelFormat.ValueType  # 10
+
+class PixelFormat(_PixelFormat, metaclass=_PixelFormatEnumTypeWrapper):
+    """Eight bits a sample, top to bottom, with no padding. YUV is BT.601 in limited range, with even sides."""
+
+PIXEL_FORMAT_UNSPECIFIED: PixelFormat.ValueType  # 0
+"""RGB."""
+PIXEL_FORMAT_RGB: PixelFormat.ValueType  # 1
+PIXEL_FORMAT_BGR: PixelFormat.ValueType  # 2
+PIXEL_FORMAT_GREY: PixelFormat.ValueType  # 3
+PIXEL_FORMAT_RGBA: PixelFormat.ValueType  # 4
+"""Alpha is ignored."""
+PIXEL_FORMAT_BGRA: PixelFormat.ValueType  # 5
+PIXEL_FORMAT_NV12: PixelFormat.ValueType  # 6
+"""4:2:0: a plane of Y, then pairs of U and V, pairs of V and U, or a plane of each."""
+PIXEL_FORMAT_NV21: PixelFormat.ValueType  # 7
+PIXEL_FORMAT_I420: PixelFormat.ValueType  # 8
+PIXEL_FORMAT_YUYV: PixelFormat.ValueType  # 9
+"""4:2:2, packed."""
+PIXEL_FORMAT_UYVY: PixelFormat.ValueType  # 10
+global___PixelFormat = PixelFormat
 
 class _Result:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -61,6 +104,9 @@ class Frame(google.protobuf.message.Message):
     POSE_FIELD_NUMBER: builtins.int
     CALIBRATION_FIELD_NUMBER: builtins.int
     MAX_BYTES_FIELD_NUMBER: builtins.int
+    PIXEL_FORMAT_FIELD_NUMBER: builtins.int
+    SENT_AT_FIELD_NUMBER: builtins.int
+    IN_SHARED_MEMORY_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: roadcast.v1.pictures_pb2.Encoding.ValueType
     width: builtins.int
@@ -87,6 +133,10 @@ class Frame(google.protobuf.message.Message):
     """At most 1,024 opaque bytes, which travel with the frame and count against the link."""
     max_bytes: builtins.int
     """The coded stream is at most this long."""
+    pixel_format: global___PixelFormat.ValueType
+    """Raw frames only."""
+    in_shared_memory: builtins.bool
+    """For the SDK on the sender's machine: `data` is in the memory that the call's metadata names."""
     @property
     def boxes(self) -> global___Boxes: ...
     @property
@@ -96,6 +146,10 @@ class Frame(google.protobuf.message.Message):
     @property
     def calibration(self) -> roadcast.v1.pictures_pb2.Calibration:
         """Give it with every frame that it holds for: it crosses the link only when it changes."""
+
+    @property
+    def sent_at(self) -> roadcast.v1.session_pb2.Instant:
+        """When `age_ms` was true. With it, the frame's time in transit counts towards its age."""
 
     def __init__(
         self,
@@ -118,9 +172,12 @@ class Frame(google.protobuf.message.Message):
         pose: roadcast.v1.pictures_pb2.Pose | None = ...,
         calibration: roadcast.v1.pictures_pb2.Calibration | None = ...,
         max_bytes: builtins.int | None = ...,
+        pixel_format: global___PixelFormat.ValueType = ...,
+        sent_at: roadcast.v1.session_pb2.Instant | None = ...,
+        in_shared_memory: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "max_bytes", b"max_bytes", "pose", b"pose", "predict", b"predict", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "mask", b"mask", "max_bytes", b"max_bytes", "metadata", b"metadata", "pose", b"pose", "predict", b"predict", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "max_bytes", b"max_bytes", "pose", b"pose", "predict", b"predict", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "in_shared_memory", b"in_shared_memory", "mask", b"mask", "max_bytes", b"max_bytes", "metadata", b"metadata", "pixel_format", b"pixel_format", "pose", b"pose", "predict", b"predict", "sent_at", b"sent_at", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload

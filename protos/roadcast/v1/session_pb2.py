@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19roadcast/v1/session.proto\x12\x0broadcast.v1\"\x12\n\x10ReadClockRequest\"$\n\x07Instant\x12\r\n\x05\x63lock\x18\x01 \x01(\x06\x12\n\n\x02ms\x18\x02 \x01(\x01\"\x14\n\x12HoldStreamsRequest\"\x12\n\x10HoldStreamsReply2\x9c\x01\n\x07Session\x12@\n\tReadClock\x12\x1d.roadcast.v1.ReadClockRequest\x1a\x14.roadcast.v1.Instant\x12O\n\x0bHoldStreams\x12\x1f.roadcast.v1.HoldStreamsRequest\x1a\x1d.roadcast.v1.HoldStreamsReply0\x01\x42\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19roadcast/v1/session.proto\x12\x0broadcast.v1\"\x12\n\x10ReadClockRequest\"$\n\x07Instant\x12\r\n\x05\x63lock\x18\x01 \x01(\x06\x12\n\n\x02ms\x18\x02 \x01(\x01\"\x14\n\x12HoldStreamsRequest\"\x12\n\x10HoldStreamsReply2\x9a\x01\n\x07Session\x12@\n\tReadClock\x12\x1d.roadcast.v1.ReadClockRequest\x1a\x14.roadcast.v1.Instant\x12M\n\x0bHoldStreams\x12\x1f.roadcast.v1.HoldStreamsRequest\x1a\x1d.roadcast.v1.HoldStreamsReplyB\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,5 +41,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOLDSTREAMSREPLY']._serialized_start=122
   _globals['_HOLDSTREAMSREPLY']._serialized_end=140
   _globals['_SESSION']._serialized_start=143
-  _globals['_SESSION']._serialized_end=299
+  _globals['_SESSION']._serialized_end=297
 # @@protoc_insertion_point(module_scope)

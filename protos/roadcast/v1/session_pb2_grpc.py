@@ -40,7 +40,7 @@ class SessionStub(object):
                 request_serializer=roadcast_dot_v1_dot_session__pb2.ReadClockRequest.SerializeToString,
                 response_deserializer=roadcast_dot_v1_dot_session__pb2.Instant.FromString,
                 _registered_method=True)
-        self.HoldStreams = channel.unary_stream(
+        self.HoldStreams = channel.unary_unary(
                 '/roadcast.v1.Session/HoldStreams',
                 request_serializer=roadcast_dot_v1_dot_session__pb2.HoldStreamsRequest.SerializeToString,
                 response_deserializer=roadcast_dot_v1_dot_session__pb2.HoldStreamsReply.FromString,
@@ -59,7 +59,7 @@ class SessionServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def HoldStreams(self, request, context):
-        """Stays open, and sends nothing. While it is open, no other connection may publish on a stream that this
+        """Answers only when the service stops. Until then, no other connection may publish on a stream that this
         connection is feeding. An open PublishStream call has the same effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -74,7 +74,7 @@ def add_SessionServicer_to_server(servicer, server):
                     request_deserializer=roadcast_dot_v1_dot_session__pb2.ReadClockRequest.FromString,
                     response_serializer=roadcast_dot_v1_dot_session__pb2.Instant.SerializeToString,
             ),
-            'HoldStreams': grpc.unary_stream_rpc_method_handler(
+            'HoldStreams': grpc.unary_unary_rpc_method_handler(
                     servicer.HoldStreams,
                     request_deserializer=roadcast_dot_v1_dot_session__pb2.HoldStreamsRequest.FromString,
                     response_serializer=roadcast_dot_v1_dot_session__pb2.HoldStreamsReply.SerializeToString,
@@ -129,7 +129,7 @@ class Session(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
+        return grpc.experimental.unary_unary(
             request,
             target,
             '/roadcast.v1.Session/HoldStreams',

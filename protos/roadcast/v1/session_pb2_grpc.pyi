@@ -27,11 +27,11 @@ class SessionStub:
     ]
     """For working out what the service's clock reads, so that time in transit counts towards a frame's age."""
 
-    HoldStreams: grpc.UnaryStreamMultiCallable[
+    HoldStreams: grpc.UnaryUnaryMultiCallable[
         roadcast.v1.session_pb2.HoldStreamsRequest,
         roadcast.v1.session_pb2.HoldStreamsReply,
     ]
-    """Stays open, and sends nothing. While it is open, no other connection may publish on a stream that this
+    """Answers only when the service stops. Until then, no other connection may publish on a stream that this
     connection is feeding. An open PublishStream call has the same effect.
     """
 
@@ -44,11 +44,11 @@ class SessionAsyncStub:
     ]
     """For working out what the service's clock reads, so that time in transit counts towards a frame's age."""
 
-    HoldStreams: grpc.aio.UnaryStreamMultiCallable[
+    HoldStreams: grpc.aio.UnaryUnaryMultiCallable[
         roadcast.v1.session_pb2.HoldStreamsRequest,
         roadcast.v1.session_pb2.HoldStreamsReply,
     ]
-    """Stays open, and sends nothing. While it is open, no other connection may publish on a stream that this
+    """Answers only when the service stops. Until then, no other connection may publish on a stream that this
     connection is feeding. An open PublishStream call has the same effect.
     """
 
@@ -68,8 +68,8 @@ class SessionServicer(metaclass=abc.ABCMeta):
         self,
         request: roadcast.v1.session_pb2.HoldStreamsRequest,
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[roadcast.v1.session_pb2.HoldStreamsReply], collections.abc.AsyncIterator[roadcast.v1.session_pb2.HoldStreamsReply]]:
-        """Stays open, and sends nothing. While it is open, no other connection may publish on a stream that this
+    ) -> typing.Union[roadcast.v1.session_pb2.HoldStreamsReply, collections.abc.Awaitable[roadcast.v1.session_pb2.HoldStreamsReply]]:
+        """Answers only when the service stops. Until then, no other connection may publish on a stream that this
         connection is feeding. An open PublishStream call has the same effect.
         """
 

@@ -1,11 +1,12 @@
 """Options that several of the live commands share. Each is also a ROADCAST_* variable."""
 
 import os
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from roadcast.backports import StrEnum
 
 if TYPE_CHECKING:
     from roadcast.client import Credentials
@@ -51,7 +52,7 @@ Key = Annotated[Path | None, option("key", "Its key.", CALLING)]
 TokenFile = Annotated[
     Path | None, option("token-file", "Holds a bearer token; or set ROADCAST_TOKEN.", CALLING)
 ]
-Insecure = Annotated[bool, option("insecure", "Go beyond this machine without TLS and credentials.")]
+Insecure = Annotated[bool, option("insecure", "Do without TLS and credentials where they are due.")]
 
 
 def credentials(

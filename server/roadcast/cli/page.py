@@ -34,12 +34,12 @@ def page(
     """Serve a live page of a sender and its receivers."""
     options.no_thread_pools()
     import asyncio
-    import signal
 
     from roadcast.client.connection import RECEIVER_ADDRESS
     from roadcast.live import Fleet, live_page
     from roadcast.service.access import Access
     from roadcast.service.logs import event, start_logging
+    from roadcast.service.signals import on_stop_signal
 
     start_logging(as_json=log_json)
     access = Access(tls_cert, tls_key, client_ca, tokens, insecure)
@@ -48,11 +48,10 @@ def page(
 
     async def serve() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with live_page(fleet, http, access, fleet.apply if controls else None) as url:
-            event("ready", service="page", url=url)
-            await stop.wait()
+        with on_stop_signal(stop.set):
+            async with live_page(fleet, http, access, fleet.apply if controls else None) as url:
+                event("ready", service="page", url=url)
+                await stop.wait()
         event("stopped")
 
     asyncio.run(serve())

@@ -135,12 +135,13 @@ def receiver(
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
     from roadcast.service.host import run
 
+    credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
+
     def make() -> "Service":
         from roadcast.codec import Codec
         from roadcast.perception import Detector
         from roadcast.service.receiver import Receiver, Upstream
 
-        credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
         upstream = Upstream(sender, credentials, name, tuple(stream or ()))
         upstream.check()
         source = _sinr_source(sinr, scenario, trace, trace_column)
@@ -152,7 +153,7 @@ def receiver(
         codec = Codec.load(model, threads=threads, provider=provider.value)
         return Receiver(codec, finder, upstream, source, provider=provider.value, seed=seed)
 
-    run(make, ports, until_stdin_closes=until_stdin_closes)
+    run(make, ports, calling=credentials, until_stdin_closes=until_stdin_closes)
 
 
 @app.command()

@@ -35,17 +35,12 @@ async def started(
         if value is not None
     ]
     child = await asyncio.create_subprocess_exec(
-        *(*prefix, sys.executable, "-P", "-m", "roadcast.cli", command),
+        *(*prefix, sys.executable, "-m", "roadcast.cli", command),
         *("--listen=127.0.0.1:0", "--log-json", "--until-stdin-closes", *arguments),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
-        env={
-            key: value
-            for key, value in os.environ.items()
-            if key in _INHERITED or not key.startswith("ROADCAST_")
-        },
-        process_group=0,  # Ctrl-C is ours; a new session would void the detector's low priority
+        env=_environment(),
     )
     assert child.stdin and child.stderr
     ready: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
@@ -78,3 +73,12 @@ async def started(
         with suppress(ProcessLookupError):
             child.kill()
         await reader
+
+
+def _environment() -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _INHERITED or not name.startswith("ROADCAST_")
+    }
+    return kept | {"PYTHONSAFEPATH": "1"}  # a module in the working folder must not stand in for one of ours

@@ -1,11 +1,10 @@
 """Starts the services, plays the source through them, and records what happens."""
 
 import asyncio
-import signal
 import threading
 import webbrowser
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -18,6 +17,7 @@ from roadcast.demo.setup import Setup, find_parts
 from roadcast.demo.view import live_table
 from roadcast.live import Change, Fleet, live_page
 from roadcast.service.access import Access
+from roadcast.service.signals import on_stop_signal
 from roadcast.service.tasks import alongside
 
 T = TypeVar("T")
@@ -104,13 +104,12 @@ async def _until_subscribed(sender: AsyncClient, receivers: int) -> None:
 
 async def _play(record: Record, sender: AsyncClient) -> None:
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    frames = record.parts.play(stop)
-    while record.published != record.setup.frames and (frame := await asyncio.to_thread(next, frames, None)):
-        await sender.publish(frame.rgb, predict=record.setup.predict)
-        record.published += 1
-    frames.close()
+    with on_stop_signal(stop.set), closing(record.parts.play(stop)) as frames:
+        while record.published != record.setup.frames:
+            if (frame := await asyncio.to_thread(next, frames, None)) is None:
+                break
+            await sender.publish(frame.rgb, predict=record.setup.predict)
+            record.published += 1
 
 
 async def _listen(items: AsyncIterator[T], take: Callable[[T], None]) -> None:

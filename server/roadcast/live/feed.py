@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 
+from roadcast.backports import TaskGroup, timeout
 from roadcast.client import AsyncClient, RoadcastError
 from roadcast.live.board import Board, Json, Tile
 from roadcast.live.fleet import Fleet
@@ -34,7 +35,7 @@ class Feed:
 
     async def run(self) -> None:
         while await self._wanted.wait():
-            async with asyncio.TaskGroup() as group:
+            async with TaskGroup() as group:
                 tasks = [
                     group.create_task(self._follow(self._fleet.sender, self._board.source, job))
                     for job in (self._outcomes, self._status, partial(self._pictures, self._board.source))
@@ -50,7 +51,7 @@ class Feed:
     async def _survey(self) -> None:
         """Keeps a tile for each receiver, as replicas come and go."""
         tiles, tasks = self._board.receivers, dict[str, asyncio.Task[None]]()
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             while True:
                 found = (await self._fleet.find_receivers())[:MAX_TILES]
                 for address in tasks.keys() - found:
@@ -111,5 +112,5 @@ class Feed:
 async def _next(event: asyncio.Event, timeout_s: float) -> None:
     event.clear()
     with suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
+        async with timeout(timeout_s):
             await event.wait()

@@ -68,7 +68,7 @@ class Fleet:
     async def _replicas(self, address: str) -> list[str]:
         """Compose gives all replicas one name. Under TLS a name must stay: the certificate is for it."""
         host, port = split_address(address)
-        if is_loopback(host) or self.credentials.tls or self.credentials.ca or self.credentials.cert:
+        if is_loopback(host) or self.credentials.uses_tls:
             return [address]
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, family=socket.AF_INET)

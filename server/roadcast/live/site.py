@@ -12,6 +12,7 @@ from roadcast.client import RoadcastError
 from roadcast.live.feed import Feed
 from roadcast.live.fleet import Change, Fleet
 from roadcast.service.access import Access, Role
+from roadcast.service.expiry import report_expiry
 from roadcast.service.rpc import allow
 from roadcast.service.tasks import alongside
 from roadcast.service.web import guarded, public, serving
@@ -24,13 +25,8 @@ async def live_page(
     fleet: Fleet, address: str, access: Access, adjust: Callable[[Change], Awaitable[None]] | None = None
 ) -> AsyncIterator[str]:
     """Yields the page's URL. It has sliders only if there is an `adjust` to take their changes."""
-    access.check(address)
+    access.check(address, calling=fleet.credentials)
     fleet.check()
-    if (fleet.credentials.token or fleet.credentials.cert) and access.is_open and not access.insecure:
-        raise ValueError(
-            "the page would show anyone on this machine what its credential may see: "
-            "give --tokens or --client-ca, or else --insecure"
-        )
     boxed, plain = Feed(fleet, boxes=True), Feed(fleet, boxes=False)
 
     @allow(Role.VIEWER)
@@ -50,7 +46,8 @@ async def live_page(
     for file in (files(__package__) / "static").iterdir():
         handler = _fixed(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
         app.router.add_get("/" + file.name.removesuffix("index.html"), handler)
-    async with alongside(boxed.run(), plain.run()), serving(app, address, access) as port:
+    expiry = report_expiry(access.certificates(fleet.credentials))
+    async with alongside(boxed.run(), plain.run(), expiry), serving(app, address, access) as port:
         yield f"{'https' if access.cert else 'http'}://{address.rpartition(':')[0]}:{port}/"
 
 

@@ -3,20 +3,21 @@
 import hashlib
 import re
 import ssl
-import tomllib
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import grpc
+from typing_extensions import Self
 
-from roadcast.client.connection import is_loopback, split_address
+from roadcast.backports import StrEnum, tomllib
+from roadcast.client.certificates import Validity, validities
+from roadcast.client.connection import Credentials, is_loopback, split_address
 from roadcast.service.limits import Refusal, checked_name
 
 ANY_NAME = "*"
 MIN_TOKEN_CHARACTERS = 16
+"""About 100 bits, if they are random."""
 
 
 class Role(StrEnum):
@@ -79,8 +80,15 @@ class Access:
     def is_open(self) -> bool:
         return not (self.client_ca or self.tokens)
 
-    def check(self, *addresses: str) -> None:
-        """Raises unless it is safe to listen at `addresses` and every file can be used."""
+    def certificates(self, calling: Credentials | None = None) -> list[Validity]:
+        """Those that the service shows and trusts, when it is called and when it calls with `calling`."""
+        return validities(self.cert, self.client_ca) + (calling.certificates if calling else [])
+
+    def check(self, *addresses: str, calling: Credentials | None = None) -> None:
+        """Raises unless it is safe to listen at `addresses` and every file can be used.
+
+        `calling` is what the service itself shows to others.
+        """
         for address in addresses:
             if not (
                 is_loopback(split_address(address)[0]) or self.insecure or (self.cert and not self.is_open)
@@ -89,7 +97,15 @@ class Access:
                     f"{address} is open to other machines: give --tls-cert and --tls-key with --client-ca "
                     "or --tokens (`roadcast certs` makes them), or else --insecure"
                 )
+        if calling and calling.has_identity and self.is_open and not self.insecure:
+            raise ValueError(
+                "this service holds a credential, and would give anyone on this machine what that may see: "
+                "give --tokens or --client-ca, or else --insecure"
+            )
         _ = self._identities, self.ssl_context
+        for certificate in self.certificates(calling):
+            if fault := certificate.fault():
+                raise ValueError(fault)
 
     def identify(self, authorization: str | None, common_name: str | None) -> Identity:
         """`common_name` is that of a certificate which TLS has verified. A token outranks it."""

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from pathlib import Path
 
@@ -24,25 +24,28 @@ def write_credentials(folder: Path, hosts: Sequence[str], receivers: Sequence[st
     """The authority's key is never written, so nothing more can be signed with it. Overwrites nothing."""
     identities = {str(role): f"{role}:dev" for role in Role if role is not Role.RECEIVER}
     for name in receivers or [ANY_NAME]:
+        # A common name holds 64 characters, of which "receiver:" takes 9.
         if not re.fullmatch(r"[\w.-]{1,55}|\*", name, re.ASCII):
             raise ValueError(f"{name!r} cannot name a file: use up to 55 letters, digits, dots and dashes")
         identities["receiver" if name == ANY_NAME else f"receiver-{name}"] = f"{Role.RECEIVER}:{name}"
 
     authority = _Authority(days)
-    names = x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys((*LOOPBACK_HOSTS, *hosts))])
     files = {"ca.pem": authority.certificate}
-    files["server.pem"], files["server.key"] = authority.issue(
-        "roadcast", ExtendedKeyUsageOID.SERVER_AUTH, names
-    )
-    tokens = ""
+    for stem, served in (("server", (*LOOPBACK_HOSTS, *hosts)), ("local", LOOPBACK_HOSTS)):
+        names = x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(served)])
+        files[f"{stem}.pem"], files[f"{stem}.key"] = authority.issue(
+            "roadcast", ExtendedKeyUsageOID.SERVER_AUTH, names
+        )
+    lines = {}
     for stem, identity in identities.items():
         files[f"{stem}.pem"], files[f"{stem}.key"] = authority.issue(
             identity, ExtendedKeyUsageOID.CLIENT_AUTH
         )
         token = secrets.token_urlsafe(32)
         files[f"{stem}.token"] = token.encode()
-        tokens += f'{json.dumps(identity)} = "{token}"\n'
-    files["tokens.toml"] = tokens.encode()
+        lines[stem] = f'{json.dumps(identity)} = "{token}"\n'.encode()
+    files["tokens.toml"] = b"".join(lines.values())
+    files["local-tokens.toml"] = lines[Role.VIEWER] + lines[Role.MONITOR]
 
     if taken := [name for name in files if (folder / name).exists()]:
         raise ValueError(f"{folder / taken[0]} exists already: choose an empty folder")
@@ -59,7 +62,17 @@ class _Authority:
         self._days = days
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = "roadcast development authority"
-        signing = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        signing = x509.KeyUsage(
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=True,
+            encipher_only=False,
+            decipher_only=False,
+        )
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signing)
 
     def issue(self, name: str, use: x509.ObjectIdentifier, *more: x509.ExtensionType) -> tuple[bytes, bytes]:
@@ -73,7 +86,7 @@ class _Authority:
         )
 
     def _sign(self, name: str, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
-        now = datetime.now(UTC)
+        now = datetime.now(timezone.utc)
         builder = (
             x509.CertificateBuilder()
             .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]))

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from roadcast.client.wire import Bulky
+from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes
 from roadcast.service.access import Role
 from roadcast.service.limits import MAX_WATCHERS, checked_name, over_limit
@@ -58,7 +58,7 @@ class Gallery:
     @allow(Role.VIEWER)
     async def Watch(
         self, call: Call[pictures_pb2.WatchRequest]
-    ) -> AsyncIterator[Bulky[pictures_pb2.Picture]]:
+    ) -> AsyncIterator[ZeroCopyMessage[pictures_pb2.Picture]]:
         request = await call.request()
         if request.stream:
             checked_name("stream", request.stream)
@@ -81,12 +81,14 @@ class Gallery:
             self._watchers.discard(watcher)
 
 
-async def _encoded(shown: Shown, encoding: "pictures_pb2.Encoding.ValueType") -> Bulky[pictures_pb2.Picture]:
+async def _encoded(
+    shown: Shown, encoding: "pictures_pb2.Encoding.ValueType"
+) -> ZeroCopyMessage[pictures_pb2.Picture]:
     height, width, _ = shown.rgb.shape
     picture = pictures_pb2.Picture(encoding=encoding, width=width, height=height)
     picture.MergeFrom(shown.facts)
     if encoding in _FILES:
-        return Bulky(picture, await asyncio.to_thread(picture_bytes, shown.rgb, _FILES[encoding]))
+        return ZeroCopyMessage(picture, await asyncio.to_thread(picture_bytes, shown.rgb, _FILES[encoding]))
     if encoding == pictures_pb2.ENCODING_NONE:
-        return Bulky(picture, b"")
-    return Bulky(picture, np.ascontiguousarray(shown.rgb).reshape(-1).data)
+        return ZeroCopyMessage(picture, b"")
+    return ZeroCopyMessage(picture, np.ascontiguousarray(shown.rgb).reshape(-1).data)

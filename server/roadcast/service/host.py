@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,14 +16,18 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
-from roadcast.client.connection import SERVER_OPTIONS, split_address
+from roadcast.client.connection import SERVER_OPTIONS, Credentials, split_address
 from roadcast.codec.jit import telling_of_compiling
-from roadcast.service import tuning, web
+from roadcast.service import session, tuning, web
 from roadcast.service.access import Access
+from roadcast.service.expiry import export_expiry, report_expiry
 from roadcast.service.logs import event
-from roadcast.service.rpc import Gate
+from roadcast.service.rpc import Dispatcher
+from roadcast.service.signals import on_stop_signal
+from roadcast.service.tasks import alongside
 
 _GRACE_S = 2.0
+"""For callers to read the last of their streams, once the service has drained."""
 
 
 class Service(Protocol):
@@ -46,19 +50,22 @@ class Ports:
     http: str | None = None
     access: Access = field(default_factory=Access)
 
-    def check(self) -> None:
-        self.access.check(self.listen, *([self.http] if self.http else []))
+    def check(self, calling: Credentials | None = None) -> None:
+        self.access.check(self.listen, *([self.http] if self.http else []), calling=calling)
 
 
 @asynccontextmanager
-async def hosted(service: Service, ports: Ports) -> AsyncIterator[Ports]:
-    """Yields the addresses in use, with any port 0 filled in."""
-    ports.check()
+async def hosted(service: Service, ports: Ports, calling: Credentials | None = None) -> AsyncIterator[Ports]:
+    """Yields the addresses in use, with any port 0 filled in. `calling` is what the service shows others."""
+    ports.check(calling)
     _check_free(ports.listen)
+    certificates = ports.access.certificates(calling)
+    export_expiry(certificates, service.registry)
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    gate = Gate(ports.access, service.registry)
-    server.add_generic_rpc_handlers([gate.handler(*each) for each in service.servicers.items()])
-    names = [descriptor.full_name for descriptor in service.servicers]
+    dispatcher, sessions = Dispatcher(ports.access, service.registry), session.Session()
+    servicers = {**service.servicers, session.SERVICE: sessions}
+    server.add_generic_rpc_handlers([dispatcher.handler(*each) for each in servicers.items()])
+    names = [descriptor.full_name for descriptor in servicers]
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
@@ -78,6 +85,8 @@ async def hosted(service: Service, ports: Ports) -> AsyncIterator[Ports]:
         except RuntimeError:
             raise OSError(f"cannot listen on {ports.listen}") from None
         stack.push_async_callback(server.stop, _GRACE_S)
+        stack.callback(sessions.close)
+        await stack.enter_async_context(alongside(report_expiry(certificates)))
         await stack.enter_async_context(service.running())
         for name in ("", *names):
             await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -86,24 +95,29 @@ async def hosted(service: Service, ports: Ports) -> AsyncIterator[Ports]:
         yield Ports(_at(ports.listen, port), http, ports.access)
 
 
-def run(make: Callable[[], Service], ports: Ports, *, until_stdin_closes: bool = False) -> None:
-    """Serve until SIGTERM or SIGINT."""
+def run(
+    make: Callable[[], Service],
+    ports: Ports,
+    *,
+    calling: Credentials | None = None,
+    until_stdin_closes: bool = False,
+) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
 
     async def serve() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
-        if until_stdin_closes:
-            threading.Thread(target=_at_end_of_stdin, daemon=True).start()
-        ports.check()
-        service = make()
-        tuning.give_back_memory()
-        async with hosted(service, ports) as bound:
-            tuning.after_warm_up()
-            security = {"tls": bool(ports.access.cert), "credentials": not ports.access.is_open}
-            event("ready", listen=bound.listen, http=bound.http, **security, **service.describe())
-            await stop.wait()
-            event("draining")
+        with on_stop_signal(stop.set):
+            if until_stdin_closes:
+                _follow_parent(lambda: loop.call_soon_threadsafe(stop.set))
+            ports.check(calling)
+            service = make()
+            tuning.give_back_memory()
+            async with hosted(service, ports, calling) as bound:
+                tuning.after_warm_up()
+                security = {"tls": bool(ports.access.cert), "credentials": not ports.access.is_open}
+                event("ready", listen=bound.listen, http=bound.http, **security, **service.describe())
+                await stop.wait()
+                event("draining")
         event("stopped")
 
     tuning.before_loading()
@@ -111,10 +125,19 @@ def run(make: Callable[[], Service], ports: Ports, *, until_stdin_closes: bool =
         asyncio.run(serve())
 
 
-def _at_end_of_stdin() -> None:
-    while os.read(0, 4096):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+def _follow_parent(stop: Callable[[], object]) -> None:
+    """Calls `stop` at the end of standard input."""
+
+    def wait() -> None:
+        while os.read(0, 4096):
+            pass
+        with suppress(RuntimeError):  # the event loop has closed already
+            stop()
+
+    if not os.isatty(0):
+        # A terminal sends Ctrl-C to the parent too, which then stops its children in its own order.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _check_free(address: str) -> None:
@@ -123,6 +146,7 @@ def _check_free(address: str) -> None:
         for family, *_, place in socket.getaddrinfo(
             *split_address(address),
             type=socket.SOCK_STREAM,
+            # A name counts only for the families that this machine has, as it does for gRPC.
             flags=socket.AI_ADDRCONFIG * (address[0].isalpha()),
         ):
             with socket.socket(family) as probe:

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import traceback
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 _log = logging.getLogger("roadcast")
 
@@ -28,7 +28,7 @@ class _OneLine(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        time = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
         level, name = record.levelname.lower(), " ".join(record.getMessage().split())
         fields = dict(getattr(record, "fields", {}))
         if record.exc_info and record.exc_info[1]:

@@ -5,28 +5,52 @@ only after its caller is known, and a stranger cannot make the service hold a la
 """
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 import grpc
+import prometheus_client
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError
-from prometheus_client import CollectorRegistry, Counter
 
-from roadcast.client.wire import Bulky, pack, unpack
+from roadcast.client import shared_memory
+from roadcast.client.clock import monotonic_ms
+from roadcast.client.shared_memory import SharedBuffer
+from roadcast.client.wire import ZeroCopyMessage, pack, unpack
 from roadcast.service.access import Access, Identity, Role
 from roadcast.service.limits import RateLimit, Refusal
 from roadcast.service.logs import event
-from roadcast.v1 import sender_pb2
+from roadcast.v1 import sender_pb2, session_pb2
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 Context = grpc.aio.ServicerContext[bytes, bytes]
 _MAX_RATE_LIMITS = 4096
+"""Twice the most receivers. Past it the oldest caller's is forgotten."""
 _REFUSALS_LOGGED_PER_S = 10
+_MAX_CAUSE_CHARACTERS = 1000
+"""A cause travels as metadata, of which gRPC's clients take 8 KB."""
+_CLOCK_ID = secrets.randbits(64)
+
+
+def instant() -> session_pb2.Instant:
+    """Now, on this process's clock."""
+    return session_pb2.Instant(clock=_CLOCK_ID, ms=monotonic_ms())
+
+
+@contextmanager
+def blaming_caller() -> Iterator[None]:
+    """For checks of a request. Anywhere else a ValueError is the service's fault, and is logged as such."""
+    try:
+        yield
+    except ValueError as error:
+        raise _invalid(str(error)) from None
 
 
 def allow(*roles: Role) -> Callable[[F], F]:
@@ -45,7 +69,12 @@ class Call(Generic[R]):
 
     identity: Identity
     rate: RateLimit
+    connection: str
+    """The caller's address and port."""
+    is_connected: Callable[[str], bool]
+    """Whether a connection has a call open."""
     _context: Context
+    _metadata: dict[str, Any]
     _parse: Callable[[bytes], R]
 
     async def read(self) -> R | None:
@@ -55,26 +84,60 @@ class Call(Generic[R]):
             return None
         self.rate.spend()
         try:
-            return self._parse(wire)
+            request: Any = self._parse(wire)
         except DecodeError:
-            raise ValueError("the request is not a valid message of this method") from None
+            raise _invalid("the request is not a valid message of this method") from None
+        received: R = self._received_frame(request) if isinstance(request, ZeroCopyMessage) else request
+        return received
 
     async def request(self) -> R:
         if (request := await self.read()) is None:
-            raise ValueError("the call holds no request")
+            raise _invalid("the call holds no request")
         return request
 
     async def confirm(self) -> None:
         """Tells the caller of a stream that it will miss nothing from now on."""
         await self._context.send_initial_metadata(())
 
+    def serialise(self, answer: Any) -> bytes:
+        if not isinstance(answer, ZeroCopyMessage):
+            return answer if isinstance(answer, bytes) else bytes(answer.SerializeToString())
+        picture, data = answer.message, answer.data
+        picture.sent_at.CopyFrom(instant())
+        picture.in_shared_memory = False
+        if len(data) >= shared_memory.MIN_BYTES and self._buffer:
+            self._buffer.write(data)
+            picture.in_shared_memory, data = True, b""
+        return pack(ZeroCopyMessage(picture, data))
 
-class Gate:
-    def __init__(self, access: Access, registry: CollectorRegistry) -> None:
+    @cached_property
+    def _buffer(self) -> SharedBuffer | None:
+        return SharedBuffer.attach(self._metadata.get(shared_memory.METADATA_KEY, ""))
+
+    def _received_frame(self, request: ZeroCopyMessage[sender_pb2.Frame]) -> Any:
+        """With its pixels in hand, and its age as of now."""
+        frame, data = request.message, request.data
+        if frame.in_shared_memory:
+            if not self._buffer:
+                raise Refusal(
+                    grpc.StatusCode.FAILED_PRECONDITION,
+                    "the caller's shared memory is out of reach, so its frames must come in their messages",
+                )
+            data = self._buffer.read()
+        if frame.sent_at.clock == _CLOCK_ID:
+            frame.age_ms += max(0.0, monotonic_ms() - frame.sent_at.ms)
+        return ZeroCopyMessage(frame, data)
+
+
+class Dispatcher:
+    """Admits each call, runs its method, and turns what that raises into a status."""
+
+    def __init__(self, access: Access, registry: prometheus_client.CollectorRegistry) -> None:
         self._access = access
         self._rates: dict[tuple[Identity, str], RateLimit] = {}
         self._log_rate = RateLimit(_REFUSALS_LOGGED_PER_S)
-        self._refused = Counter(
+        self._open_calls: Counter[str] = Counter()
+        self._refused = prometheus_client.Counter(
             "roadcast_refused_calls", "Calls that ended in an error.", ["method", "code"], registry=registry
         )
 
@@ -84,6 +147,7 @@ class Gate:
         handlers = {
             each.name: self._method(service.methods_by_name[each.name], each.server_streaming, servicer)
             for each in proto.method
+            if hasattr(servicer, each.name)  # gRPC answers the others with UNIMPLEMENTED
         }
         return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
@@ -92,34 +156,46 @@ class Gate:
         method = getattr(servicer, name)
         roles = method.roles
         kind: Any = message_factory.GetMessageClass(descriptor.input_type)
-        parse = (lambda wire: unpack(kind, wire)) if kind is sender_pb2.Frame else kind.FromString
+        parse = partial(unpack, kind) if kind is sender_pb2.Frame else kind.FromString
 
         async def answer(_: object, context: Context) -> bytes:
-            async with self._statuses(name, context):
-                return _serialised(await method(self._admit(context, roles, parse)))
+            async with self._statuses(name, context), self._admitted(context, roles, parse) as call:
+                return call.serialise(await method(call))
 
         async def stream(_: object, context: Context) -> None:
             async with (
                 self._statuses(name, context),
-                aclosing(method(self._admit(context, roles, parse))) as out,
+                self._admitted(context, roles, parse) as call,
+                aclosing(method(call)) as answers,
             ):
-                async for message in out:
-                    await context.write(_serialised(message))
+                async for each in answers:
+                    await context.write(call.serialise(each))
 
         behaviour: Callable[[Any, Any], Awaitable[Any]] = stream if streams else answer
         register = grpc.stream_stream_rpc_method_handler if streams else grpc.stream_unary_rpc_method_handler
         return register(behaviour)
 
-    def _admit(self, context: Context, roles: tuple[Role, ...], parse: Callable[[bytes], R]) -> Call[R]:
+    @asynccontextmanager
+    async def _admitted(
+        self, context: Context, roles: tuple[Role, ...], parse: Callable[[bytes], R]
+    ) -> AsyncIterator[Call[R]]:
         metadata: dict[str, Any] = dict(iter(context.invocation_metadata() or ()))
         names = context.auth_context().get("x509_common_name", ()) if self._access.client_ca else ()
         common_name = next((name.decode(errors="replace") for name in names), None)
         identity = self._access.identify(metadata.get("authorization"), common_name)
         identity.require(*roles)
-        caller = identity, context.peer().rpartition(":")[0]
+        connection = context.peer()
+        caller = identity, connection.rpartition(":")[0]
         if caller not in self._rates and len(self._rates) >= _MAX_RATE_LIMITS:
             del self._rates[next(iter(self._rates))]
-        return Call(identity, self._rates.setdefault(caller, RateLimit()), context, parse)
+        rate = self._rates.setdefault(caller, RateLimit())
+        self._open_calls[connection] += 1
+        try:
+            yield Call(identity, rate, connection, self._open_calls.__contains__, context, metadata, parse)
+        finally:
+            self._open_calls[connection] -= 1
+            if not self._open_calls[connection]:
+                del self._open_calls[connection]
 
     @asynccontextmanager
     async def _statuses(self, method: str, context: Context) -> AsyncIterator[None]:
@@ -138,10 +214,8 @@ class Gate:
         self._refused.labels(method, code.name).inc()
         if self._log_rate.take():
             event("refused", logging.WARNING, method=method, peer=context.peer(), code=code.name, cause=cause)
-        await context.abort(code, cause[:1000])
+        await context.abort(code, cause[:_MAX_CAUSE_CHARACTERS])
 
 
-def _serialised(message: Any) -> bytes:
-    if isinstance(message, bytes):
-        return message
-    return pack(message) if isinstance(message, Bulky) else bytes(message.SerializeToString())
+def _invalid(cause: str) -> Refusal:
+    return Refusal(grpc.StatusCode.INVALID_ARGUMENT, cause)

@@ -1,15 +1,16 @@
-"""Process-wide settings that keep the allocator and the interpreter out of a frame's deadline."""
+"""Process-wide settings that keep the allocator and the interpreter out of a frame's deadline.
+
+Only roadcast's own commands call these. The SDK and the codec leave their host's process as it is.
+"""
 
 import ctypes
 import gc
-import mmap
 import platform
-import re
 import sys
-from pathlib import Path
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+"""Parameters of mallopt(3)."""
 
 
 def before_loading() -> None:
@@ -35,16 +36,3 @@ def after_warm_up() -> None:
 def give_back_memory() -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)  # what loading and compiling left behind
-        _let_go_of_the_compiler(_GLIBC)
-
-
-def _let_go_of_the_compiler(glibc: ctypes.CDLL) -> None:
-    """Numba's LLVM works only at the start, but would keep up to 100 MB of its file resident.
-
-    Only parts that the loader never wrote to are dropped, so the kernel can read them in again if need be.
-    """
-    part = r"^(\w+)-(\w+) r-.p .*libllvmlite.*\n(?:.*\n)*?Anonymous: +(\d+)"
-    for start, end, written_kb in re.findall(part, Path("/proc/self/smaps").read_text(), re.MULTILINE):
-        if written_kb == "0":
-            length = int(end, 16) - int(start, 16)
-            glibc.madvise(ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -62,7 +62,7 @@ class Subscription:
             try:
                 # A new connection each time: after an outage, TCP's own back-off can last many seconds.
                 async with self._upstream.credentials.aio_channel(address) as channel:
-                    with typed_errors(address):
+                    with typed_errors(address, self._upstream.credentials):
                         await self._subscribe(channel)
             except TimeoutError:
                 cause = "the sender is silent"

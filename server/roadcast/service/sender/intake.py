@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.client.connection import MAX_FRAME_PIXELS
-from roadcast.client.wire import Bulky
-from roadcast.codec.stream import size_fault
+from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes, read_picture
 from roadcast.radio import Menu, Policy
 from roadcast.radio.limits import check_deadline, check_sinr
 from roadcast.service.limits import MAX_FOCUS_BOXES, checked_name, over_limit
+from roadcast.service.pixels import to_rgb
 from roadcast.service.sender.settings import Settings
 from roadcast.v1 import pictures_pb2, sender_pb2
 
@@ -37,14 +37,14 @@ class Order:
 
 
 async def read_order(
-    request: Bulky[sender_pb2.Frame],
+    request: ZeroCopyMessage[sender_pb2.Frame],
     received_ms: float,
     settings: Settings,
     menu: Menu,
     reader: Executor,
     streamed: bool,
 ) -> Order:
-    frame, data = request
+    frame, data = request.message, request.data
     stream = checked_name("stream", frame.stream or DEFAULT_STREAM)
     deadline_ms = frame.deadline_ms if frame.HasField("deadline_ms") else settings.deadline_ms
     check_deadline(deadline_ms)
@@ -56,7 +56,7 @@ async def read_order(
     if not data:
         raise ValueError("data is empty")
     if frame.encoding == pictures_pb2.ENCODING_RAW or (not frame.encoding and (frame.width or frame.height)):
-        rgb = _raw(frame, data)
+        rgb = to_rgb(frame, data)
     elif frame.encoding in (
         pictures_pb2.ENCODING_UNSPECIFIED,
         pictures_pb2.ENCODING_JPEG,
@@ -75,19 +75,6 @@ def warm_up_reading() -> None:
     """Pillow loads its readers on first use."""
     for kind in ("jpeg", "png"):
         read_picture(picture_bytes(np.zeros((8, 8, 3), np.uint8), kind))
-
-
-def _raw(frame: sender_pb2.Frame, data: bytes | memoryview) -> Rgb:
-    width, height = frame.width, frame.height
-    if width * height > MAX_FRAME_PIXELS:
-        raise over_limit(f"a {width}x{height} frame is over the limit of {MAX_FRAME_PIXELS:,} pixels")
-    if fault := size_fault(width, height):
-        raise ValueError(f"width and height: {fault}")
-    if len(data) != width * height * 3:
-        raise ValueError(
-            f"data holds {len(data):,} bytes, but {width}x{height} RGB is {width * height * 3:,}"
-        )
-    return np.frombuffer(data, np.uint8).reshape(height, width, 3)
 
 
 def _focus(frame: sender_pb2.Frame, rgb: Rgb) -> bool | NDArray[Any]:

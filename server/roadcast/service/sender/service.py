@@ -13,7 +13,7 @@ import grpc
 import numpy as np
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from roadcast.client.wire import Bulky
+from roadcast.client.wire import ZeroCopyMessage
 from roadcast.codec import Codec
 from roadcast.radio import Link
 from roadcast.service import gallery
@@ -30,6 +30,7 @@ from roadcast.service.limits import (
 from roadcast.service.logs import event
 from roadcast.service.metrics import Metrics
 from roadcast.service.newest import Newest
+from roadcast.service.publishers import StreamOwners
 from roadcast.service.rpc import Call, allow
 from roadcast.service.sender import roster
 from roadcast.service.sender.air import Air
@@ -85,6 +86,7 @@ class Sender:
         self._streams: dict[str, Stream] = {}
         self._published = self._reading_bytes = self._publish_streams = 0
         self._uploads = Turnstile(MAX_UPLOADS)
+        self._owners = StreamOwners()
         self._draining = False
         self._adopt(settings)
         metrics.live(self._collect)
@@ -117,11 +119,13 @@ class Sender:
                         part.close()
 
     @allow(Role.PUBLISHER)
-    async def Publish(self, call: Call[Bulky[sender_pb2.Frame]]) -> sender_pb2.Receipt:
-        return await (await self._accept(await self._upload(call), streamed=False))
+    async def Publish(self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]) -> sender_pb2.Receipt:
+        return await (await self._accept(call, await self._upload(call), streamed=False))
 
     @allow(Role.PUBLISHER)
-    async def PublishStream(self, call: Call[Bulky[sender_pb2.Frame]]) -> AsyncIterator[sender_pb2.Receipt]:
+    async def PublishStream(
+        self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]
+    ) -> AsyncIterator[sender_pb2.Receipt]:
         if self._publish_streams >= MAX_PUBLISH_STREAMS:
             raise over_limit(f"over the limit of {MAX_PUBLISH_STREAMS} open PublishStream calls")
         answers: asyncio.Queue[Answer | Exception | None] = asyncio.Queue(_MAX_UNREAD_RECEIPTS)
@@ -130,7 +134,7 @@ class Sender:
             """Reads ahead of the encoder, or a quick camera's frames would age in buffers."""
             try:
                 while (request := await call.read()) is not None:
-                    await answers.put(await self._accept(request, streamed=True))
+                    await answers.put(await self._accept(call, request, streamed=True))
                 await answers.put(None)
             except Exception as error:  # raised in its turn, after the receipts of the frames before it
                 await answers.put(error)
@@ -189,7 +193,9 @@ class Sender:
             self._encoder.menu.option(settings.policy.depth)
         self._settings = settings
 
-    async def _upload(self, call: Call[Bulky[sender_pb2.Frame]]) -> Bulky[sender_pb2.Frame]:
+    async def _upload(
+        self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]
+    ) -> ZeroCopyMessage[sender_pb2.Frame]:
         async with self._uploads.turn():
             return await call.request()
 
@@ -200,7 +206,13 @@ class Sender:
                 f"over the limit of {MAX_WAITING_BYTES:,} bytes of frames that wait to be encoded"
             )
 
-    async def _accept(self, request: Bulky[sender_pb2.Frame], *, streamed: bool) -> Answer:
+    async def _accept(
+        self,
+        call: Call[ZeroCopyMessage[sender_pb2.Frame]],
+        request: ZeroCopyMessage[sender_pb2.Frame],
+        *,
+        streamed: bool,
+    ) -> Answer:
         received_ms, size = self._clock(), len(request.data)
         self._check_room(size)
         self._reading_bytes += size
@@ -215,6 +227,8 @@ class Sender:
             raise Refusal(grpc.StatusCode.UNAVAILABLE, "the sender is stopping")
         if order.stream not in self._streams and len(self._streams) >= MAX_STREAMS:
             raise over_limit(f"stream: over the limit of {MAX_STREAMS} in a minute")
+        if streamed or request.message.stream or order.predict:
+            self._owners.claim(order.stream, call)
         stream = self._streams.setdefault(order.stream, Stream(received_ms))
         stream.published_ms = received_ms
         stream.frames += 1

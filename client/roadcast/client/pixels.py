@@ -1,0 +1,42 @@
+"""The layouts of raw pixels that a sender takes. The sender converts them, so the SDK needs only NumPy."""
+
+from typing import Literal, NamedTuple
+
+PixelFormat = Literal["rgb", "bgr", "grey", "rgba", "bgra", "nv12", "nv21", "i420", "yuyv", "uyvy"]
+
+
+class Layout(NamedTuple):
+    channels: int
+    """The length of an array's third axis."""
+    subsampling: tuple[int, int] = (1, 1)
+    """Colour is sampled once in this many columns and rows."""
+
+    @property
+    def rows_per_row(self) -> float:
+        """In 4:2:0, the colour planes follow the picture as half as many rows again."""
+        return 1.5 if self.subsampling == (2, 2) else 1
+
+    def shape(self, width: int, height: int) -> tuple[int, int, int] | None:
+        """The array that holds such a picture; None if the colour samples do not divide it."""
+        if width % self.subsampling[0] or height % self.subsampling[1]:
+            return None
+        return int(height * self.rows_per_row), width, self.channels
+
+    def __str__(self) -> str:
+        height = "height" if self.rows_per_row == 1 else "1.5 height"
+        even = {(1, 1): "", (2, 1): ", with an even width", (2, 2): ", with even sides"}[self.subsampling]
+        return f"{height} x width{f' x {self.channels}' * (self.channels > 1)}{even}"
+
+
+LAYOUTS: dict[str, Layout] = {
+    "rgb": Layout(3),
+    "bgr": Layout(3),
+    "grey": Layout(1),
+    "rgba": Layout(4),
+    "bgra": Layout(4),
+    "nv12": Layout(1, (2, 2)),
+    "nv21": Layout(1, (2, 2)),
+    "i420": Layout(1, (2, 2)),
+    "yuyv": Layout(2, (2, 1)),
+    "uyvy": Layout(2, (2, 1)),
+}

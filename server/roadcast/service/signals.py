@@ -1,0 +1,21 @@
+"""Stopping on a signal, by calls that Windows has too."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Ctrl-Break is the one signal that Windows lets a parent send to a child that then stops in good order.
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
+
+@contextmanager
+def on_stop_signal(stop: Callable[[], object]) -> Iterator[None]:
+    """Within the scope, Ctrl-C and SIGTERM call `stop` on the running event loop."""
+    loop = asyncio.get_running_loop()
+    before = {each: signal.signal(each, lambda *_: loop.call_soon_threadsafe(stop)) for each in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

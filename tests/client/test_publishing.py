@@ -1,0 +1,138 @@
+"""Pixel formats, shared memory, and one publisher to a stream."""
+
+import asyncio
+import os
+import sys
+
+import cv2
+import grpc
+import numpy as np
+import pytest
+
+from roadcast.client import AsyncClient, Client, InvalidRequest, StreamInUse
+from roadcast.client.shared_memory import SharedBuffer
+from roadcast.service import publishers
+from tests.services.rig import picture, rig, take
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="shared memory is for Linux")
+
+
+def in_format(rgb, name):
+    height, width, _ = rgb.shape
+    i420 = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+    y, (u, v) = i420[:height], i420[height:].reshape(2, height // 2, width // 2)
+    uv, vu = (np.dstack(pair).reshape(-1, width) for pair in ((u, v), (v, u)))
+    alpha = np.full((height, width), 7, np.uint8)
+    return {
+        "bgr": rgb[..., ::-1],
+        "rgba": np.dstack([rgb, alpha]),
+        "bgra": np.dstack([rgb[..., ::-1], alpha]),
+        "i420": i420,
+        "nv12": np.vstack([y, uv]),
+        "nv21": np.vstack([y, vu]),
+        "yuyv": np.dstack([y, uv.repeat(2, 0)]),
+        "uyvy": np.dstack([uv.repeat(2, 0), y]),
+    }[name]
+
+
+async def test_every_format_gives_the_sender_the_same_picture():
+    rgb = picture()
+    async with rig() as live:
+        client = (await live.sender()).client
+        given = client.watch()
+        for name in ("bgr", "rgba", "bgra", "i420", "nv12", "nv21", "yuyv", "uyvy"):
+            await client.publish(in_format(rgb, name), format=name, depth=1)
+            error = np.abs((await take(given)).rgb - rgb.astype(int)).mean()
+            assert error < (0.01 if name[0] in "br" else 4), name
+        for name, grey in (("grey", rgb[..., 0]), ("GRAY", rgb[..., :1])):
+            await client.publish(grey, format=name, depth=1)
+            assert ((await take(given)).rgb == rgb[..., :1]).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "arguments", "cause"),
+    [
+        ((96, 160), {}, "height x width x 3"),
+        ((96, 160, 3), {"format": "rgba"}, "height x width x 4"),
+        ((96, 161), {"format": "nv12"}, "even sides"),
+        ((97, 160), {"format": "i420"}, "1.5 height"),
+        ((96, 160, 3), {"format": "hsv"}, "format must be one of rgb, bgr"),
+        ((96, 160, 3), {"captured_at_ns": 1.5}, "captured_at_ns"),
+        ((96, 160, 3), {"age_ms": float("nan")}, "age_ms"),
+        ((96, 160, 3), {"max_bytes": -1}, "max_bytes"),
+        ((96, 160, 3), {"metadata": "text"}, "metadata"),
+        ((96, 160, 3), {"pose": (1, 2, 3)}, "pose"),
+    ],
+)
+def test_a_wrong_argument_is_named_before_anything_is_sent(shape, arguments, cause):
+    with Client("127.0.0.1:1") as client, pytest.raises(InvalidRequest, match=cause):
+        client.publish(np.zeros(shape, np.uint8), **arguments)
+
+
+@linux
+@pytest.mark.parametrize("reachable", [True, False])
+async def test_large_frames_arrive_whole_with_shared_memory_and_without(reachable, monkeypatch):
+    attach, attached = SharedBuffer.attach, []
+    monkeypatch.setattr(
+        SharedBuffer, "attach", lambda handle: attached.append(handle) or attach(handle * reachable)
+    )
+    frames = [picture(1, 320, 240), picture(2, 400, 240), picture(3, 200, 120)]
+    async with rig() as live:
+        client = (await live.sender()).client
+        watch, seen = client.watch(), []
+        for frame in frames:
+            await client.publish(frame, depth=1)
+            seen.append(await take(watch))
+    assert all(np.array_equal(each.rgb, frame) for each, frame in zip(seen, frames, strict=True))
+    assert len(attached) == (4 if reachable else 2), "the watch, and each frame until one is refused"
+
+
+@linux
+def test_a_service_attaches_only_to_a_buffer_whose_key_is_stated(tmp_path):
+    buffer = SharedBuffer.create()
+    buffer.write(b"pixels")
+    ((_, handle),) = buffer.metadata
+    assert SharedBuffer.attach(handle).read() == b"pixels"
+    with (tmp_path / "file").open("w+b", buffering=0) as file:
+        file.write(bytes(8192))
+        for wrong in (handle[:-32] + "0" * 32, handle[:-1], f"{os.getpid()}/{file.fileno()}/{'0' * 32}", ""):
+            assert SharedBuffer.attach(wrong) is None
+
+
+async def test_a_second_publisher_is_refused_while_the_first_is_live(monkeypatch):
+    monkeypatch.setattr(publishers, "_LEAST_HOLD_MS", 50_000)
+    async with rig() as live:
+        sender = await live.sender()
+        with Client(sender.address) as first:
+            for _ in range(2):
+                await asyncio.to_thread(first.publish, picture(), stream="main", depth=1)
+            with pytest.raises(StreamInUse, match=r"'main'.*--stream") as refusal:
+                await sender.client.publish(picture(), stream="main")
+            assert refusal.value.code is grpc.StatusCode.ALREADY_EXISTS
+            await sender.client.publish(picture(), stream="rear", depth=1)
+            await sender.client.publish(picture(), depth=1)  # a single request is no camera
+            await asyncio.to_thread(first.publish, picture(), stream="main", depth=1)
+        for _ in range(3):  # each follows at once on one that has closed
+            async with AsyncClient(sender.address) as client:
+                await client.publish(picture(), stream="main", depth=1)
+
+
+async def test_a_publisher_that_falls_silent_loses_its_stream(monkeypatch):
+    monkeypatch.setattr(publishers, "_LEAST_HOLD_MS", 0)
+    async with rig() as live:
+        sender = await live.sender()
+        async with AsyncClient(sender.address) as idle:
+            await idle.publish(picture(), stream="main", depth=1)
+            assert (await sender.client.publish(picture(), stream="main", depth=1)).frame == 2
+
+
+async def test_a_publisher_keeps_its_stream_across_a_restart_of_the_sender(monkeypatch):
+    monkeypatch.setattr(publishers, "_LEAST_HOLD_MS", 50_000)
+    async with rig() as live:
+        old = await live.sender()
+        await old.client.publish(picture(), stream="main", depth=1)
+        await old.stop()
+        new = await live.sender(listen=old.address)
+        await old.client.publish(picture(), stream="main", depth=1)
+        with pytest.raises(StreamInUse):
+            await new.client.publish(picture(), stream="main", depth=1)
