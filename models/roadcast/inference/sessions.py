@@ -1,7 +1,9 @@
 """The one place where ONNX Runtime sessions are opened."""
 
 import os
+import sys
 import threading
+from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -18,8 +20,8 @@ Provider = Literal["cpu", "cuda"]
 Session: TypeAlias = onnxruntime.InferenceSession
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-# TF32 would round the loop of predicted frames more coarsely than a CPU does, and the exhaustive search
-# for a convolution would stall the first picture of each size.
+# TF32 rounds more coarsely than a CPU, so the two ends' reference frames would drift apart. cuDNN's
+# exhaustive search for a convolution algorithm would stall the first picture of each size.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
@@ -82,22 +84,45 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # it would claim one more block for each size of picture
     if provider == "cuda":
-        session = BoundSession("cuda", network, options, [name], [_CUDA_OPTIONS])
+        _load_cuda_libraries()
+        session = BoundSession("cuda", cuda_graph(network), options, [name], [_CUDA_OPTIONS])
     else:
         session = Session(network, options, [name])
     session.disable_fallback()
+    session._model_bytes = None  # a copy of the whole graph, which it keeps only for that fallback
     if name not in session.get_providers():
-        raise ProviderError("CUDA was asked for, but it did not start: check the driver, CUDA and cuDNN")
+        raise ProviderError(
+            f"CUDA was asked for, but it did not start: it needs CUDA {onnxruntime.cuda_version}, "
+            "cuDNN 9, and a GPU with a driver for them"
+        )
     return session
+
+
+def cuda_graph(network: Path | bytes) -> bytes:
+    """The graph that CUDA runs in place of `network`."""
+    import onnx  # here, so that a sender on a CPU need not load it
+
+    from roadcast.inference.cuda_graphs import for_cuda
+
+    model = onnx.load(network) if isinstance(network, Path) else onnx.load_from_string(network)
+    graph: bytes = for_cuda(model).SerializeToString()
+    return graph
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    """NVIDIA's wheels put CUDA and cuDNN where the system's loader does not look."""
+    with redirect_stdout(sys.stderr):  # it prints its failures, and standard output may carry JSON or video
+        onnxruntime.preload_dlls()
 
 
 @cache
 def _share_memory() -> None:
-    """One arena for all sessions. Left alone, each keeps its own peak, and a service has eight."""
+    """One memory arena for all sessions. Otherwise each keeps its own peak, and a service has eight."""
     kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
-    # Freed buffers merge only within one stretch, and a page of it costs nothing until it is used.
-    one_stretch = onnxruntime.OrtArenaCfg({"arena_extend_strategy": 0, "initial_chunk_size_bytes": 1 << 28})
-    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), one_stretch)
+    # Freed buffers merge only within one chunk, so the first is large. Its pages cost nothing until used.
+    one_chunk = onnxruntime.OrtArenaCfg({"arena_extend_strategy": 0, "initial_chunk_size_bytes": 1 << 28})
+    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), one_chunk)
 
 
 def _installed(distribution: str) -> bool:
