@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import batched_nms
 from typer.testing import CliRunner
 
 from roadcast.cli.detector import app
@@ -13,54 +14,100 @@ from roadcast.evaluation.judge import vehicle_ap50
 from roadcast.media.dataset import read_dataset
 from roadcast.media.pictures import list_pictures, read_picture
 from roadcast.perception import Detector
+from roadcast.perception.detections import Candidates
+from roadcast.perception.yolo import sparse_head
 from roadcast.training.detector import export_detector, finetune, load_yolo
 from tests.evaluation.scenes import NAMES, scene, write_scenes
 
 
+def write_random_weights(path, family):
+    """An untrained network whose boxes vary. Its scores stay short of 1, where the two classes would tie."""
+    from ultralytics.nn.tasks import DetectionModel
+
+    torch.manual_seed(0)
+    model = DetectionModel(f"{family}.yaml", nc=2, verbose=False).train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum, module.eps = 1.0, 0.01
+            module.weight.data.fill_(0.3)
+    for name, branches in model.model[-1].named_children():
+        for branch in branches if name.endswith("cv3") else ():
+            branch[-1].bias.data.fill_(-1.5)
+            branch[-1].weight.data *= 2
+    with torch.no_grad():
+        model(torch.tensor(np.stack([scene(index)[0] for index in range(4)])).permute(0, 3, 1, 2) / 255)
+    torch.save({"model": model.eval()}, path)
+    return path
+
+
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    """YOLOv8n with random weights, its batch norms settled so that scores and boxes vary."""
     folder = tmp_path_factory.mktemp("yolo")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROADCAST_CACHE", str(folder))
         (folder / "empty.pt").touch()
         with pytest.raises(ValueError, match=r"empty\.pt holds no YOLO weights"):
             load_yolo(folder / "empty.pt")
-        from ultralytics.nn.tasks import DetectionModel
-
-        torch.manual_seed(0)
-        model = DetectionModel("yolov8n.yaml", nc=2, verbose=False).train()
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1.0
-                module.weight.data.fill_(0.3)
-        for branch in model.model[-1].cv3:
-            branch[-1].bias.data.fill_(-3)
-            branch[-1].weight.data *= 10
-        with torch.no_grad():
-            model(torch.tensor(np.stack([scene(index)[0] for index in range(4)])).permute(0, 3, 1, 2) / 255)
-        torch.save({"model": model.eval()}, folder / "random.pt")
-        yield folder / "random.pt"
+        yield write_random_weights(folder / "random.pt", "yolov8n")
 
 
-def assert_same_boxes(detector, yolo, rgb, size):
+def assert_same_boxes(detector, yolo, rgb, size, **options):
+    """Before suppression, and away from the score floor: there rounding decides, and so the processor."""
     for picture in (rgb, rgb[:, : rgb.shape[0] * 4 // 3], np.rot90(rgb), rgb[:-13, :-7]):
-        theirs = yolo.predict(picture[..., ::-1].copy(), imgsz=size, conf=0.2, verbose=False)[0].boxes
-        ours = detector.detect(picture, 0.2)
-        # Nearly equal scores may swap places.
-        rows = np.column_stack([ours.boxes, ours.scores * 100, ours.class_ids])
-        distances = np.abs(rows[:, None] - theirs.data.numpy() * [1, 1, 1, 1, 100, 1]).max(2)
-        assert len(ours) == len(theirs)
-        assert (distances < 0.1).any(0).all()
-    assert len(ours) > 1
+        bgr = picture[..., ::-1].copy()
+        result = yolo.predict(bgr, imgsz=size, conf=0.18, iou=1.0, max_det=9999, verbose=False, **options)
+        theirs = result[0].boxes.data.numpy()
+        ours = detector.candidates(picture, 0.18)
+        boxes = ours.boxes.clip(0, picture.shape[1::-1] * 2)
+        same_box = np.abs(boxes[:, None] - theirs[:, :4]).max(2) < 0.1
+        same = same_box & (np.abs(ours.class_scores[:, theirs[:, 5].astype(int)] - theirs[:, 4]) < 0.001)
+        assert same[:, theirs[:, 4] > 0.185].any(0).all()
+        assert same[ours.class_scores.max(1) > 0.185].any(1).all()
+    assert (theirs[:, 4] > 0.185).sum() > 1
 
 
-def test_an_export_gives_ultralytics_boxes(weights, tmp_path):
+RGB = cv2.resize(scene(1)[0], (256, 144))
+
+
+@pytest.mark.usefixtures("weights")
+@pytest.mark.parametrize("family", ["yolov5n", "yolov8n", "yolo11n", "yolo26n"])
+def test_an_export_gives_ultralytics_boxes(family, tmp_path):
+    weights = write_random_weights(tmp_path / f"Jo's {family}.pt", family)
     weights.with_suffix(".onnx").write_text("the user's own")
     assert export_detector(weights, tmp_path / "a.onnx", 128) == ("0", "1")
     assert weights.with_suffix(".onnx").read_text() == "the user's own"
-    rgb = cv2.resize(scene(1)[0], (256, 144))
-    assert_same_boxes(Detector.load(tmp_path / "a.onnx"), load_yolo(weights), rgb, 128)
+    assert_same_boxes(Detector.load(tmp_path / "a.onnx"), load_yolo(weights), RGB, 128)
+
+
+@pytest.mark.usefixtures("weights")
+@pytest.mark.parametrize(
+    ("family", "padded", "options"),
+    [("yolov8n", False, {}), ("yolo11n", True, {}), ("yolo26n", True, {"nms": False})],
+)
+def test_ultralytics_own_export_of_one_size_takes_any_shape(family, padded, options, tmp_path):
+    """Attention layers fix the input's size. With `nms=False`, YOLO26 is exported end to end."""
+    yolo = load_yolo(write_random_weights(tmp_path / "a.pt", family))
+    yolo.model.pt_path = str(tmp_path / "a.pt")
+    exported = yolo.export(format="onnx", imgsz=64, simplify=False, **options)
+    assert_same_boxes(Detector.load(exported), yolo, RGB, 64, rect=not padded, **options)
+
+
+def test_an_export_that_does_not_work_is_not_written(weights, tmp_path, monkeypatch):
+    monkeypatch.setitem(sparse_head._CONSTANTS, "half", np.float32(0))
+    with pytest.raises(ValueError, match="other boxes than ultralytics"):
+        export_detector(weights, tmp_path / "a.onnx", 256)
+    assert not list(tmp_path.iterdir())
+
+
+def test_suppression_keeps_what_ultralytics_keeps():
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 30, (250, 2))
+    boxes = np.float32(np.hstack([corners, corners + rng.choice([41, 47, 53], (250, 2))]))
+    class_scores = np.float32(0.3 + rng.permutation(500).reshape(250, 2) / 1000)
+    arrays = boxes, class_scores.max(1), class_scores.argmax(1)
+    kept = batched_nms(*map(torch.tensor, arrays), 0.7).numpy()
+    assert 20 < len(kept) < 200
+    assert Candidates(boxes, class_scores, 100, 100).select(0.25).boxes.tolist() == boxes[kept].tolist()
 
 
 def test_real_weights_give_ultralytics_boxes(weights, shared):

@@ -12,12 +12,14 @@ import platformdirs
 
 def cache_folders() -> list[Path]:
     """Every folder that may hold cached files, the preferred one first. Some may be missing or read-only."""
-    named = os.environ.get("ROADCAST_CACHE")
-    folders = [Path(named)] if named else []
-    folders.append(platformdirs.user_cache_path("roadcast"))
+    folders = [Path(os.environ.get("ROADCAST_CACHE") or user_cache_folder())]
     with suppress(OSError):
         folders.append(_private_temporary_folder())
     return folders
+
+
+def user_cache_folder() -> Path:
+    return platformdirs.user_cache_path("roadcast")
 
 
 def cache_folder() -> Path:

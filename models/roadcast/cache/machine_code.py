@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import caching, compiler, serialize
 
-from roadcast.cache.folders import cache_folders, first_writable
+from roadcast.cache.folders import cache_folders, first_writable, user_cache_folder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -72,7 +72,8 @@ class _SourceKeyedCache(caching.NullCache):
 
 
 def _folders() -> list[Path]:
-    return [folder / "compiled" for folder in cache_folders()]
+    """Compiled code is the same wherever it lies, so naming another cache folder need not cost a compile."""
+    return [folder / "compiled" for folder in (*cache_folders(), user_cache_folder())]
 
 
 def _with_imports(module: str) -> set[str]:

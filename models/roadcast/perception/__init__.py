@@ -1,7 +1,6 @@
-"""Finding objects in a picture with a YOLOv8 detector on ONNX Runtime."""
+"""Finding objects in a picture: the `Detector` interface, and YOLO on ONNX Runtime."""
 
 from roadcast.perception.detections import Detections
-from roadcast.perception.detector import Detector
-from roadcast.perception.network import DetectorError
+from roadcast.perception.detector import Detector, DetectorError
 
 __all__ = ["Detections", "Detector", "DetectorError"]

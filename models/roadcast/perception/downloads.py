@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pooch
 
+from roadcast.cache.folders import cache_folder as cache_folder
+from roadcast.cache.folders import cache_folders
+
 _TIMEOUT_S = 10
 
 
@@ -33,23 +36,21 @@ HIGHWAY_CLIP = Download(
 )
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("ROADCAST_CACHE") or pooch.os_cache("roadcast"))
-
-
 def offline() -> bool:
     return os.environ.get("ROADCAST_OFFLINE", "").casefold() not in ("", "0", "false", "no", "off")
 
 
 def fetch(download: Download) -> Path:
     """The cached file. A damaged copy is fetched again; a wrong download is never kept."""
-    path = cache_folder() / download.name
-    if path.is_file() and pooch.file_hash(str(path)) == download.sha256:
-        return path
-    remedy = f"save {download.url} as {path}"
+    places = [folder / download.name for folder in cache_folders()]
+    for path in places:
+        if os.access(path, os.R_OK) and pooch.file_hash(str(path)) == download.sha256:
+            return path
+    remedy = f"save {download.url} as {places[0]}"
     if offline():
         raise DownloadError(f"{download.name} is not cached and ROADCAST_OFFLINE is set: {remedy}")
     try:
+        path = cache_folder() / download.name
         downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_S)
         pooch.retrieve(download.url, download.sha256, download.name, path.parent, downloader=downloader)
     except ValueError as error:

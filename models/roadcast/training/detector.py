@@ -7,18 +7,24 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import cv2
 import matplotlib
 import numpy as np
 import torch
 import yaml
 
+from roadcast.cache.folders import cache_folder
 from roadcast.media.dataset import Dataset, read_dataset
-from roadcast.perception import Detector
-from roadcast.perception.downloads import cache_folder
-from roadcast.perception.network import STRIDE
+from roadcast.perception.yolo.detector import YoloDetector
+from roadcast.perception.yolo.network import STRIDE
 
 _BACKBONE_LAYERS = 10
-_REPORTING = ("sync", "clearml", "comet", "dvc", "mlflow", "raytune", "tensorboard", "wandb")
+"""The layers of YOLOv8 up to and including its spatial pyramid pooling."""
+_TRIED_SHAPES = ((1280, 720), (640, 480), (720, 1280), (500, 500))
+_TRIED_BOXES = 20
+_TRIED_FLOOR = 1e-5
+"""So low that even noise gives boxes to compare."""
+_TRACKERS = ("sync", "clearml", "comet", "dvc", "mlflow", "raytune", "tensorboard", "wandb")
 
 
 def load_yolo(weights: Path) -> Any:
@@ -33,14 +39,16 @@ def load_yolo(weights: Path) -> Any:
     from ultralytics.models import YOLO
 
     if utils.USER_CONFIG_DIR.is_relative_to(home):  # not so if the caller had imported it already
-        utils.SETTINGS.update(dict.fromkeys(_REPORTING, False))  # type: ignore[no-untyped-call]
+        utils.SETTINGS.update(dict.fromkeys(_TRACKERS, False))  # type: ignore[no-untyped-call]
         # Even offline, it asks its server for these fonts unless it has them.
         font = Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
         for name in ("Arial.ttf", "Arial.Unicode.ttf"):
             shutil.copyfile(font, utils.USER_CONFIG_DIR / name)
     try:
-        model = YOLO(weights.absolute())
-    except (pickle.UnpicklingError, EOFError, RuntimeError, TypeError, KeyError) as error:
+        # Under a plain name: ultralytics drops quotes from a path, and for `yolov5n.pt` fetches another file.
+        with tempfile.TemporaryDirectory() as scratch:
+            model = YOLO(shutil.copyfile(weights, Path(scratch, "weights.pt")))
+    except (pickle.UnpicklingError, EOFError, RuntimeError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{weights} holds no YOLO weights ({type(error).__name__})") from error
     if model.task != "detect":
         raise ValueError(f"{weights} is a {model.task} model, not a detector")
@@ -48,19 +56,42 @@ def load_yolo(weights: Path) -> Any:
 
 
 def export_detector(weights: Path, out: Path, size: int = 640) -> tuple[str, ...]:
-    """Write the ONNX file that a receiver loads, and return its class names."""
+    """Write the ONNX file that a receiver loads, if it works, and return its class names."""
     _check_size(size)
     if out.suffix != ".onnx":
         raise ValueError(f"{out} must end in .onnx")
     model = load_yolo(weights)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        # The export lands beside this path, where it could overwrite a file of the user's.
-        model.model.pt_path = str(Path(scratch) / "detector.pt")
-        exported = Path(model.export(format="onnx", imgsz=size, opset=17, simplify=False, device="cpu"))
-        names = Detector.load(exported).class_names
+        model.model.pt_path = str(Path(scratch) / "detector.pt")  # the export lands beside this path
+        # Dynamic, so that attention layers, too, take a picture of any shape without padding.
+        options = {"imgsz": size, "dynamic": True, "opset": 17, "simplify": False, "device": "cpu"}
+        exported = Path(model.export(format="onnx", **options))
+        try:
+            detector = YoloDetector(exported)
+            check_export(detector, model)
+        except Exception as error:  # ONNX Runtime's errors share no narrower class
+            raise ValueError(
+                f"the export of {weights} does not work, so {out} was not written: {error}"
+            ) from error
         exported.replace(out)
-    return names
+    return tuple(detector.class_names)
+
+
+def check_export(detector: YoloDetector, model: Any) -> None:
+    """Raise unless it finds the best boxes that ultralytics' `model` does, in pictures of several shapes."""
+    noise = np.random.default_rng(0).integers(256, size=(9, 16, 3), dtype=np.uint8)
+    for width, height in _TRIED_SHAPES:
+        rgb = np.asarray(cv2.resize(noise, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
+        # Without suppression, whose choice between two near-equal scores differs from processor to processor.
+        options = {"imgsz": detector.network.size, "conf": _TRIED_FLOOR, "iou": 1.0, "max_det": _TRIED_BOXES}
+        expected = model.predict(rgb[..., ::-1].copy(), device="cpu", verbose=False, **options)[0].boxes.data
+        found = detector.candidates(rgb, _TRIED_FLOOR / 2)
+        boxes = found.boxes.clip(0, (width, height) * 2)
+        for *box, score, class_id in expected.tolist():
+            same_box = np.abs(boxes - box).max(1, initial=0) < 1
+            if not np.isclose(found.class_scores[same_box, int(class_id)], score, rtol=0.02, atol=1e-6).any():
+                raise ValueError(f"it gives other boxes than ultralytics on a {width}x{height} picture")
 
 
 def finetune(

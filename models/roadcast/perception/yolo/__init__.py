@@ -1,0 +1,1 @@
+"""Ultralytics' YOLOv5u, YOLOv8, YOLO11 and YOLO26, from their ONNX exports."""
