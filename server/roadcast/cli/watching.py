@@ -1,5 +1,6 @@
 """`roadcast publish` and `roadcast watch`."""
 
+import base64
 import json
 import re
 import signal
@@ -204,6 +205,9 @@ def _picture_json(picture: "Picture") -> str:
     facts = {
         each.name: getattr(picture, each.name)
         for each in fields(picture)
-        if each.name not in ("data", "encoding")
+        if each.name not in ("data", "encoding", "message")
     }
-    return json.dumps(facts, default=asdict)
+    return json.dumps(
+        facts,
+        default=lambda value: base64.b64encode(value).decode() if isinstance(value, bytes) else asdict(value),
+    )
