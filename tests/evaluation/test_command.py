@@ -6,7 +6,6 @@ from typer.testing import CliRunner
 
 from roadcast.cli.main import app
 from roadcast.codec import Codec
-from roadcast.evaluation import perceptual
 from roadcast.evaluation.measures import psnr_db
 from roadcast.media.pictures import write_picture
 from roadcast.media.sources import frames
@@ -50,9 +49,9 @@ def test_our_rows_hold_the_real_streams_and_meet_the_peers(data, tmp_path):
         "jpeg",
         "hevc-roi",
     }
-    assert "Mean of depths 2, 4, 8" in text
+    assert "over depths 2, 4 and 8" in text
     page = (tmp_path / "out/report.html").read_text()
-    assert page.count('src="data:') == page.count("src=") == 1 + 3 * 3
+    assert page.count('src="data:') == page.count("src=") == 3 * 3
 
 
 def test_a_cached_run_equals_a_fresh_one(data):
@@ -104,9 +103,41 @@ def test_clips_are_also_coded_with_prediction(data, tmp_path):
     assert {(one["codec"], one["rival"]) for one in found["comparisons"]} == {("roadcast-video", "roadcast")}
 
 
+def test_a_long_key_interval_lasts_across_seconds_but_not_across_clips(data, tmp_path):
+    for name, count in (("a.mp4", 12), ("b.mp4", 2)):
+        with VideoWriter(tmp_path / name) as writer:
+            for _ in range(count):
+                writer.write(scene(0)[0])
+    clips = tmp_path / "a.mp4", tmp_path / "b.mp4"
+    found = report(*clips, "--depths", "4", "--peers", "hevc-video-roi", "--measures", "psnr")
+    last_rows = {row["codec"]: np.array(row["frame_bytes"]) for row in found["rows"]}
+    keys = {codec: np.flatnonzero(sizes > 0.7 * sizes[0]).tolist() for codec, sizes in last_rows.items()}
+    assert keys["roadcast-video"] == [0, 10, 12]
+    assert keys["roadcast-video-10s"] == keys["hevc-video-roi"] == [0, 12]
+
+
+def test_the_scene_is_set_against_hevc_at_the_same_bytes(data):
+    options = ("--depths", "2", "--peers", "hevc", "--peer-sizes", "half", "--measures", "scene,behaviour")
+    found = report(data, *options)
+    assert {row["variant"] for row in found["rows"] if row["codec"] == "hevc"} == {"half size"}
+    [kept] = [score for score in found["scene"] if score["measure"] == "obstacles"]
+    assert (kept["codec"], kept["depth"], kept["rival"]) == ("roadcast", 2, "hevc")
+    assert kept["low"] <= kept["value"] - kept["rival_value"] <= kept["high"]
+    assert any("behaviour checks are left out" in note for note in found["notes"])
+
+
+def test_a_second_detector_judges_the_same_pictures(data, tmp_path):
+    options = ("--depths", "2", "--peers", "jpeg", "--second-detector", tmp_path / "tiny.onnx", *QUICK)
+    found = report(data, *options)
+    for row in found["rows"]:
+        assert row["second_vehicle_ap50"] == (None if row["variant"] == "focus off" else row["vehicle_ap50"])
+    assert "second_person_ap50" in {one["measure"] for one in found["comparisons"]}
+
+
+@pytest.mark.slow
 def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch):
-    monkeypatch.setattr(perceptual, "LPIPS_BACKBONE", "absent")
-    monkeypatch.setattr(perceptual, "FID_BACKBONE", "absent")
+    monkeypatch.setattr("roadcast.evaluation.perceptual.LPIPS_BACKBONE", "absent")
+    monkeypatch.setattr("roadcast.evaluation.perceptual.FID_BACKBONE", "absent")
     options = (data, "--depths", "none", "--peers", "jpeg", "--frames", 1)
     found = report(*options)
     assert found["rows"][0]["lpips"] is None
@@ -122,6 +153,7 @@ def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch)
         (("--depths", "two"), "whole numbers"),
         (("--peers", "vvc"), "no peer 'vvc'"),
         (("--peers", "hevc-video"), "needs clips"),
+        (("--measures", "psnr", "--second-detector", "a.onnx"), "needs a first"),
         (("--depths", "none", "--peers", "none"), "nothing to evaluate"),
     ],
 )

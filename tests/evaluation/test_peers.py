@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from roadcast.evaluation.cache import Cache
-from roadcast.evaluation.coding import code_run
+from roadcast.evaluation.coding import code_segment
 from roadcast.evaluation.external import external_settings
-from roadcast.evaluation.material import Shot, read_material
+from roadcast.evaluation.material import SourceFrame, read_material
 from roadcast.evaluation.measures import psnr_db
 from roadcast.evaluation.peers import HALF, Avif, Jpeg, peer_settings
 from roadcast.evaluation.x265 import X265RoundTrip
@@ -14,7 +14,7 @@ from roadcast.media.pictures import write_picture
 from roadcast.media.video import VideoWriter
 from tests.evaluation.scenes import HEIGHT, WIDTH, scene
 
-SHOT = Shot("f0", scene(0)[0])
+FRAME = SourceFrame("f0", scene(0)[0])
 
 
 @pytest.fixture
@@ -26,51 +26,51 @@ def cache(tmp_path):
 
 @pytest.mark.parametrize("name", ["jpeg", "hevc", "avif", "hevc-video"])
 def test_more_bytes_give_a_better_picture_at_an_odd_size(name, cache):
-    shot = Shot("odd", SHOT.rgb[:-1, :-3].copy())
+    frame = SourceFrame("odd", FRAME.rgb[:-1, :-3].copy())
     ladder = [peer for peer in peer_settings(name) if peer.variant == HALF]
-    low, high = (code_run(peer, [shot], cache)[0] for peer in (ladder[0], ladder[-1]))
+    low, high = (code_segment(peer, [frame], cache)[0] for peer in (ladder[0], ladder[-1]))
     assert 0 < low.cost.size_bytes < high.cost.size_bytes
-    assert 15 < psnr_db(shot.rgb, low.picture()) < psnr_db(shot.rgb, high.picture())
+    assert 15 < psnr_db(frame.rgb, low.picture()) < psnr_db(frame.rgb, high.picture())
 
 
 def test_avifs_container_is_not_counted():
     peer = Avif("avif", HALF, 30)
-    data = peer.encoder(SHOT)(SHOT)
-    assert 200 < len(data) - peer.size_bytes(data, SHOT) < 400
+    data = peer.encoder(FRAME)(FRAME)
+    assert 200 < len(data) - peer.size_bytes(data, FRAME) < 400
 
 
 def test_x265_spends_its_bytes_where_the_map_says(cache):
-    shot = Shot("texture", scene(0)[0][32:64].repeat(4, 0))
+    frame = SourceFrame("texture", scene(0)[0][32:64].repeat(4, 0))
     left = np.float32([[1, 0]])
     for importance, sign in ((left, 1), (1 - left, -1)):
         *_, peer = peer_settings("hevc-roi", lambda _, importance=importance: importance)
-        rgb = code_run(peer, [shot], cache)[0].picture()
-        halves = [psnr_db(*pair) for pair in zip(np.hsplit(shot.rgb, 2), np.hsplit(rgb, 2), strict=True)]
+        rgb = code_segment(peer, [frame], cache)[0].picture()
+        halves = [psnr_db(*pair) for pair in zip(np.hsplit(frame.rgb, 2), np.hsplit(rgb, 2), strict=True)]
         assert sign * (halves[0] - halves[1]) > 3
 
 
 @pytest.mark.parametrize("video", [False, True])
 def test_the_timing_recipe_answers_each_frame_at_once(video):
     x265 = X265RoundTrip(WIDTH, HEIGHT, video=video)
-    streams = [x265.encode(SHOT.rgb) for _ in range(3)]
-    assert all(psnr_db(SHOT.rgb, x265.decode(data)) > 20 for data in streams)
+    streams = [x265.encode(FRAME.rgb) for _ in range(3)]
+    assert all(psnr_db(FRAME.rgb, x265.decode(data)) > 20 for data in streams)
     assert (len(streams[2]) < len(streams[0]) / 3) == video
 
 
 def test_the_cache_is_keyed_by_content_and_setting(cache, monkeypatch):
     peer = Jpeg("jpeg", HALF, 20)
-    [first] = code_run(peer, [SHOT], cache)
+    [first] = code_segment(peer, [FRAME], cache)
     monkeypatch.setattr(Jpeg, "encoder", lambda *_: 1 / 0)
-    [again] = code_run(peer, [Shot("renamed", SHOT.rgb.copy())], cache)
+    [again] = code_segment(peer, [SourceFrame("renamed", FRAME.rgb.copy())], cache)
     assert again.cost == first.cost
     np.testing.assert_array_equal(again.picture(), first.picture())
-    for other, shot in ((replace(peer, level=21), SHOT), (peer, Shot("f0", scene(1)[0]))):
+    for other, frame in ((replace(peer, level=21), FRAME), (peer, SourceFrame("f0", scene(1)[0]))):
         with pytest.raises(ZeroDivisionError):
-            code_run(other, [shot], cache)
+            code_segment(other, [frame], cache)
 
 
 def outside(folder, name, text):
-    write_picture(folder / "f0.png", SHOT.rgb)
+    write_picture(folder / "f0.png", FRAME.rgb)
     (folder / name).write_bytes(text.encode())
     return external_settings(folder, ["f0"])[0]
 
@@ -86,7 +86,7 @@ def outside(folder, name, text):
     ],
 )
 def test_outside_sizes_however_they_were_saved(tmp_path, name, text):
-    assert outside(tmp_path, name, text).size_bytes(b"", SHOT) == 1234
+    assert outside(tmp_path, name, text).size_bytes(b"", FRAME) == 1234
 
 
 @pytest.mark.parametrize(
@@ -101,5 +101,5 @@ def test_an_unclear_outside_size_is_refused(tmp_path, text):
 def test_a_clip_gives_the_frame_on_show_at_each_tenth_of_a_second(tmp_path, fps, kept):
     with VideoWriter(tmp_path / "a.mkv", fps) as writer:
         for _ in range(13):
-            writer.write(SHOT.rgb)
+            writer.write(FRAME.rgb)
     assert sum(read_material([tmp_path]).names, ()) == tuple(f"a-{index:06d}" for index in kept)

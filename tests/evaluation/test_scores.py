@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-import torch
 from faster_coco_eval import COCO, COCOeval_faster
-from torchmetrics.image.fid import _compute_fid
 
-from roadcast.evaluation.judge import Judge, Tally, Truth, vehicle_ap50
-from roadcast.evaluation.measures import frechet_distance, psnr_db, ssim
-from roadcast.evaluation.ratios import Point, bytes_needed, compare
+from roadcast.evaluation.judge import GroundTruth, Judge, RankedMatches, vehicle_ap50
+from roadcast.evaluation.measures import psnr_db, ssim
+from roadcast.evaluation.ratios import Bootstrap, Point, bytes_needed, compare, compare_full_size
+from roadcast.evaluation.scene_scores import score_at
 from roadcast.media.labels import Labels
 from roadcast.perception import Detector
 from tests.evaluation.scenes import HEIGHT, WIDTH, scene
@@ -54,23 +53,23 @@ def coco_precision(frames, least_area):
     return coco.eval["precision"][:, :, 0, 0, -1]
 
 
-def tally(judge, frames, class_id):
-    verdicts = [
-        judge.verdict(
+def ranked(judge, frames, class_id):
+    matches = [
+        judge.match(
             np.float32(np.column_stack([found, scores, np.full(len(found), class_id)])),
-            Truth(true, np.full(len(true), class_id), 32 * 32),
+            GroundTruth(true, np.full(len(true), class_id), 32 * 32),
         )
         for true, found, scores in frames
     ]
-    return Tally(verdicts, np.arange(len(frames)))
+    return RankedMatches(matches, np.arange(len(frames)))
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_average_precision_is_cocos(detector, seed):
     judge, frames = Judge(detector), list(random_frames(seed))
-    cars, precision = judge.scores(tally(judge, frames, CAR)), coco_precision(frames, 0)
+    cars, precision = judge.scores(ranked(judge, frames, CAR)), coco_precision(frames, 0)
     assert (cars.map50, cars.map50_95) == pytest.approx((precision[0].mean(), precision.mean()))
-    vehicles = judge.scores(tally(judge, frames, VEHICLE))
+    vehicles = judge.scores(ranked(judge, frames, VEHICLE))
     assert vehicles.vehicle_ap50 == pytest.approx(coco_precision(frames, 32 * 32)[0].mean())
     assert vehicles.person_ap50 is None
 
@@ -79,7 +78,7 @@ def test_a_resample_scores_as_its_frames_would(detector):
     judge, frames = Judge(detector), list(random_frames(0))
     counts = np.int32([[2, 0, 1, 3, 0, 0]])
     drawn = [frames[index] for index in np.arange(6).repeat(counts[0])]
-    resampled = judge.ap50(tally(judge, frames, VEHICLE), "vehicle", counts)
+    resampled = judge.ap50(ranked(judge, frames, VEHICLE), "vehicle", counts)
     assert resampled[0] == pytest.approx(coco_precision(drawn, 32 * 32)[0].mean())
 
 
@@ -87,7 +86,7 @@ def test_precision_recall_and_wds_of_a_worked_case(detector):
     true = np.float32([[0, 0, 30, 10], [50, 50, 60, 60]])
     found = np.float32([true[0], true[0], [90, 90, 99, 99], true[1]])
     judge = Judge(detector)
-    scores = judge.scores(tally(judge, [(true, found, np.float32([0.9, 0.8, 0.7, 0.1]))], CAR))
+    scores = judge.scores(ranked(judge, [(true, found, np.float32([0.9, 0.8, 0.7, 0.1]))], CAR))
     assert (scores.precision, scores.recall, scores.wds) == pytest.approx((1 / 3, 1 / 2, 3 / 4))
 
 
@@ -110,16 +109,9 @@ def test_psnr_and_ssim_of_a_known_error():
     )
 
 
-@pytest.mark.parametrize("count", [5, 60])
-def test_frechet_distance_is_torchmetrics(count):
-    sets = np.random.default_rng(0).normal(size=(2, count, 12)) * [[[1]], [[2]]]
-    moments = [torch.tensor(moment) for rows in sets for moment in (rows.mean(0), np.cov(rows.T))]
-    assert frechet_distance(*sets) == pytest.approx(float(_compute_fid(*moments)), rel=1e-5)
-
-
-def curve(codec, variant, *points):
+def curve(codec, variant, *points, measure="vehicle_ap50"):
     return [
-        Point(codec, variant, level, np.full(2, float(size)), {"vehicle_ap50": np.full(2, score)})
+        Point(codec, variant, level, np.full(2, float(size)), {measure: np.full(2, score)})
         for level, size, score in points
     ]
 
@@ -144,3 +136,33 @@ def test_the_headline_is_a_geometric_mean_against_the_plain_peers():
     best = next(compare([*ours, *even, *HALF, *FULL, *aided]))
     assert best.rival == "best peer"
     assert best.headline.value == pytest.approx((1 * 2 * 4) ** (1 / 3))
+
+
+def test_on_clips_the_best_peer_includes_x265_video_and_any_depths_give_a_headline():
+    ours = curve("roadcast-video", "focus on", (3, 1000, 0.4), (5, 2000, 0.6))
+    video = curve("hevc-video", "half", (0, 250, 0.2), (0, 1000, 0.6))
+    best = next(compare([*ours, *HALF, *video]))
+    assert (best.rival, best.headline_depths) == ("best peer", (3, 5))
+    assert best.headline.value == pytest.approx(0.5)
+
+
+def test_full_size_compares_bytes_only_at_a_psnr_that_both_reach():
+    ours = curve("roadcast", "focus off", (16, 10_000, 34.0), (20, 40_000, 38.0), measure="psnr_db")
+    hevc = curve("hevc", "full size", (0, 8000, 33.0), (0, 32_000, 39.0), measure="psnr_db")
+    half = curve("hevc", "half size", (0, 10, 30.0), (0, 20, 40.0), measure="psnr_db")
+    reached, missed = compare_full_size([*ours, *hevc, *half])
+    assert (reached.our_bytes, reached.rival_bytes) == pytest.approx((20_000, 16_000))
+    assert reached.ratio.value == pytest.approx(0.8)
+    assert (missed.our_bytes, missed.ratio) == (None, None)
+
+
+def test_a_rivals_score_is_read_at_our_bytes_and_never_off_its_curve():
+    assert score_at(HALF, "vehicle_ap50", np.full(2, 2000.0)) == pytest.approx(0.4)
+    assert score_at(HALF, "vehicle_ap50", np.full(2, 999.0)) is None
+
+
+def test_resamples_take_whole_segments_and_weigh_by_what_they_count():
+    bootstrap = Bootstrap([2, 1])
+    means = bootstrap.mean([1, 2, 0], [2, 2, 1])
+    assert means[0] == pytest.approx(3 / 5)
+    assert set(means.round(2)) == {0, 0.6, 0.75}

@@ -1,14 +1,13 @@
-"""Runs one setting over one run of frames, or recalls what it gave before."""
+"""Codes segments with one setting, or takes the streams from the cache."""
 
+import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache as once
-from functools import partial
 
 from roadcast.evaluation.cache import Cache
-from roadcast.evaluation.material import Run, digest
-from roadcast.evaluation.settings import Setting, timed
+from roadcast.evaluation.material import SEGMENT_FRAMES, Segment, SourceFrame, digest
+from roadcast.evaluation.settings import Decode, Encode, Setting, timed
 from roadcast.media.pictures import Rgb
 
 
@@ -24,34 +23,62 @@ class Cost:
 class Coded:
     cost: Cost
     digest: str
-    """Of the decoded picture, so that its measures can be recalled without decoding it."""
+    """Of the decoded picture, so that its measures can be found in the cache without decoding it."""
     picture: Callable[[], Rgb]
 
 
-def code_run(setting: Setting, run: Run, cache: Cache) -> list[Coded]:
-    @once
-    def decoded(streams: tuple[bytes, ...]) -> list[tuple[Rgb, float]]:
-        decode = setting.decoder()
-        return [timed(decode, data, shot) for data, shot in zip(streams, run, strict=True)]
+class SegmentCoder:
+    """Takes the material's segments in order, since a setting may predict from one to the next."""
 
-    def record() -> bytes:
-        encode = setting.encoder(run[0])
-        streams, encode_ms = zip(*(timed(encode, shot) for shot in run), strict=True)
-        rows = zip(streams, encode_ms, decoded(streams), strict=True)
-        return json.dumps(
-            [(data.hex(), ms, back_ms, digest(rgb)) for data, ms, (rgb, back_ms) in rows]
-        ).encode()
+    def __init__(self, setting: Setting, cache: Cache) -> None:
+        self._setting, self._cache = setting, cache
+        self._ends: tuple[Encode, Decode] | None = None
 
-    key = setting.cache_key(run)
-    rows = json.loads(cache.get(" ".join([key, *(shot.digest for shot in run)]), record) if key else record())
-    streams = tuple(bytes.fromhex(row[0]) for row in rows)
-    return [
-        Coded(
-            Cost(setting.size_bytes(data, shot), setting.fixed_length_bytes(data), encode_ms, decode_ms),
-            picture_digest,
-            partial(lambda index: decoded(streams)[index][0], index),
-        )
-        for index, (shot, data, (_, encode_ms, decode_ms, picture_digest)) in enumerate(
-            zip(run, streams, rows, strict=True)
-        )
-    ]
+    def code(self, segment: Segment) -> list[Coded]:
+        if key := self._setting.cache_key(segment):
+            return self._cached(" ".join([key, *(frame.digest for frame in segment)]), segment)
+        return [coded for _, coded in self._afresh(segment)]
+
+    def _afresh(self, segment: Segment) -> list[tuple[bytes, Coded]]:
+        setting = self._setting
+        if self._ends is None or segment[0].position % setting.key_interval == 0:
+            self._ends = setting.encoder(segment[0]), setting.decoder()
+        (encode, decode), results = self._ends, []
+        for frame in segment:
+            data, encode_ms = timed(encode, frame)
+            rgb, decode_ms = timed(decode, data, frame)
+            results.append(
+                (data, Coded(self._cost(data, frame, encode_ms, decode_ms), digest(rgb), rgb.view))
+            )
+        if setting.key_interval == SEGMENT_FRAMES:
+            self._ends = None  # dozens of idle encoders would each hold their reference pictures
+        return results
+
+    def _cached(self, key: str, segment: Segment) -> list[Coded]:
+        def record() -> bytes:
+            fresh = self._afresh(segment)
+            rows = [(data.hex(), one.cost.encode_ms, one.cost.decode_ms, one.digest) for data, one in fresh]
+            return json.dumps(rows).encode()
+
+        rows = json.loads(self._cache.get(key, record))
+        streams = [bytes.fromhex(row[0]) for row in rows]
+
+        @functools.cache
+        def pictures() -> list[Rgb]:
+            return list(map(self._setting.decoder(), streams, segment))
+
+        def coded(index: int) -> Coded:
+            _, encode_ms, decode_ms, picture_digest = rows[index]
+            cost = self._cost(streams[index], segment[index], encode_ms, decode_ms)
+            return Coded(cost, picture_digest, lambda: pictures()[index])
+
+        return [coded(index) for index in range(len(segment))]
+
+    def _cost(self, data: bytes, frame: SourceFrame, encode_ms: float, decode_ms: float) -> Cost:
+        setting = self._setting
+        return Cost(setting.size_bytes(data, frame), setting.fixed_length_bytes(data), encode_ms, decode_ms)
+
+
+def code_segment(setting: Setting, segment: Segment, cache: Cache) -> list[Coded]:
+    """One segment on its own."""
+    return SegmentCoder(setting, cache).code(segment)

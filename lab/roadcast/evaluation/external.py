@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from roadcast.evaluation.material import Shot
+from roadcast.evaluation.material import SourceFrame
 from roadcast.evaluation.settings import Decode, Encode, Setting
 from roadcast.media.pictures import (
     Rgb,
@@ -27,20 +27,20 @@ class External(Setting):
     pictures: dict[str, Path] = field(compare=False)
     sizes: dict[str, int] = field(compare=False)
 
-    def encoder(self, first: Shot) -> Encode:
+    def encoder(self, first: SourceFrame) -> Encode:
         return lambda _: b""
 
     def decoder(self) -> Decode:
-        return lambda _, shot: self._picture(shot)
+        return lambda _, frame: self._picture(frame)
 
-    def size_bytes(self, data: bytes, shot: Shot) -> int:
-        return self.sizes[shot.name]
+    def size_bytes(self, data: bytes, frame: SourceFrame) -> int:
+        return self.sizes[frame.name]
 
-    def _picture(self, shot: Shot) -> Rgb:
-        rgb = read_picture(self.pictures[shot.name])
-        if rgb.shape != shot.rgb.shape:
-            sizes = ["{1}x{0}".format(*picture.shape) for picture in (rgb, shot.rgb)]
-            raise ValueError(f"{self.pictures[shot.name]} is {sizes[0]}, but its original is {sizes[1]}")
+    def _picture(self, frame: SourceFrame) -> Rgb:
+        rgb = read_picture(self.pictures[frame.name])
+        if rgb.shape != frame.rgb.shape:
+            sizes = ["{1}x{0}".format(*picture.shape) for picture in (rgb, frame.rgb)]
+            raise ValueError(f"{self.pictures[frame.name]} is {sizes[0]}, but its original is {sizes[1]}")
         return rgb
 
 

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,24 +21,37 @@ from roadcast.evaluation.matching import (
 from roadcast.evaluation.results import DetectionScores
 from roadcast.media.labels import ROAD_USERS, Labels, RoadUser, road_user
 from roadcast.media.pictures import Rgb
-from roadcast.perception import Detector
-from roadcast.perception.detections import MIN_SCORE, Floats
+from roadcast.perception.detections import MIN_SCORE, Candidates, Floats
 
 SCORE_FLOOR = 0.01
+"""Weaker detections are dropped. AP needs the whole ranking, so it is far below a threshold for display."""
 MODEL_LABEL_SCORE = 0.4
-_SMALL_SHARE = 32 * 32 / (1280 * 720)
+"""Without labels, a detection on the original frame counts as a true box above this score."""
+_SMALL_SHARE = 32 * 32 / (1280 * 720)  # COCO's small objects, as a share of a 720p picture
 _SYNONYMS = {"bike": "bicycle", "motor": "motorcycle", "motorbike": "motorcycle", "pedestrian": "person"}
 
 
+class ObjectDetector(Protocol):
+    """`path` is its weights, whose hash keys its detections in the cache."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def class_names(self) -> Sequence[str]: ...
+
+    def candidates(self, rgb: Rgb, min_score: float) -> Candidates: ...
+
+
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     boxes: Floats
     class_ids: NDArray[np.int64]
     small_area: float
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FrameMatches:
     """One frame's detections as parallel arrays, and what there was to find."""
 
     scores: Floats
@@ -50,7 +65,7 @@ class Verdict:
 class Judge:
     """Classes are the detector's, followed by vehicle and person, which each merge several of them."""
 
-    def __init__(self, detector: Detector, label_names: Sequence[str] = ()) -> None:
+    def __init__(self, detector: ObjectDetector, label_names: Sequence[str] = ()) -> None:
         """Without `label_names`, the truth is the detector's own boxes on the originals."""
         self._detector = detector
         self._names = names = detector.class_names
@@ -73,7 +88,7 @@ class Judge:
                 )
             self._scored = np.intersect1d(self._scored, self._label_ids)
 
-    def look(self, rgb: Rgb) -> Floats:
+    def detect(self, rgb: Rgb) -> Floats:
         """Rows of x1, y1, x2, y2, score and class."""
         candidates = self._detector.candidates(rgb, SCORE_FLOOR)
         own, merged = candidates.select(SCORE_FLOOR), candidates.merged(self._groups).select(SCORE_FLOOR)
@@ -84,8 +99,8 @@ class Judge:
             ]
         ).astype(np.float32)
 
-    def truth(self, source: Labels | Floats, width: int, height: int) -> Truth:
-        """From labels, or from what `look` saw in the original."""
+    def ground_truth(self, source: Labels | Floats, width: int, height: int) -> GroundTruth:
+        """From labels, or from what `detect` found in the original."""
         if isinstance(source, Labels):
             boxes = source.pixel_boxes(width, height).repeat(2, 0)
             class_ids = self._label_ids[source.class_ids].ravel()
@@ -96,11 +111,17 @@ class Judge:
                 source[:, 5].astype(np.int64),
                 source[:, 4] > MODEL_LABEL_SCORE,
             )
-        return Truth(boxes[keep], class_ids[keep], _SMALL_SHARE * width * height)
+        return GroundTruth(boxes[keep], class_ids[keep], _SMALL_SHARE * width * height)
 
-    def verdict(self, seen: Floats, truth: Truth) -> Verdict:
-        seen = seen[np.isin(seen[:, 5], self._scored) | (seen[:, 5] >= len(self._names))]
-        boxes, scores, class_ids = seen[:, :4], seen[:, 4].copy(), seen[:, 5].astype(np.int64)
+    def match(self, detections: Floats, truth: GroundTruth) -> FrameMatches:
+        detections = detections[
+            np.isin(detections[:, 5], self._scored) | (detections[:, 5] >= len(self._names))
+        ]
+        boxes, scores, class_ids = (
+            detections[:, :4],
+            detections[:, 4].copy(),
+            detections[:, 5].astype(np.int64),
+        )
         # Only vehicle and person ignore small boxes; mAP and WDS count every one.
         merged, true_merged = class_ids >= len(self._names), truth.class_ids >= len(self._names)
         true_areas = areas(truth.boxes)
@@ -111,66 +132,71 @@ class Judge:
         )
         found = partners[(partners >= 0) & ~merged & (scores > self._shown_score)]
         found_area, true_area = float(true_areas[found].sum()), float(true_areas[~true_merged].sum())
-        return Verdict(scores, class_ids, outcomes, truth.class_ids[~true_small], found_area, true_area)
+        return FrameMatches(scores, class_ids, outcomes, truth.class_ids[~true_small], found_area, true_area)
 
-    def ap50(self, tally: "Tally", user: RoadUser, draws: NDArray[np.int32]) -> NDArray[np.float64]:
-        return tally.average_precision(len(self._names) + ROAD_USERS.index(user), 0, draws)
+    def ap50(self, ranked: "RankedMatches", user: RoadUser, draws: NDArray[np.int32]) -> NDArray[np.float64]:
+        return ranked.average_precision(len(self._names) + ROAD_USERS.index(user), 0, draws)
 
-    def scores(self, tally: "Tally") -> DetectionScores:
-        once = np.ones((1, tally.run_count), np.int32)
+    def scores(self, ranked: "RankedMatches") -> DetectionScores:
+        once = np.ones((1, ranked.segment_count), np.int32)
         curves = {
             self._names[class_id]: [
-                float(tally.average_precision(class_id, step, once)[0]) for step in range(len(IOU_THRESHOLDS))
+                float(ranked.average_precision(class_id, step, once)[0])
+                for step in range(len(IOU_THRESHOLDS))
             ]
-            for class_id in np.intersect1d(self._scored, tally.true_class_ids)
+            for class_id in np.intersect1d(self._scored, ranked.true_class_ids)
         }
-        shown = tally.outcomes[(tally.class_ids < len(self._names)) & (tally.scores > self._shown_score), 0]
+        shown = ranked.outcomes[
+            (ranked.class_ids < len(self._names)) & (ranked.scores > self._shown_score), 0
+        ]
         hits = (shown == HIT).sum()
-        vehicle, person = (float(self.ap50(tally, user, once)[0]) for user in ROAD_USERS)
+        vehicle, person = (float(self.ap50(ranked, user, once)[0]) for user in ROAD_USERS)
         return DetectionScores(
             vehicle_ap50=None if np.isnan(vehicle) else vehicle,
             person_ap50=None if np.isnan(person) else person,
             precision=_share(hits, (shown != IGNORED).sum()),
-            recall=_share(hits, (tally.true_class_ids < len(self._names)).sum()),
+            recall=_share(hits, (ranked.true_class_ids < len(self._names)).sum()),
             map50=_share(sum(curve[0] for curve in curves.values()), len(curves)),
             map50_95=_share(sum(map(sum, curves.values())), len(curves) * len(IOU_THRESHOLDS)),
-            wds=_share(tally.found_area, tally.true_area),
+            wds=_share(ranked.found_area, ranked.true_area),
             class_ap50={name: curve[0] for name, curve in curves.items()},
         )
 
 
-class Tally:
-    """The verdicts of all frames in one ranking. `runs` gives each frame's run, counting from 0."""
+class RankedMatches:
+    """The matches of all frames in one ranking. `segments` gives each frame's segment, counting from 0."""
 
-    def __init__(self, verdicts: Sequence[Verdict], runs: NDArray[np.int64]) -> None:
-        scores = np.concatenate([verdict.scores for verdict in verdicts])
+    def __init__(self, matches: Sequence[FrameMatches], segments: NDArray[np.int64]) -> None:
+        scores = np.concatenate([frame.scores for frame in matches])
         order = np.argsort(-scores, kind="stable")
         self.scores = scores[order]
-        self.class_ids = np.concatenate([verdict.class_ids for verdict in verdicts])[order]
-        self.outcomes = np.concatenate([verdict.outcomes for verdict in verdicts])[order]
-        self.true_class_ids = np.concatenate([verdict.true_class_ids for verdict in verdicts])
-        self.found_area = sum(verdict.found_area for verdict in verdicts)
-        self.true_area = sum(verdict.true_area for verdict in verdicts)
-        self.run_count = int(runs[-1]) + 1
-        self._runs = runs.repeat([len(verdict.scores) for verdict in verdicts])[order]
-        self._true_runs = runs.repeat([len(verdict.true_class_ids) for verdict in verdicts])
+        self.class_ids = np.concatenate([frame.class_ids for frame in matches])[order]
+        self.outcomes = np.concatenate([frame.outcomes for frame in matches])[order]
+        self.true_class_ids = np.concatenate([frame.true_class_ids for frame in matches])
+        self.found_area = sum(frame.found_area for frame in matches)
+        self.true_area = sum(frame.true_area for frame in matches)
+        self.segment_count = int(segments[-1]) + 1
+        self._segments = segments.repeat([len(frame.scores) for frame in matches])[order]
+        self._true_segments = segments.repeat([len(frame.true_class_ids) for frame in matches])
 
     def average_precision(self, class_id: int, step: int, draws: NDArray[np.int32]) -> NDArray[np.float64]:
         rows = self.class_ids == class_id
-        true_counts = np.bincount(self._true_runs[self.true_class_ids == class_id], minlength=self.run_count)
-        return average_precision(self.outcomes[rows, step], self._runs[rows], true_counts, draws)
+        true_counts = np.bincount(
+            self._true_segments[self.true_class_ids == class_id], minlength=self.segment_count
+        )
+        return average_precision(self.outcomes[rows, step], self._segments[rows], true_counts, draws)
 
 
 def vehicle_ap50(
-    detector: Detector, pictures: Iterable[Rgb], labels: Iterable[Labels], class_names: Sequence[str]
+    detector: ObjectDetector, pictures: Iterable[Rgb], labels: Iterable[Labels], class_names: Sequence[str]
 ) -> float | None:
     """The headline score of decoded pictures; None if the labels hold no vehicle that counts."""
     judge = Judge(detector, class_names)
-    verdicts = [
-        judge.verdict(judge.look(rgb), judge.truth(frame_labels, rgb.shape[1], rgb.shape[0]))
+    matches = [
+        judge.match(judge.detect(rgb), judge.ground_truth(frame_labels, rgb.shape[1], rgb.shape[0]))
         for rgb, frame_labels in zip(pictures, labels, strict=True)
     ]
-    return judge.scores(Tally(verdicts, np.arange(len(verdicts)))).vehicle_ap50 if verdicts else None
+    return judge.scores(RankedMatches(matches, np.arange(len(matches)))).vehicle_ap50 if matches else None
 
 
 def _plain(class_name: str) -> str:

@@ -1,8 +1,9 @@
 """COCO's matching and average precision, kept frame by frame so that frames can be resampled."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from roadcast.cache.machine_code import compiled
 
 HIT, MISS, IGNORED = 1, 0, -1
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -21,7 +22,7 @@ def overlaps(found: NDArray[np.float32], true: NDArray[np.float32]) -> NDArray[n
     return np.asarray(shared / (areas(found)[:, None] + areas(true) - shared).clip(1e-9), np.float32)
 
 
-@numba.njit(cache=True)
+@compiled
 def match(
     ious: NDArray[np.float32],
     found_classes: NDArray[np.int64],
@@ -62,16 +63,16 @@ def match(
     return outcomes, partners
 
 
-@numba.njit(cache=True)
+@compiled
 def average_precision(
     outcomes: NDArray[np.int8],
-    runs: NDArray[np.int64],
+    segments: NDArray[np.int64],
     true_counts: NDArray[np.int64],
     draws: NDArray[np.int32],
 ) -> NDArray[np.float64]:
-    """COCO's 101-point AP of one class for each row of `draws`, which says how often each run counts.
+    """COCO's 101-point AP of one class for each row of `draws`, which says how often each segment counts.
 
-    `outcomes` are best score first, and `runs` says where each came from. NaN without a true box.
+    `outcomes` are best score first, and `segments` says where each came from. NaN without a true box.
     """
     results = np.full(len(draws), np.nan)
     for row, counts in enumerate(draws):
@@ -81,7 +82,7 @@ def average_precision(
         best = np.zeros(len(_RECALLS))
         hits = tried = 0
         for index, outcome in enumerate(outcomes):
-            count = counts[runs[index]]
+            count = counts[segments[index]]
             if outcome == IGNORED or count == 0:
                 continue
             tried += count

@@ -1,4 +1,4 @@
-"""The frames to be judged, in runs that a codec codes together."""
+"""The test material: pictures or clips, read as segments that a codec codes in turn."""
 
 import hashlib
 import itertools
@@ -18,8 +18,8 @@ from roadcast.media.sources import Frame, frames
 from roadcast.media.video import is_video
 
 CLIP_FPS = 10
-KEY_INTERVAL = 10
-_ROUNDING_S = 6e-4
+SEGMENT_FRAMES = CLIP_FPS
+_ROUNDING_S = 6e-4  # Matroska and others round a frame's time to the millisecond
 
 
 def digest(array: NDArray[np.generic]) -> str:
@@ -27,29 +27,36 @@ def digest(array: NDArray[np.generic]) -> str:
 
 
 @dataclass(frozen=True)
-class Shot:
+class SourceFrame:
     name: str
     rgb: Rgb
     labels: Labels | None = None
+    position: int = 0
+    """Frames since its clip began, or last changed size."""
 
     @cached_property
     def digest(self) -> str:
         return digest(self.rgb)
 
 
-Run = Sequence[Shot]
-"""One picture, or a second of a clip that starts with a key frame."""
+Segment = Sequence[SourceFrame]
+"""One picture, or one second of a clip: the unit that is coded, cached and resampled."""
 
 
 @dataclass(frozen=True)
 class Material:
-    runs: Callable[[], Iterator[Run]]
-    """Reads afresh at each call, so that only one run is in memory."""
+    segments: Callable[[], Iterator[Segment]]
+    """Reads afresh at each call, so that only one segment is in memory."""
     names: tuple[tuple[str, ...], ...]
-    """The frames of each run."""
+    """The frames of each segment."""
     class_names: tuple[str, ...]
     """Empty without labels."""
     is_video: bool
+
+    def sample(self, count: int) -> Iterator[Segment]:
+        """Up to `count` segments, evenly spread."""
+        step = max(1, len(self.names) // count)
+        return itertools.islice(self.segments(), step // 2, step * count, step)
 
 
 def read_material(sources: Sequence[Path], split: str = "val", limit: int | None = None) -> Material:
@@ -59,13 +66,13 @@ def read_material(sources: Sequence[Path], split: str = "val", limit: int | None
         for source in sources:
             if list_pictures(source) if source.is_dir() else not is_video(source):
                 raise ValueError(f"{source} brings pictures among clips: evaluate the two apart")
-        names = tuple(tuple(shot.name for shot in run) for run in _clip_runs(clips, limit))
-        return Material(lambda: _clip_runs(clips, limit), names, (), is_video=True)
+        names = tuple(tuple(frame.name for frame in segment) for segment in _clip_segments(clips, limit))
+        return Material(lambda: _clip_segments(clips, limit), names, (), is_video=True)
     if len(sources) != 1:
         raise ValueError("name one data set or folder, or any number of clips")
     dataset = read_dataset(sources[0], split, limit=limit)
     return Material(
-        lambda: ([Shot(sample.path.stem, read_picture(sample.path), sample.labels)] for sample in dataset),
+        lambda: ([SourceFrame(one.path.stem, read_picture(one.path), one.labels)] for one in dataset),
         tuple((Path(path).stem,) for path in dataset.paths),
         dataset.class_names,
         is_video=False,
@@ -78,13 +85,13 @@ def _clips_in(source: Path) -> list[Path]:
     return [path for path in (list_files(source) if source.is_dir() else [source]) if is_video(path)]
 
 
-def _clip_runs(clips: Sequence[Path], limit: int | None) -> Iterator[Run]:
+def _clip_segments(clips: Sequence[Path], limit: int | None) -> Iterator[Segment]:
     for clip in clips:
         kept = itertools.islice(_at_ticks(frames(str(clip))), limit)
         for _, same_size in itertools.groupby(kept, _shape):
-            shots = (Shot(frame.name, frame.rgb) for frame in same_size)
-            while run := list(itertools.islice(shots, KEY_INTERVAL)):
-                yield run
+            numbered = (SourceFrame(one.name, one.rgb, None, index) for index, one in enumerate(same_size))
+            while segment := list(itertools.islice(numbered, SEGMENT_FRAMES)):
+                yield segment
 
 
 def _at_ticks(clip: Iterator[Frame]) -> Iterator[Frame]:

@@ -8,26 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roadcast.evaluation.cache import Cache
-from roadcast.evaluation.material import Shot
+from roadcast.evaluation.material import SourceFrame
 from roadcast.media.pictures import Rgb
 from roadcast.perception.detections import Floats
 
-MEASURES = ("detection", "psnr", "ssim", "lpips", "fid")
-_IDENTICAL_DB = 100.0
-_SSIM_WINDOW = 11
+MEASURES = ("detection", "psnr", "scene", "behaviour", "ssim", "lpips", "fid")
+_IDENTICAL_DB = 100.0  # stands in for infinity, which no mean or JSON can hold
+_SSIM_WINDOW = 11  # pixels, as in Wang et al.
 
 
 @dataclass(frozen=True)
 class Measure:
     key: str
     """Everything but the pixels that decides the value."""
-    compute: Callable[[Shot, Rgb], ArrayLike]
-    compares: bool = True
+    compute: Callable[[SourceFrame, Rgb], ArrayLike]
+    needs_original: bool = True
     """False if it looks at the decoded picture alone."""
 
-    def of(self, shot: Shot, digest: str, picture: Callable[[], Rgb], cache: Cache) -> Floats:
-        key = f"{self.key} {digest} {shot.digest}" if self.compares else f"{self.key} {digest}"
-        value = cache.get(key, lambda: np.asarray(self.compute(shot, picture()), np.float32).tobytes())
+    def of(self, frame: SourceFrame, digest: str, picture: Callable[[], Rgb], cache: Cache) -> Floats:
+        key = f"{self.key} {digest} {frame.digest}" if self.needs_original else f"{self.key} {digest}"
+        value = cache.get(key, lambda: np.asarray(self.compute(frame, picture()), np.float32).tobytes())
         return np.frombuffer(value, np.float32).copy()
 
 
@@ -46,8 +46,8 @@ def ssim(original: Rgb, decoded: Rgb) -> float:
     return float(structural_similarity(*planes, data_range=255, channel_axis=0, **options))  # type: ignore[no-untyped-call]
 
 
-PSNR = Measure("psnr 1", lambda shot, rgb: psnr_db(shot.rgb, rgb))
-SSIM = Measure("ssim 1", lambda shot, rgb: ssim(shot.rgb, rgb))
+PSNR = Measure("psnr 1", lambda frame, rgb: psnr_db(frame.rgb, rgb))
+SSIM = Measure("ssim 1", lambda frame, rgb: ssim(frame.rgb, rgb))
 
 
 def frechet_distance(first: Floats, second: Floats) -> float:

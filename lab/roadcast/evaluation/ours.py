@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from roadcast.codec import Codec
 from roadcast.codec.picture import CELL, wants_half_size
-from roadcast.evaluation.material import KEY_INTERVAL, Shot
+from roadcast.evaluation.material import SEGMENT_FRAMES, SourceFrame
 from roadcast.evaluation.peers import Importance
-from roadcast.evaluation.results import EVEN, FOCUS, STILLS, VIDEO
-from roadcast.evaluation.settings import Decode, Encode, Setting
+from roadcast.evaluation.results import FOCUS_OFF, FOCUS_ON, STILLS, VIDEO
+from roadcast.evaluation.settings import LONG_KEY_INTERVAL, Decode, Encode, Setting
 
-_FINE_CELL = 8
+_FINE_CELL = 8  # pixels; finer than any block that x265 takes regions on
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Still(Setting):
     level: int
     model: Codec = field(compare=False)
 
-    def encoder(self, first: Shot) -> Encode:
-        return lambda shot: self.model.encode(shot.rgb, self.level, focus=self.variant == FOCUS)
+    def encoder(self, first: SourceFrame) -> Encode:
+        return lambda frame: self.model.encode(frame.rgb, self.level, focus=self.variant == FOCUS_ON)
 
     def decoder(self) -> Decode:
         return lambda data, _: self.model.decode(data)
@@ -37,35 +37,38 @@ class Predicted(Setting):
     level: int
     model: Codec = field(compare=False)
 
-    def encoder(self, first: Shot) -> Encode:
-        encoder = self.model.video_encoder(KEY_INTERVAL)
-        return lambda shot: encoder.encode(shot.rgb, self.level, focus=self.variant == FOCUS)
+    def encoder(self, first: SourceFrame) -> Encode:
+        encoder = self.model.video_encoder(self.key_interval)
+        return lambda frame: encoder.encode(frame.rgb, self.level, focus=self.variant == FOCUS_ON)
 
     def decoder(self) -> Decode:
         decoder = self.model.video_decoder()
         return lambda data, _: decoder.decode(data)
 
 
-def our_settings(model: Codec, depths: Sequence[int] | None, *, video: bool) -> list[Setting]:
-    """`depths` defaults to all that the model offers."""
+class LongPredicted(Predicted):
+    key_interval = LONG_KEY_INTERVAL
+
+
+def our_settings(model: Codec, depths: Sequence[int], *, video: bool) -> list[Setting]:
     offered = sorted(model.depths)
-    if missing := sorted(set(depths or ()) - set(offered)):
+    if missing := sorted(set(depths) - set(offered)):
         raise ValueError(f"the model has no depth {missing[0]}; it offers {', '.join(map(str, offered))}")
-    choices = [(variant, depth) for variant in (FOCUS, EVEN) for depth in depths or offered]
+    choices = [(variant, depth) for variant in (FOCUS_ON, FOCUS_OFF) for depth in depths]
     stills: list[Setting] = [Still(STILLS, *choice, model) for choice in choices]
     return stills + [Predicted(VIDEO, *choice, model) for choice in choices if video and model.predicts]
 
 
 def shared_importance(model: Codec) -> Importance:
-    """Every x265 setting asks for the same run's maps in turn."""
+    """Every x265 setting asks for the same segment's maps in turn."""
     recent: dict[str, NDArray[np.float32]] = {}
 
-    def importance(shot: Shot) -> NDArray[np.float32]:
-        if shot.digest not in recent:
-            if len(recent) > 2 * KEY_INTERVAL:
+    def importance(frame: SourceFrame) -> NDArray[np.float32]:
+        if frame.digest not in recent:
+            if len(recent) > 2 * SEGMENT_FRAMES:
                 del recent[next(iter(recent))]
-            recent[shot.digest] = _aligned(model.importance(shot.rgb), *shot.rgb.shape[:2])
-        return recent[shot.digest]
+            recent[frame.digest] = _aligned(model.importance(frame.rgb), *frame.rgb.shape[:2])
+        return recent[frame.digest]
 
     return importance
 

@@ -1,80 +1,81 @@
-"""A report as one HTML file that needs nothing else."""
+"""An evaluation as a page."""
 
-import base64
-import io
-import itertools
 from collections.abc import Iterable
-from pathlib import Path
-
-import jinja2
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from roadcast.evaluation.crops import Crop
-from roadcast.evaluation.results import STILLS, VIDEO, Report
-from roadcast.evaluation.tables import COLUMNS, losses, ratio_tables, setting_tables
+from roadcast.evaluation.findings import basis, findings
+from roadcast.evaluation.results import Report, Row
+from roadcast.evaluation.tables import LABELS, setting_tables, summary_tables
 from roadcast.media.pictures import picture_bytes
+from roadcast.reporting.charts import Curve, curve_styles, line_chart
+from roadcast.reporting.page import Picture, Section, render_page
 
-_CHARTS = ("vehicle_ap50", "person_ap50", "psnr_db", "map50", "wds", "ssim", "lpips", "fid")
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_OUR_COLOURS = {STILLS: "#d55e00", VIDEO: "#000000"}
-_PEER_COLOURS = ("#999999", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
-_LINES = ("-", "--", ":", "-.")
-
-
-def render_page(report: Report, crops: Iterable[list[Crop]]) -> str:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    taken = [name for name in _CHARTS if any(getattr(row, name) is not None for row in report.rows)]
-    return environment.get_template("page.html").render(
-        report=report,
-        ratio_tables=list(ratio_tables(report)),
-        losses=list(losses(report)),
-        chart=_address("image/svg+xml", _chart(report, taken)) if taken else None,
-        crops=[
-            [(c.caption, _address("image/png", picture_bytes(c.rgb, "png"))) for c in row] for row in crops
-        ],
-        setting_tables=setting_tables(report),
-    )
-
-
-def _chart(report: Report, measures: list[str]) -> bytes:
-    columns = min(3, len(measures))
-    rows = -(-len(measures) // columns)
-    figure = Figure((13, 3.8 * rows + 0.9), layout="constrained")
-    variants: dict[str, list[str]] = {}
-    for codec, variant in dict.fromkeys((row.codec, row.variant) for row in report.rows):
-        variants.setdefault(codec, []).append(variant)
-    peers = [codec for codec in variants if codec not in _OUR_COLOURS]
-    colours = dict(zip(peers, itertools.cycle(_PEER_COLOURS))) | _OUR_COLOURS
-    for index, measure in enumerate(measures, 1):
-        axes = figure.add_subplot(rows, columns, index)
-        axes.set(xscale="log", xlabel="Bytes a frame", title=COLUMNS[measure][0])
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-        axes.xaxis.set_major_formatter(lambda size, _: f"{size / 1000:g}k")
-        axes.grid(alpha=0.3)
-        for codec, names in variants.items():
-            for variant, line in zip(names, itertools.cycle(_LINES)):
-                curve = [row for row in report.rows if (row.codec, row.variant) == (codec, variant)]
-                points = sorted((row.size_bytes, getattr(row, measure)) for row in curve)
-                ours = codec in _OUR_COLOURS
-                style = {
-                    "marker": ".",
-                    "color": colours[codec],
-                    "lw": 2.4 if ours else 1.1,
-                    "zorder": 2 + ours,
-                }
-                label = f"{codec}, {variant}".replace("$", r"\$")
-                axes.plot(*zip(*points, strict=True), linestyle=line, label=label, **style)  # type: ignore[arg-type]
-        if (ceiling := getattr(report.original, measure, None)) is not None:
-            axes.axhline(ceiling, color="#444444", lw=0.8, linestyle=":", label="original frames")
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False
-    )
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return buffer.getvalue()
+_CHARTS = (
+    "vehicle_ap50",
+    "person_ap50",
+    "psnr_db",
+    "second_vehicle_ap50",
+    "second_person_ap50",
+    "map50",
+    "wds",
+    "ssim",
+    "lpips",
+    "fid",
+)
+_CODECS = {
+    "roadcast": "Every frame coded alone. Focus spends bytes where they matter to a driver.",
+    "roadcast-video": "Predicted from the frame before, with a key frame each second.",
+    "roadcast-video-10s": "The same with a key frame every 10 s.",
+    "hevc": "x265, every frame coded alone.",
+    "hevc-roi": "The same, given roadcast's importance map as regions of interest.",
+    "hevc-video": "x265 predicting from earlier frames, with a key frame each second.",
+    "hevc-video-roi": "x265 video given roadcast's importance map, with a key frame every 10 s.",
+}
+_MEASURES = {
+    "vehicle_ap50": "How well a detector still finds cars, buses and trucks: COCO's average precision at an "
+    "overlap of a half, without boxes under 32x32 pixels at 720p.",
+    "person_ap50": "The same for people and riders.",
+    "psnr_db": "How close the pixels are, in dB. It is compared with focus off.",
+    "map50": "The mean of AP50 over every class, at every size.",
+    "wds": "The share of the true boxes' area that is found.",
+    "ssim": "Structural similarity; 1 is the original.",
+    "lpips": "A learned distance from the original; lower is better.",
+    "fid": "The distance between two sets of pictures; lower is better.",
+}
 
 
-def _address(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+def evaluation_page(report: Report, crops: Iterable[list[Crop]]) -> str:
+    measures = [name for name in _CHARTS if any(getattr(row, name) is not None for row in report.rows)]
+    sections = [_curves(report, measures)] if measures else []
+    if pictures := [[Picture(one.caption, picture_bytes(one.rgb, "png")) for one in row] for row in crops]:
+        text = (
+            "Stills, with the original first. Each peer has the smallest setting that spends at least "
+            "roadcast's bytes on the whole frame."
+        )
+        sections.append(Section("At equal bytes", text, picture_rows=pictures))
+    sections += map(Section.of, summary_tables(report))
+    definitions = {row.codec: _CODECS[row.codec] for row in report.rows if row.codec in _CODECS}
+    definitions |= {LABELS[name]: _MEASURES[name] for name in measures if name in _MEASURES}
+    sections.append(Section("What was measured", " ".join(report.notes), definitions=definitions))
+    sections += (Section.of(table, folded=True) for table in setting_tables(report))
+    return render_page("roadcast beside other codecs", basis(report), list(findings(report)), sections)
+
+
+def _curves(report: Report, measures: list[str]) -> Section:
+    by_label: dict[str, list[Row]] = {}
+    for row in report.rows:
+        by_label.setdefault(f"{row.codec}, {row.variant}", []).append(row)
+    styles, charts = curve_styles(by_label), []
+    for measure in measures:
+        curves = []
+        for label, rows in by_label.items():
+            if getattr(rows[0], measure) is not None:
+                sizes, scores = zip(
+                    *sorted((row.size_bytes, getattr(row, measure)) for row in rows), strict=True
+                )
+                curves.append(Curve(label, sizes, scores))
+        original = getattr(report.original, measure, None)
+        ceiling = None if original is None else ("original frames", original)
+        title = LABELS[measure] + " (lower is better)" * (measure in ("lpips", "fid"))
+        charts.append(line_chart(title, "Bytes a frame", curves, styles, log_x=True, ceiling=ceiling))
+    return Section("Score against bytes", "Further up and to the left is better.", styles, charts)

@@ -1,4 +1,4 @@
-"""The codecs that roadcast is compared with, really run."""
+"""JPEG, HEVC and AVIF: the codecs that roadcast is compared with."""
 
 import io
 import math
@@ -13,17 +13,20 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from roadcast.evaluation.material import KEY_INTERVAL, Run, Shot, digest
-from roadcast.evaluation.settings import Decode, Encode, Setting
+from roadcast.evaluation.material import Segment, SourceFrame, digest
+from roadcast.evaluation.settings import LONG_KEY_INTERVAL, Decode, Encode, Setting
 from roadcast.evaluation.x265 import BLOCK, X265Decoder, X265Encoder, enlarge, shrink, video_parameters
 from roadcast.media.pictures import Rgb, read_picture
 
 STILL_PEERS = ("jpeg", "hevc", "avif")
-HEVC_ROI, HEVC_VIDEO = "hevc-roi", "hevc-video"
-PEERS = (*STILL_PEERS, HEVC_ROI, HEVC_VIDEO)
+HEVC, HEVC_ROI, HEVC_VIDEO, HEVC_VIDEO_ROI = "hevc", "hevc-roi", "hevc-video", "hevc-video-roi"
+PEERS = (*STILL_PEERS, HEVC_ROI, HEVC_VIDEO, HEVC_VIDEO_ROI)
+VIDEO_PEERS = (HEVC_VIDEO, HEVC_VIDEO_ROI)
+ROI_PEERS = (HEVC_ROI, HEVC_VIDEO_ROI)
+"""These are given roadcast's importance map as regions of interest."""
 HALF, FULL = "half size", "full size"
 
-Importance = Callable[[Shot], NDArray[np.float32]]
+Importance = Callable[[SourceFrame], NDArray[np.float32]]
 
 # Raise the number when a change here or in x265.py alters a stream, or the cache will hide it.
 _RECIPE = f"1 av {av.__version__} pillow {PIL.__version__}"
@@ -36,44 +39,44 @@ class Peer(Setting):
     level: int
 
     @abstractmethod
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]: ...
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]: ...
 
     def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
         return lambda data, width, height: read_picture(data)
 
-    def encoder(self, first: Shot) -> Encode:
+    def encoder(self, first: SourceFrame) -> Encode:
         encode = self._encoder(*self._coded_size(first))
-        return lambda shot: encode(shrink(shot.rgb) if self.variant.startswith(HALF) else shot.rgb, shot)
+        return lambda frame: encode(shrink(frame.rgb) if self.variant.startswith(HALF) else frame.rgb, frame)
 
     def decoder(self) -> Decode:
         decode = self._decoder()
-        return lambda data, shot: enlarge(decode(data, *self._coded_size(shot)), *shot.rgb.shape[1::-1])
+        return lambda data, frame: enlarge(decode(data, *self._coded_size(frame)), *frame.rgb.shape[1::-1])
 
-    def cache_key(self, run: Run) -> str:
+    def cache_key(self, segment: Segment) -> str | None:
         return f"{_RECIPE} {self.codec} {self.variant} {self.level}"
 
-    def _coded_size(self, shot: Shot) -> tuple[int, int]:
+    def _coded_size(self, frame: SourceFrame) -> tuple[int, int]:
         divisor = 2 if self.variant.startswith(HALF) else 1
-        return math.ceil(shot.rgb.shape[1] / divisor), math.ceil(shot.rgb.shape[0] / divisor)
+        return math.ceil(frame.rgb.shape[1] / divisor), math.ceil(frame.rgb.shape[0] / divisor)
 
 
 class Jpeg(Peer):
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]:
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
         return lambda rgb, _: _saved(rgb, "JPEG", quality=self.level, optimize=True)
 
 
 class Avif(Peer):
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]:
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
         options = {"speed": 6, "advanced": {"tune": "psnr"}, "max_threads": 1}
         return lambda rgb, _: _saved(rgb, "AVIF", quality=self.level, **options)
 
-    def size_bytes(self, data: bytes, shot: Shot) -> int:
+    def size_bytes(self, data: bytes, frame: SourceFrame) -> int:
         """The AV1 stream alone: the boxes around it would add 275 bytes."""
         return len(data.partition(b"mdat")[2])
 
 
 class Hevc(Peer):
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]:
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
         return lambda rgb, _: X265Encoder(width, height, "psnr", f"qp={self.level}:keyint=1").encode(
             rgb, last=True
         )
@@ -89,46 +92,71 @@ class HevcRoi(Hevc):
     qp_span: int
     importance: Importance = field(compare=False)
 
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]:
-        # x265 heeds regions only with adaptive quantization on, which a fixed qp turns off.
-        # A rate factor with qcomp=1 is a fixed qp all the same.
-        parameters = f"crf={self.level}:qcomp=1:aq-mode=1:aq-strength=0.001:cutree=0:qg-size={BLOCK}:keyint=1"
-        return lambda rgb, shot: X265Encoder(width, height, "psnr", parameters).encode(
-            rgb, self._qp_drops(shot), last=True
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
+        parameters = f"{self._rate_control()}:keyint=1"
+        return lambda rgb, frame: X265Encoder(width, height, "psnr", parameters).encode(
+            rgb, self._qp_drops(frame), last=True
         )
 
-    def cache_key(self, run: Run) -> str:
-        return " ".join([super().cache_key(run), *(digest(self._qp_drops(shot)) for shot in run)])
+    def cache_key(self, segment: Segment) -> str | None:
+        return " ".join([f"{super().cache_key(segment)}", *(digest(self._qp_drops(one)) for one in segment)])
 
-    def _qp_drops(self, shot: Shot) -> NDArray[np.int64]:
-        blocks = [math.ceil(side / BLOCK) for side in self._coded_size(shot)]
-        importance = cv2.resize(self.importance(shot), blocks, interpolation=cv2.INTER_AREA)
+    def _rate_control(self) -> str:
+        # x265 heeds regions only with adaptive quantization on, which a fixed qp turns off.
+        # A rate factor with qcomp=1 is a fixed qp all the same.
+        return f"crf={self.level}:qcomp=1:aq-mode=1:aq-strength=0.001:cutree=0:qg-size={BLOCK}"
+
+    def _qp_drops(self, frame: SourceFrame) -> NDArray[np.int64]:
+        blocks = [math.ceil(side / BLOCK) for side in self._coded_size(frame)]
+        importance = cv2.resize(self.importance(frame), blocks, interpolation=cv2.INTER_AREA)
         # Steps of two: every change of quantizer costs x265 bits.
         return 2 * np.rint(importance * self.qp_span / 2).astype(np.int64)
 
 
 class HevcVideo(Peer):
-    def _encoder(self, width: int, height: int) -> Callable[[Rgb, Shot], bytes]:
-        encoder = X265Encoder(width, height, "zerolatency", video_parameters(self.level, KEY_INTERVAL))
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
+        encoder = X265Encoder(width, height, "zerolatency", video_parameters(self.level, self.key_interval))
         return lambda rgb, _: encoder.encode(rgb)
 
     def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
         return X265Decoder().decode
 
 
+class HevcVideoRoi(HevcRoi):
+    """x265 video at its strongest on a link that loses nothing: our map, and few key frames."""
+
+    key_interval = LONG_KEY_INTERVAL
+
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
+        parameters = f"{self._rate_control()}:keyint={self.key_interval}:psy-rd=0:scenecut=0"
+        encoder = X265Encoder(width, height, "zerolatency", parameters)
+        return lambda rgb, frame: encoder.encode(rgb, self._qp_drops(frame))
+
+    def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
+        return X265Decoder().decode
+
+    def cache_key(self, segment: Segment) -> None:
+        return None
+
+
+# Each ladder spans roadcast's sizes on 720p road scenes. Full-size HEVC goes on until it passes 39 dB.
 _LADDERS: dict[str, tuple[type[Peer], dict[str, tuple[int, ...]]]] = {
     "jpeg": (Jpeg, {HALF: (3, 5, 6, 8, 12, 25, 50), FULL: (5, 20)}),
-    "hevc": (Hevc, {HALF: (51, 48, 44, 41, 38, 33, 28, 23), FULL: (51, 48, 43, 38, 34, 28)}),
+    "hevc": (Hevc, {HALF: (51, 48, 44, 41, 38, 33, 28, 23), FULL: (51, 48, 43, 38, 34, 28, 24, 20)}),
     "avif": (Avif, {HALF: (0, 3, 15, 30, 45), FULL: (10, 22, 35)}),
-    HEVC_VIDEO: (HevcVideo, {HALF: (51, 46, 42, 39, 36, 31, 26, 21), FULL: (48, 42, 36, 30)}),
+    HEVC_VIDEO: (HevcVideo, {HALF: (51, 46, 42, 39, 36, 31, 26, 21), FULL: (48, 42, 36, 30, 25, 20)}),
 }
-_ROI_LADDERS = {(HALF, 12): (51, 46, 41, 36, 31), (FULL, 12): (51, 46, 41), (FULL, 20): (51, 46)}
+_ROI_LADDERS: dict[str, tuple[type[HevcRoi], dict[tuple[str, int], tuple[int, ...]]]] = {
+    HEVC_ROI: (HevcRoi, {(HALF, 12): (51, 46, 41, 36, 31), (FULL, 12): (51, 46, 41), (FULL, 20): (51, 46)}),
+    HEVC_VIDEO_ROI: (HevcVideoRoi, {(HALF, 12): (51, 47, 43, 39, 34, 29)}),
+}
 
 
 def peer_settings(name: str, importance: Importance | None = None) -> Iterator[Peer]:
-    if name == HEVC_ROI and importance:
-        for (size, span), levels in _ROI_LADDERS.items():
-            yield from (HevcRoi(name, f"{size}, {span} qp", level, span, importance) for level in levels)
+    if name in ROI_PEERS and importance:
+        roi_kind, roi_ladders = _ROI_LADDERS[name]
+        for (size, span), levels in roi_ladders.items():
+            yield from (roi_kind(name, f"{size}, {span} qp", level, span, importance) for level in levels)
     else:
         kind, ladders = _LADDERS[name]
         yield from (kind(name, size, level) for size, levels in ladders.items() for level in levels)

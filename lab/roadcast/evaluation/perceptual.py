@@ -10,7 +10,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torchmetrics.functional.image.lpips import _LPIPS
 
-from roadcast.evaluation.material import Shot
+from roadcast.evaluation.material import SourceFrame
 from roadcast.evaluation.measures import Measure
 from roadcast.media.pictures import Rgb
 from roadcast.perception.detections import Floats
@@ -18,8 +18,8 @@ from roadcast.perception.downloads import DownloadError, offline
 
 LPIPS_BACKBONE = "vgg16.tv_in1k"
 FID_BACKBONE = "inception_v3.tv_in1k"
-_LEAST_TILE_SIDE = 128
-_LEAST_VGG_SIDE = 16
+_LEAST_TILE_SIDE = 128  # smaller tiles are mostly border to VGG's deepest layers
+_LEAST_VGG_SIDE = 16  # it halves the picture four times
 
 
 def lpips_measure(tiles: int) -> Measure:
@@ -36,12 +36,12 @@ def lpips_measure(tiles: int) -> Measure:
         return [layer * torch.rsqrt(layer.square().sum(1, keepdim=True) + 1e-8) for layer in layers]
 
     @torch.inference_mode()
-    def compute(shot: Shot, rgb: Rgb) -> float:
-        tile = _tile(shot, tiles)
-        if shot.digest not in latest:  # half the work, and the same for every codec
+    def compute(frame: SourceFrame, rgb: Rgb) -> float:
+        tile = _tile(frame, tiles)
+        if frame.digest not in latest:  # half the work, and the same for every codec
             latest.clear()
-            latest[shot.digest] = features(shot.rgb[tile])
-        layers = zip(network().lins, latest[shot.digest], features(rgb[tile]), strict=True)
+            latest[frame.digest] = features(frame.rgb[tile])
+        layers = zip(network().lins, latest[frame.digest], features(rgb[tile]), strict=True)
         return sum(float(weigh((a - b).square()).mean()) for weigh, a, b in layers)
 
     return Measure(f"lpips 1 {LPIPS_BACKBONE} {tiles}", compute)
@@ -62,19 +62,19 @@ def fid_measure() -> Measure:
     network = cache(lambda: _backbone(FID_BACKBONE, weights))
 
     @torch.inference_mode()
-    def compute(_: Shot, rgb: Rgb) -> Floats:
+    def compute(_: SourceFrame, rgb: Rgb) -> Floats:
         small = torch.nn.functional.interpolate(_tensor(rgb), (299, 299), mode="bilinear", antialias=True)
         return np.asarray(network()(small)[0], np.float32)
 
-    return Measure(f"fid 1 {FID_BACKBONE}", compute, compares=False)
+    return Measure(f"fid 1 {FID_BACKBONE}", compute, needs_original=False)
 
 
-def _tile(shot: Shot, tiles: int) -> tuple[slice, ...]:
-    if min(shot.rgb.shape[:2]) < _LEAST_VGG_SIDE:
+def _tile(frame: SourceFrame, tiles: int) -> tuple[slice, ...]:
+    if min(frame.rgb.shape[:2]) < _LEAST_VGG_SIDE:
         raise ValueError(f"LPIPS needs at least {_LEAST_VGG_SIDE} pixels a side")
-    random = np.random.default_rng(zlib.crc32(shot.digest.encode()))
+    random = np.random.default_rng(zlib.crc32(frame.digest.encode()))
     slices = []
-    for side in shot.rgb.shape[:2]:
+    for side in frame.rgb.shape[:2]:
         count = max(1, min(tiles, side // _LEAST_TILE_SIDE))
         index = random.integers(count)
         slices.append(slice(index * side // count, (index + 1) * side // count))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-STILLS, VIDEO = "roadcast", "roadcast-video"
-FOCUS, EVEN = "focus on", "focus off"
+STILLS, VIDEO, LONG_VIDEO = "roadcast", "roadcast-video", "roadcast-video-10s"
+FOCUS_ON, FOCUS_OFF = "focus on", "focus off"
 BEST_PEER = "best peer"
 
 Bound = Literal["at least", "at most", "roughly"]
@@ -16,6 +16,9 @@ class DetectionScores:
 
     vehicle_ap50: float | None = None
     person_ap50: float | None = None
+    second_vehicle_ap50: float | None = None
+    second_person_ap50: float | None = None
+    """By the second detector."""
     precision: float | None = None
     recall: float | None = None
     map50: float | None = None
@@ -62,13 +65,76 @@ class Comparison:
     rival: str
     measure: str
     by_depth: dict[int, Ratio]
-    headline: Ratio | None
-    """The geometric mean over depths 2, 4 and 8, if all three were run."""
+    headline: Ratio
+    """The geometric mean over `headline_depths`."""
+    headline_depths: tuple[int, ...]
+    """2, 4 and 8 if all three were run, or else all that were."""
+
+
+@dataclass(frozen=True)
+class FullSize:
+    """Bytes for a mean PSNR, with focus off and the rival at full size. None off a curve's ends."""
+
+    codec: str
+    rival: str
+    psnr_db: int
+    our_bytes: float | None
+    rival_bytes: float | None
+    ratio: Ratio | None
+
+
+@dataclass(frozen=True)
+class SceneScore:
+    """One of the scene's measures at one depth, beside half-size HEVC's at the same bytes."""
+
+    codec: str
+    depth: int
+    size_bytes: float
+    measure: str
+    samples: int
+    """Lamps, frames with lane marks, obstacles or signs."""
+    value: float
+    rival: str
+    rival_value: float | None
+    """None if the rival was not run, or our bytes lie off its curve."""
+    low: float | None
+    high: float | None
+    """The 95% bootstrap interval of `value - rival_value`."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """How predicted frames at one depth follow scripted changes. docs/evaluation.md has the script."""
+
+    depth: int
+    lamp_pictures: int
+    lamp_pictures_wrong: int
+    """Those that read as the other colour."""
+    lamp_changes: int
+    lamp_changes_late: int
+    """Those whose new colour did not read in the same frame."""
+    objects: int
+    objects_late: int
+    """Those that did not show within two frames of coming."""
+    ghost_frames: int
+    """The most frames for which an object still showed once it had gone."""
+    cut_short_unevenness: float
+    """Of a large new object under `max_bytes`: the share shown in its best band less that in its worst."""
+    sharpening_db: float
+    """What a standing, noisy camera's picture gains in 5 s."""
+    sharpening_bytes: float
+    """The mean size of its predicted frames."""
+    key_frame_bytes: float
 
 
 @dataclass(frozen=True)
 class Report:
+    sources: tuple[str, ...]
+    model: str | None
+    """The model folder; None for the shipped model."""
     frames: int
+    segments: int
+    """Pictures, or seconds of clips: what the intervals resample."""
     labels: Literal["data set", "model-labelled"] | None
     """Model-labelled scores are agreement with the detector's own boxes on the originals."""
     key_frames: tuple[int, ...] | None
@@ -76,4 +142,7 @@ class Report:
     original: DetectionScores
     rows: tuple[Row, ...]
     comparisons: tuple[Comparison, ...]
+    full_size: tuple[FullSize, ...]
+    scene: tuple[SceneScore, ...]
+    behaviour: tuple[Behaviour, ...]
     notes: tuple[str, ...]

@@ -103,7 +103,7 @@ class Obstacle(Patch):
     def shown(self, rgb: Rgb) -> float:
         """How far the picture has gone from the road's colour (0) to the obstacle's (1)."""
         change = self.colour - self.road
-        return float((self.mean(rgb) - self.road) @ change / (change @ change))
+        return float((self.mean(rgb) - self.road) @ change / max(float(change @ change), 1))
 
     def painted(self, rgb: Rgb) -> Rgb:
         rgb = rgb.copy()

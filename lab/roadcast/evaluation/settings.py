@@ -4,43 +4,50 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
-from roadcast.evaluation.material import Run, Shot
+from roadcast.evaluation.material import CLIP_FPS, SEGMENT_FRAMES, Segment, SourceFrame
 from roadcast.media.pictures import Rgb
 
 _Result = TypeVar("_Result")
 
-Encode = Callable[[Shot], bytes]
-Decode = Callable[[bytes, Shot], Rgb]
-"""The shot gives the picture's size and name; a decoder never looks at its pixels."""
+LONG_KEY_INTERVAL = 10 * CLIP_FPS
+
+Encode = Callable[[SourceFrame], bytes]
+Decode = Callable[[bytes, SourceFrame], Rgb]
+"""The frame gives the picture's size and name; a decoder never looks at its pixels."""
 
 
 @dataclass(frozen=True)
 class Setting(ABC):
-    """One point on one curve."""
+    """One codec at one operating point, which gives one point on a rate-quality curve."""
 
     codec: str
     variant: str
     """Settings of one codec and variant lie on one curve."""
     level: int | str
     """A depth, a quantizer or a quality."""
+    key_interval: ClassVar[int] = SEGMENT_FRAMES
+    """Frames that one encoder and decoder last for: a whole number of segments."""
 
     @abstractmethod
-    def encoder(self, first: Shot) -> Encode:
-        """For the frames of one run, in turn."""
+    def encoder(self, first: SourceFrame) -> Encode:
+        """For the frames from one key frame to the next, in turn."""
 
     @abstractmethod
     def decoder(self) -> Decode: ...
 
-    def size_bytes(self, data: bytes, shot: Shot) -> int:
+    def size_bytes(self, data: bytes, frame: SourceFrame) -> int:
         return len(data)
 
     def fixed_length_bytes(self, data: bytes) -> int | None:
         return None
 
-    def cache_key(self, run: Run) -> str | None:
-        """Everything but the pixels that decides the streams, or None if they must be made afresh."""
+    def cache_key(self, segment: Segment) -> str | None:
+        """Everything but the pixels that decides the streams, or None if they must be made afresh.
+
+        Segments are cached one by one, so a setting that predicts across them must give None.
+        """
         return None
 
 

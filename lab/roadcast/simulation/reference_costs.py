@@ -24,7 +24,7 @@ def measure_references(clips: Sequence[Path], depths: Sequence[int]) -> dict[str
     codec = Codec.load()
     codec.warm_up()
     material = read_material(clips, limit=_FRAMES)
-    runs = progress(material.runs(), "Predicting", len(material.names))
+    runs = progress(material.segments(), "Predicting", len(material.names))
     results = [
         [_from_chain(codec, [shot.rgb for shot in run], held, depths) for held in depths]
         for run in runs

@@ -29,18 +29,25 @@ def evaluate(
     peers: Annotated[
         str | None,
         typer.Option(
-            help="From jpeg,hevc,avif,hevc-roi,hevc-video; or none.",
-            show_default="the first four; for clips hevc,hevc-video",
+            help="From jpeg,hevc,avif,hevc-roi,hevc-video,hevc-video-roi; or none.",
+            show_default="the first four; for clips hevc and the last two",
         ),
     ] = None,
+    peer_sizes: Annotated[
+        Literal["both", "half", "full"], typer.Option(help="The picture sizes at which the peers run.")
+    ] = "both",
     external: Annotated[
         list[Path] | None, typer.Option(help="Another codec's pictures and sizes. May be repeated.")
     ] = None,
     measures: Annotated[
-        str, typer.Option(help="From detection,psnr,ssim,lpips,fid. The last three take most of the time.")
+        str, typer.Option(help="From detection,psnr,scene,behaviour,ssim,lpips,fid. The last three are slow.")
     ] = "all",
     detector: Annotated[
         Path | None, typer.Option(envvar="ROADCAST_DETECTOR", help="YOLOv8 ONNX file, or none.")
+    ] = None,
+    second_detector: Annotated[
+        str | None,
+        typer.Option(help="Judge again with a DETR model, such as facebook/detr-resnet-50, or an ONNX file."),
     ] = None,
     lpips_tiles: Annotated[
         int, typer.Option(min=1, help="LPIPS samples one of N x N tiles a frame; 1 is the whole frame.")
@@ -49,25 +56,27 @@ def evaluate(
     cache: Annotated[bool, typer.Option(help="Keep results in ROADCAST_CACHE and reuse them.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, not tables.")] = False,
 ) -> None:
-    """Compare the codec with JPEG, HEVC and AVIF on bytes, quality and detections."""
-    from roadcast.evaluation import plan
-    from roadcast.perception.downloads import cache_folder
+    """Compare the codec with JPEG, HEVC and AVIF on bytes, detections, the scene and quality."""
+    from roadcast.cache.folders import cache_folder
+    from roadcast.evaluation import run
 
     if out:
-        from roadcast.evaluation.page import render_page
+        from roadcast.evaluation.page import evaluation_page
 
         out.mkdir(parents=True, exist_ok=True)
-    report, crops = plan.evaluate(
-        plan.Plan(
+    report, crops = run.evaluate(
+        run.EvaluationOptions(
             sources=sources,
             split=split,
             frames=frames,
             model=model,
             depths=_depths(depths),
             peers=_listed(peers or "all"),
+            peer_sizes=("half", "full") if peer_sizes == "both" else (peer_sizes,),
             external=external or (),
             measures=_listed(measures),
             detector=detector,
+            second_detector=second_detector,
             lpips_tiles=lpips_tiles,
             provider=provider,
             cache=cache_folder() if cache else None,
@@ -81,7 +90,7 @@ def evaluate(
         _print_tables(report)
     if out:
         (out / "results.json").write_text(text + "\n")
-        (out / "report.html").write_text(render_page(report, crops), "utf-8")
+        (out / "report.html").write_text(evaluation_page(report, crops), "utf-8")
         typer.echo(f"Wrote {out / 'results.json'} and {out / 'report.html'}", err=True)
 
 
@@ -103,18 +112,20 @@ def _print_tables(report: "Report") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from roadcast.evaluation.tables import losses, ratio_tables, setting_tables
+    from roadcast.evaluation.findings import basis, findings
+    from roadcast.evaluation.tables import setting_tables, summary_tables
 
     # On a narrow terminal a row may wrap, but no figure may be cut short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
-    for table in (*setting_tables(report), *ratio_tables(report)):
+    for table in (*setting_tables(report), *summary_tables(report)):
         columns = (
-            Column(name, justify="left" if index < table.text_columns else "right")
+            Column(name, justify="left" if index < table.name_columns else "right")
             for index, name in enumerate(table.header)
         )
         drawn = Table(*columns, box=box.SIMPLE_HEAD, padding=0)
         for row in table.rows:
             drawn.add_row(*row)
-        console.print(table.title, drawn)
-    for line in (*losses(report), *report.notes):
-        console.print(line)
+        console.print("\n".join(filter(None, (table.title, table.caption))), drawn)
+    # The findings come last, where a terminal leaves them in sight.
+    for line in (*report.notes, "", basis(report), *findings(report)):
+        console.print(str(line))

@@ -1,0 +1,204 @@
+"""From a user's choices to a report. Everything that can be refused is refused before the long work."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from roadcast.codec import Codec
+from roadcast.evaluation.behaviour import LEAST_SIDE, check_behaviour
+from roadcast.evaluation.cache import Cache
+from roadcast.evaluation.crops import Crop, equal_byte_crops
+from roadcast.evaluation.evaluator import FIRST_JUDGE, SECOND_JUDGE, Evaluator
+from roadcast.evaluation.external import external_settings
+from roadcast.evaluation.judge import MODEL_LABEL_SCORE, Judge, ObjectDetector
+from roadcast.evaluation.material import Material, read_material
+from roadcast.evaluation.measures import MEASURES, PSNR, SSIM, Measure
+from roadcast.evaluation.ours import LongPredicted, our_settings, shared_importance
+from roadcast.evaluation.peers import (
+    HEVC,
+    HEVC_VIDEO,
+    HEVC_VIDEO_ROI,
+    PEERS,
+    ROI_PEERS,
+    VIDEO_PEERS,
+    peer_settings,
+)
+from roadcast.evaluation.ratios import compare, compare_full_size
+from roadcast.evaluation.results import FOCUS_ON, LONG_VIDEO, Behaviour, Report
+from roadcast.evaluation.scene_scores import score_scene
+from roadcast.evaluation.settings import Setting
+from roadcast.inference.sessions import Provider
+from roadcast.perception import Detector
+from roadcast.perception.downloads import DownloadError
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions:
+    """None means everything that applies."""
+
+    sources: Sequence[Path]
+    split: str = "val"
+    frames: int | None = None
+    model: Path | None = None
+    depths: Sequence[int] | None = None
+    peers: Sequence[str] | None = None
+    peer_sizes: tuple[str, ...] = ("half", "full")
+    external: Sequence[Path] = ()
+    measures: Sequence[str] | None = None
+    detector: Path | None = None
+    second_detector: str | None = None
+    lpips_tiles: int = 4
+    provider: Provider = "cpu"
+    cache: Path | None = None
+    crops: bool = False
+
+    def wants(self, measure: str) -> bool:
+        return self.measures is None or measure in self.measures
+
+
+def evaluate(options: EvaluationOptions) -> tuple[Report, list[list[Crop]]]:
+    for kind, chosen, known in (("peer", options.peers, PEERS), ("measure", options.measures, MEASURES)):
+        if unknown := [name for name in chosen or () if name not in known]:
+            raise ValueError(f"there is no {kind} {unknown[0]!r}; choose from {', '.join(known)}")
+    material = read_material(options.sources, options.split, options.frames)
+    notes: list[str] = []
+    judges, peers = _judges(options, material, notes), _peer_names(options, material)
+    codec, depths = None, options.depths
+    if depths is None or depths or set(peers) & set(ROI_PEERS):
+        codec = Codec.load(options.model, provider=options.provider)
+        codec.warm_up()
+        depths = codec.depths if depths is None else depths
+    settings = _settings(options, material, codec, depths, peers, notes)
+    lengths = [len(names) for names in material.names]
+    with closing(Cache(options.cache)) as cache:
+        evaluator = Evaluator(material, _measures(options, notes), judges, cache)
+        curves = evaluator.run(settings)
+        scene = tuple(score_scene(material, settings, cache)) if options.wants("scene") else ()
+        behaviour = _behaviour(codec, material, depths, notes) if options.wants("behaviour") else ()
+        crops = list(equal_byte_crops(evaluator, material, settings, cache)) if options.crops else []
+    report = Report(
+        sources=_source_names(options, material),
+        model=options.model.resolve().name if options.model else None,
+        frames=sum(lengths),
+        segments=len(lengths),
+        labels=("data set" if material.class_names else "model-labelled") if judges else None,
+        key_frames=(0, *itertools.accumulate(lengths[:-1])) if material.is_video else None,
+        original=curves.original,
+        rows=curves.rows,
+        comparisons=tuple(compare(curves.points)),
+        full_size=tuple(compare_full_size(curves.points)),
+        scene=scene,
+        behaviour=behaviour,
+        notes=tuple(notes),
+    )
+    return report, crops
+
+
+def _source_names(options: EvaluationOptions, material: Material) -> tuple[str, ...]:
+    """Without the folders above them, since a report is passed around. A data.yaml needs its folder."""
+    paths = [source.resolve() for source in options.sources]
+    names = [f"{path.parent.name}/{path.name}" if path.stem == "data" else path.name for path in paths]
+    return tuple(f"{name} ({options.split})" if material.class_names else name for name in names)
+
+
+def _peer_names(options: EvaluationOptions, material: Material) -> Sequence[str]:
+    if options.peers is None:
+        if material.is_video:
+            return HEVC, HEVC_VIDEO, HEVC_VIDEO_ROI
+        return [name for name in PEERS if name not in VIDEO_PEERS]
+    if not material.is_video and (video := [name for name in options.peers if name in VIDEO_PEERS]):
+        raise ValueError(f"the peer {video[0]} needs clips, not pictures")
+    return options.peers
+
+
+def _settings(
+    options: EvaluationOptions,
+    material: Material,
+    codec: Codec | None,
+    depths: Sequence[int],
+    peers: Sequence[str],
+    notes: list[str],
+) -> list[Setting]:
+    settings: list[Setting] = []
+    if codec and depths:
+        settings += our_settings(codec, depths, video=material.is_video)
+        if material.is_video and not codec.predicts:
+            notes.append("This model cannot predict from earlier frames, so only its stills are shown.")
+        elif HEVC_VIDEO_ROI in peers:
+            settings += [LongPredicted(LONG_VIDEO, FOCUS_ON, depth, codec) for depth in depths]
+    importance = shared_importance(codec) if codec else None
+    ladders = (setting for name in peers for setting in peer_settings(name, importance))
+    settings += [setting for setting in ladders if setting.variant.startswith(options.peer_sizes)]
+    if len(options.peer_sizes) == 1:
+        notes.append(f"The peers ran at {options.peer_sizes[0]} size only; the other may suit them better.")
+    names = [name for segment in material.names for name in segment]
+    if len({folder.resolve().name for folder in options.external}) < len(options.external):
+        raise ValueError("an outside codec is named after its folder, but two folders share a name")
+    settings += [setting for folder in options.external for setting in external_settings(folder, names)]
+    if not settings:
+        raise ValueError("nothing to evaluate: choose a depth, a peer or an outside codec")
+    return settings
+
+
+def _behaviour(
+    codec: Codec | None, material: Material, depths: Sequence[int], notes: list[str]
+) -> tuple[Behaviour, ...]:
+    if not (codec and depths and codec.predicts):
+        return ()
+    if not (results := tuple(check_behaviour(codec, material, depths))):
+        notes.append(f"The behaviour checks are left out: they need at least {LEAST_SIDE} pixels a side.")
+    return results
+
+
+def _judges(options: EvaluationOptions, material: Material, notes: list[str]) -> dict[str, Judge]:
+    switched_off = options.measures is None and str(options.detector).casefold() == "none"
+    if switched_off or not options.wants("detection"):
+        if options.second_detector:
+            raise ValueError("a second detector needs a first, and the measure detection")
+        return {}
+    detector = Detector.load(options.detector, provider=options.provider)
+    judges = {FIRST_JUDGE: Judge(detector, material.class_names)}
+    notes.append(f"The detector is {detector.path.name}.")
+    if name := options.second_detector:
+        judges[SECOND_JUDGE] = Judge(_second_detector(name, options.provider), material.class_names)
+        notes.append(f"The second detector is {Path(name).name}.")
+    if not material.class_names:
+        notes.append(
+            f"The true boxes are model-labelled: the detector's on the originals, over {MODEL_LABEL_SCORE}."
+        )
+    if unknown := ", ".join(judges[FIRST_JUDGE].unknown_classes):
+        notes.append(f"Precision, recall, mAP and WDS leave out the classes that it lacks: {unknown}.")
+    return judges
+
+
+def _second_detector(name: str, provider: Provider) -> ObjectDetector:
+    if name.casefold().endswith(".onnx"):
+        return Detector.load(Path(name), provider=provider)
+    from roadcast.evaluation.detr import Detr  # torch takes seconds to import
+
+    return Detr(name, provider)
+
+
+def _measures(options: EvaluationOptions, notes: list[str]) -> dict[str, Measure]:
+    measures = {name: measure for name, measure in (("psnr", PSNR), ("ssim", SSIM)) if options.wants(name)}
+    for name in (name for name in ("lpips", "fid") if options.wants(name)):
+        from roadcast.evaluation import perceptual  # torch takes seconds to import
+
+        try:
+            if name == "lpips":
+                measures[name] = perceptual.lpips_measure(options.lpips_tiles)
+                tiles = options.lpips_tiles
+                part = "whole frames" if tiles == 1 else f"one tile of {tiles}x{tiles} from each frame"
+                notes.append(f"LPIPS uses timm's {perceptual.LPIPS_BACKBONE}, on {part}.")
+            else:
+                measures[name] = perceptual.fid_measure()
+                notes.append(
+                    f"FID uses timm's {perceptual.FID_BACKBONE}; compare it only within this report."
+                )
+        except DownloadError as error:
+            if options.measures is not None:
+                raise
+            notes.append(f"{name.upper()} is left out: {error}.")
+    return measures
