@@ -184,9 +184,9 @@ def _second_detector(name: str, provider: Provider) -> ObjectDetector:
 def _measures(options: EvaluationOptions, notes: list[str]) -> dict[str, Measure]:
     measures = {name: measure for name, measure in (("psnr", PSNR), ("ssim", SSIM)) if options.wants(name)}
     for name in (name for name in ("lpips", "fid") if options.wants(name)):
-        from roadcast.evaluation import perceptual  # torch takes seconds to import
-
         try:
+            from roadcast.evaluation import perceptual  # torch takes seconds to import
+
             if name == "lpips":
                 measures[name] = perceptual.lpips_measure(options.lpips_tiles)
                 tiles = options.lpips_tiles
@@ -197,7 +197,7 @@ def _measures(options: EvaluationOptions, notes: list[str]) -> dict[str, Measure
                 notes.append(
                     f"FID uses timm's {perceptual.FID_BACKBONE}; compare it only within this report."
                 )
-        except DownloadError as error:
+        except (DownloadError, ModuleNotFoundError) as error:
             if options.measures is not None:
                 raise
             notes.append(f"{name.upper()} is left out: {error}.")
