@@ -18,7 +18,7 @@ _MAGIC = 0xCA
 _HEADER = struct.Struct(">BB3sBHH")
 _LENGTH = struct.Struct(">HB")
 _CHECKSUM = struct.Struct(">I")
-_HALF_SIZE, _PREDICTED = 1, 2
+_HALF_SIZE, _PREDICTED, _DISPOSABLE = 1, 2, 4
 
 LAYER_OVERHEAD_BYTES = _LENGTH.size + _CHECKSUM.size
 MAX_STREAM_BYTES = _HEADER.size + _CHECKSUM.size + MAX_DEPTH * (LAYER_OVERHEAD_BYTES + MAX_PAYLOAD_BYTES)
@@ -42,6 +42,8 @@ class Header:
     """The picture was halved before coding."""
     reference: int | None = None
     """For a predicted frame, the last checksum of the earlier stream that it starts from."""
+    disposable: bool = False
+    """A non-reference frame: nothing is predicted from it, so neither end keeps it."""
 
     @property
     def predicted(self) -> bool:
@@ -81,7 +83,7 @@ def size_fault(width: int, height: int) -> str | None:
 
 
 def write_stream(header: Header, payloads: Iterable[bytes]) -> bytes:
-    flags = _HALF_SIZE * header.half_size | _PREDICTED * header.predicted
+    flags = _HALF_SIZE * header.half_size | _PREDICTED * header.predicted | _DISPOSABLE * header.disposable
     model_id = bytes.fromhex(header.model_id)
     parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, model_id, flags, header.width, header.height)]
     if header.reference is not None:
@@ -108,11 +110,13 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
         raise StreamError(f"the stream has format version {version}; this release reads {FORMAT_VERSION}")
     if fault := size_fault(width, height):
         raise StreamError(f"the stream's header is refused: {fault}")
-    if flags & ~(_HALF_SIZE | _PREDICTED):
+    if flags & ~(_HALF_SIZE | _PREDICTED | _DISPOSABLE):
         raise StreamError(f"the stream's header has unknown flags {flags:#04x}")
 
     reference = _CHECKSUM.unpack_from(data, _HEADER.size)[0] if flags & _PREDICTED else None
-    header = Header(model_id.hex(), width, height, bool(flags & _HALF_SIZE), reference)
+    header = Header(
+        model_id.hex(), width, height, bool(flags & _HALF_SIZE), reference, bool(flags & _DISPOSABLE)
+    )
 
     payloads: list[bytes] = []
     ends: list[int] = []

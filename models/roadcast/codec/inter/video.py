@@ -1,7 +1,7 @@
 """A camera's frames in turn, each a still or predicted from an earlier one that both ends hold."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from roadcast.codec import picture
@@ -36,7 +36,7 @@ class _History:
         self._pictures: OrderedDict[int, Reference] = OrderedDict()
 
     def add(self, stream: Stream, start: Start | None) -> None:
-        if not self.holds(stream.checksums[-1]):
+        if not (stream.header.disposable or self.holds(stream.checksums[-1])):
             _put(self._frames, stream.checksums[-1], _Frame(stream, start), FRAMES_HELD)
 
     def holds(self, name: int) -> bool:
@@ -52,12 +52,9 @@ class _History:
         self._frames.move_to_end(key)
         decoded = self._pictures.get(name)
         if decoded is None:
-            stream = frame.stream.cut(frame.stream.checksums.index(name) + 1)
-            if frame.start is None:
-                padded, levels = still.decode(self._model, stream)
-                decoded = Reference(motion_compensation.fine(padded), levels)
-            else:
-                decoded = predicted.decode(self._model.variant_for(stream.header), stream, frame.start)
+            decoded = _reconstruct(
+                self._model, frame.stream.cut(frame.stream.checksums.index(name) + 1), frame.start
+            )
         _put(self._pictures, name, decoded, _PICTURES_HELD)
         return decoded
 
@@ -67,6 +64,13 @@ class _History:
         if key is None or _size(self._frames[key].stream.header) != _size(header):
             return None
         return self.decoded(name)
+
+
+def _reconstruct(model: Model, stream: Stream, start: Start | None) -> Reference:
+    if start is not None:
+        return predicted.decode(model.variant_for(stream.header), stream, start)
+    padded, levels = still.decode(model, stream)
+    return Reference(motion_compensation.fine(padded), levels)
 
 
 def _size(header: Header) -> tuple[int, int, bool]:
@@ -110,12 +114,15 @@ class VideoEncoder:
         *,
         max_bytes: int | None = None,
         focus: Focus = True,
+        disposable: bool = False,
     ) -> bytes:
         """Predict from `reference`: an earlier result, cut to the layers that the receivers hold.
 
         Gives a still if there is none, if it is too old or of another size, or if the scene has changed.
+        Nothing can be predicted from a `disposable` frame, and it takes none of the `FRAMES_HELD` places.
         """
         request = still.Request.checked(self._model, rgb, depth, max_bytes, focus)
+        request = replace(request, header=replace(request.header, disposable=disposable))
         coded = None
         if reference is not None and self._model.predicted:
             checksums = read_stream(reference).checksums
@@ -158,6 +165,8 @@ class VideoDecoder:
                 raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
             start = predicted.start_of(stream, earlier)
         self._history.add(stream, start)
-        return picture.restore(
-            motion_compensation.rounded(self._history.decoded(shown.checksums[-1]).picture), header
-        )
+        if header.disposable:
+            decoded = _reconstruct(self._model, shown, start)
+        else:
+            decoded = self._history.decoded(shown.checksums[-1])
+        return picture.restore(motion_compensation.rounded(decoded.picture), header)
