@@ -134,6 +134,24 @@ def test_a_second_detector_judges_the_same_pictures(data, tmp_path):
     assert "second_person_ap50" in {one["measure"] for one in found["comparisons"]}
 
 
+def test_a_users_own_detector_is_asked_afresh_since_its_weights_may_have_changed(data, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        "import os\nfrom roadcast.perception import Detector\n"
+        "class Mine(Detector):\n"
+        "    def __init__(self, *_, **__):\n"
+        "        self.inner = Detector.load()\n"
+        "        self.class_names = self.inner.class_names\n"
+        "    def find(self, rgb, min_score):\n"
+        "        return self.inner.detect(rgb * int(os.environ['GAIN']), min_score)\n"
+    )
+    for gain in (1, 0):
+        monkeypatch.setenv("GAIN", str(gain))
+        found = report(
+            data, "--depths", "none", "--peers", "jpeg", "--detector", f"{tmp_path}/mine.py:Mine", *QUICK
+        )
+        assert found["original"]["vehicle_ap50"] == gain
+
+
 @pytest.mark.slow
 def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch):
     monkeypatch.setattr("roadcast.evaluation.perceptual.LPIPS_BACKBONE", "absent")

@@ -18,14 +18,14 @@ def test_boxes_are_corners_in_the_pictures_own_pixels(tmp_path):
         box.weight[:], box.bias[:] = 0, torch.tensor([0.5, 0.25, 0.2, 0.1]).logit()
         classes.weight[:], classes.bias[:] = 0, torch.tensor([0.1, 0.3, 0.6]).log()
     network.save_pretrained(tmp_path)
-    detector = Detr(str(tmp_path))
-    found = detector.candidates(np.zeros((100, 800, 3), np.uint8), 0.01).select(0.01)
+    detector = Detr(model=str(tmp_path))
+    found = detector.detect(np.zeros((100, 800, 3), np.uint8), 0.01)
     assert (detector.class_names[found.class_ids[0]], found.scores[0]) == ("car", pytest.approx(0.3))
     np.testing.assert_allclose(found.boxes, [[320, 20, 480, 30]], rtol=1e-4)
 
 
 def test_a_wrong_name_is_refused_before_the_work(tmp_path):
     with pytest.raises(DownloadError, match="ROADCAST_OFFLINE"):
-        Detr("absent/model")
+        Detr(model="absent/model")
     with pytest.raises(ValueError, match="not a DETR model"):
-        Detr(str(tmp_path))
+        Detr(model=str(tmp_path))

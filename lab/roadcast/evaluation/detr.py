@@ -10,31 +10,41 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import DetrConfig, DetrForObjectDetection
 
+from roadcast.inference.sessions import Provider
 from roadcast.media.pictures import Rgb
-from roadcast.perception.detections import Candidates
+from roadcast.perception.detections import Candidates, Detections
+from roadcast.perception.detector import Detector, DetectorError
 from roadcast.perception.downloads import DownloadError, offline
 
+DETR_RESNET_50 = "facebook/detr-resnet-50"
 _WEIGHTS = "model.safetensors"
 _LONGER_SIDE = 960  # about half the time of DETR's usual 1333, and still finer than YOLO's 640
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
-class Detr:
-    def __init__(self, name: str, device: str = "cpu") -> None:
-        """`name` is a folder, or a model on the hub such as facebook/detr-resnet-50."""
-        folder = Path(name) if Path(name).is_dir() else _download(name)
-        self.path, self._device = folder / _WEIGHTS, device
-        settings, _ = DetrConfig.get_config_dict(folder)
+class Detr(Detector):
+    def __init__(self, threads: int = 1, provider: Provider = "cpu", model: str = DETR_RESNET_50) -> None:
+        """`model` is a folder, or a name on the hub."""
+        super().__init__(threads, provider)
+        self._folder = Path(model) if Path(model).is_dir() else _download(model)
+        settings, _ = DetrConfig.get_config_dict(self._folder)
         if settings.get("model_type") != "detr" or not self.path.is_file():
-            raise ValueError(f"{name} is not a DETR model with a config.json and a {_WEIGHTS}")
+            raise DetectorError(f"{model} is not a DETR model with a config.json and a {_WEIGHTS}")
         labels = settings["id2label"]
         self.class_names = tuple(labels[str(index)] for index in range(len(labels)))
 
+    @property
+    def path(self) -> Path:
+        return self._folder / _WEIGHTS
+
+    def find(self, rgb: Rgb, min_score: float) -> Detections:
+        return self.candidates(rgb, min_score).select(min_score)
+
     @cached_property
     def _network(self) -> Any:
-        """Loaded only if the cache misses."""
-        network: Any = DetrForObjectDetection.from_pretrained(self.path.parent)
-        return network.eval().to(self._device, memory_format=torch.channels_last)
+        """Loaded on first use, which never comes if every detection is cached."""
+        network: Any = DetrForObjectDetection.from_pretrained(self._folder)
+        return network.eval().to(self.provider, memory_format=torch.channels_last)
 
     def candidates(self, rgb: Rgb, min_score: float) -> Candidates:
         height, width = rgb.shape[:2]
@@ -43,7 +53,7 @@ class Detr:
         planes = torch.from_numpy((resized - _IMAGENET_MEAN) / _IMAGENET_DEVIATION)[None].permute(0, 3, 1, 2)
         network = self._network
         with torch.inference_mode():
-            output = network(planes.to(self._device))
+            output = network(planes.to(self.provider))
         scores = output.logits[0].softmax(1)[:, :-1].cpu().numpy()  # the last class is "no object"
         centres, sides = np.hsplit(
             output.pred_boxes[0].cpu().numpy() * np.array([width, height] * 2, np.float32), 2
@@ -62,5 +72,5 @@ def _download(name: str) -> Path:
     except (OSError, ValueError) as error:
         cause = "ROADCAST_OFFLINE is set" if offline() else type(error).__name__
         raise DownloadError(
-            f"the second detector {name} is no .onnx file or folder, and cannot be downloaded ({cause})"
+            f"the detector {name} is no file or folder, and cannot be downloaded ({cause})"
         ) from error

@@ -100,6 +100,8 @@ class Evaluator:
     def _detections(
         self, judge: Judge, frame: SourceFrame, digest: str, picture: Callable[[], Rgb]
     ) -> Floats:
+        if judge.key is None:
+            return judge.detect(picture())
         detect = Measure(judge.key, lambda _, rgb: judge.detect(rgb), needs_original=False)
         return detect.of(frame, digest, picture, self._cache).reshape(-1, 6)
 

@@ -3,8 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +19,8 @@ from roadcast.evaluation.matching import (
 from roadcast.evaluation.results import DetectionScores
 from roadcast.media.labels import ROAD_USERS, Labels, RoadUser, road_user
 from roadcast.media.pictures import Rgb
-from roadcast.perception.detections import MIN_SCORE, Candidates, Floats
+from roadcast.perception import Detector
+from roadcast.perception.detections import MIN_SCORE, Floats
 
 SCORE_FLOOR = 0.01
 """Weaker detections are dropped. AP needs the whole ranking, so it is far below a threshold for display."""
@@ -29,18 +28,6 @@ MODEL_LABEL_SCORE = 0.4
 """Without labels, a detection on the original frame counts as a true box above this score."""
 _SMALL_SHARE = 32 * 32 / (1280 * 720)  # COCO's small objects, as a share of a 720p picture
 _SYNONYMS = {"bike": "bicycle", "motor": "motorcycle", "motorbike": "motorcycle", "pedestrian": "person"}
-
-
-class ObjectDetector(Protocol):
-    """`path` is its weights, whose hash keys its detections in the cache."""
-
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def class_names(self) -> Sequence[str]: ...
-
-    def candidates(self, rgb: Rgb, min_score: float) -> Candidates: ...
 
 
 @dataclass(frozen=True)
@@ -65,11 +52,14 @@ class FrameMatches:
 class Judge:
     """Classes are the detector's, followed by vehicle and person, which each merge several of them."""
 
-    def __init__(self, detector: ObjectDetector, label_names: Sequence[str] = ()) -> None:
+    def __init__(self, detector: Detector, label_names: Sequence[str] = ()) -> None:
         """Without `label_names`, the truth is the detector's own boxes on the originals."""
         self._detector = detector
         self._names = names = detector.class_names
-        self.key = f"detections 1 {hashlib.sha256(detector.path.read_bytes()).hexdigest()}"
+        self.key: str | None = None
+        """For the cache. A user's class has none: its source does not say which weights it loads."""
+        if detector.path.suffix.casefold() in (".onnx", ".safetensors"):
+            self.key = f"detections 1 {hashlib.sha256(detector.path.read_bytes()).hexdigest()}"
         self._groups = [[i for i, name in enumerate(names) if road_user(name) == user] for user in ROAD_USERS]
         own = {_plain(name): index for index, name in enumerate(names)}
         merged = {user: len(names) + i for i, user in enumerate(ROAD_USERS) if self._groups[i]}
@@ -188,7 +178,7 @@ class RankedMatches:
 
 
 def vehicle_ap50(
-    detector: ObjectDetector, pictures: Iterable[Rgb], labels: Iterable[Labels], class_names: Sequence[str]
+    detector: Detector, pictures: Iterable[Rgb], labels: Iterable[Labels], class_names: Sequence[str]
 ) -> float | None:
     """The headline score of decoded pictures; None if the labels hold no vehicle that counts."""
     judge = Judge(detector, class_names)

@@ -12,7 +12,7 @@ from roadcast.evaluation.cache import Cache
 from roadcast.evaluation.crops import Crop, equal_byte_crops
 from roadcast.evaluation.evaluator import FIRST_JUDGE, SECOND_JUDGE, Evaluator
 from roadcast.evaluation.external import external_settings
-from roadcast.evaluation.judge import MODEL_LABEL_SCORE, Judge, ObjectDetector
+from roadcast.evaluation.judge import MODEL_LABEL_SCORE, Judge
 from roadcast.evaluation.material import Material, read_material
 from roadcast.evaluation.measures import MEASURES, PSNR, SSIM, Measure
 from roadcast.evaluation.ours import LongPredicted, our_settings, shared_importance
@@ -173,12 +173,12 @@ def _judges(options: EvaluationOptions, material: Material, notes: list[str]) ->
     return judges
 
 
-def _second_detector(name: str, provider: Provider) -> ObjectDetector:
-    if name.casefold().endswith(".onnx"):
-        return Detector.load(Path(name), provider=provider)
+def _second_detector(name: str, provider: Provider) -> Detector:
+    if (name.casefold().endswith(".onnx") or ":" in name) and not Path(name).is_dir():
+        return Detector.load(name, provider=provider)
     from roadcast.evaluation.detr import Detr  # torch takes seconds to import
 
-    return Detr(name, provider)
+    return Detr(provider=provider, model=name)
 
 
 def _measures(options: EvaluationOptions, notes: list[str]) -> dict[str, Measure]:

@@ -43,11 +43,14 @@ def evaluate(
         str, typer.Option(help="From detection,psnr,scene,behaviour,ssim,lpips,fid. The last three are slow.")
     ] = "all",
     detector: Annotated[
-        Path | None, typer.Option(envvar="ROADCAST_DETECTOR", help="YOLOv8 ONNX file, or none.")
+        Path | None,
+        typer.Option(
+            envvar="ROADCAST_DETECTOR", help="A YOLO ONNX file, a module:Class or file.py:Class, or none."
+        ),
     ] = None,
     second_detector: Annotated[
         str | None,
-        typer.Option(help="Judge again with a DETR model, such as facebook/detr-resnet-50, or an ONNX file."),
+        typer.Option(help="Judge again, with another such or a DETR model, such as facebook/detr-resnet-50."),
     ] = None,
     lpips_tiles: Annotated[
         int, typer.Option(min=1, help="LPIPS samples one of N x N tiles a frame; 1 is the whole frame.")
