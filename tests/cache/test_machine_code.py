@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 import pytest
+from numba.core import event
 
 from roadcast.cache import machine_code
 from roadcast.cache.folders import cache_folder, cache_folders
@@ -12,8 +13,8 @@ from roadcast.cache.folders import cache_folder, cache_folders
 SOURCES = {
     "__init__.py": "",
     "constants.py": "STEP = 1\n",
-    "helpers.py": "import numba\nfrom sample.constants import STEP\n"
-    "@numba.njit\ndef advance(x):\n    return x + STEP\n",
+    "helpers.py": "from roadcast.cache.machine_code import compiled\nfrom sample.constants import STEP\n"
+    "@compiled\ndef advance(x):\n    return x + STEP\n",
     "kernels.py": "from roadcast.cache.machine_code import compiled\nfrom sample import helpers\n"
     "@compiled\ndef twice(x):\n    return helpers.advance(helpers.advance(x))\n",
 }
@@ -36,8 +37,8 @@ def run(checkout):
     machine_code._read.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(checkout)
-        twice = importlib.import_module("sample.kernels").twice
-        result = twice(0), bool(twice.stats.cache_misses)
+        with event.install_recorder("numba:compile") as compiling:
+            result = importlib.import_module("sample.kernels").twice(0), bool(compiling.buffer)
     for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
         del sys.modules[name]
     return result

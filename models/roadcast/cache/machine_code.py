@@ -12,7 +12,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,6 +20,7 @@ import numba
 from numba.core import caching, compiler, serialize
 
 from roadcast.cache.folders import cache_folders, first_writable, user_cache_folder
+from roadcast.cache.subroutines import define_subroutine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -28,11 +29,17 @@ _VERSIONS_KEPT = 32
 
 
 def compiled(function: _Function, **options: Any) -> _Function:
-    """`numba.njit(cache=True, **options)`, with this module's cache."""
+    """`numba.njit(cache=True, **options)`, with this module's cache and quicker compiling."""
+    options["no_cfunc_wrapper"] = True  # an entry point for C, which nothing here calls
     dispatcher: Any = numba.njit(**options)(function)
-    if dispatcher is not function:  # NUMBA_DISABLE_JIT gives the function back
-        dispatcher._cache = _SourceKeyedCache(function, options)
-    return cast(_Function, dispatcher)
+    dispatcher._cache = _SourceKeyedCache(function, options)
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return dispatcher(*arguments, **keywords)
+
+    define_subroutine(call, function, options)
+    return cast(_Function, call)
 
 
 class _SourceKeyedCache(caching.NullCache):
@@ -42,7 +49,8 @@ class _SourceKeyedCache(caching.NullCache):
         self._name = f"{function.__module__}.{function.__name__}"
         closure = [serialize.dumps(cell.cell_contents) for cell in function.__closure__ or ()]
         # Hashed now, since a file may be edited between its import and the first call.
-        sources = sorted(_read(module)[0] for module in _with_imports(function.__module__))
+        modules = _with_imports(function.__module__) | _with_imports(__name__)
+        sources = sorted(_read(module)[0] for module in modules)
         self._identity = (sources, function.__code__.co_firstlineno, closure, sorted(options.items()))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -1,11 +1,10 @@
-"""How this package compiles its functions."""
+"""How this package compiles its functions with Numba."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar, cast
 
-import numba
 from numba.core import event
 
 from roadcast.cache.machine_code import compiled
@@ -22,8 +21,8 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """Called from kernels only."""
-    return cast(_Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    """Called from kernels, which take in a copy of it."""
+    return compiled(function, forceinline=True, **_OPTIONS)
 
 
 class _Notice(event.Listener):
@@ -31,7 +30,7 @@ class _Notice(event.Listener):
         self._tell_once = cache(tell)
 
     def on_start(self, _: event.Event) -> None:
-        self._tell_once("compiling the codec, which takes up to a minute, and only once after an install")
+        self._tell_once("compiling the codec, which takes some seconds, and only once after an install")
 
     def on_end(self, _: event.Event) -> None:
         pass

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pooch
 
-from roadcast.cache.folders import cache_folder as cache_folder
-from roadcast.cache.folders import cache_folders
+from roadcast.cache.folders import cache_folder, cache_folders
 
 _TIMEOUT_S = 10
 
