@@ -1,25 +1,44 @@
-"""Cameras and network streams: read without pause on a thread, so that the newest frame always wins."""
+"""Cameras and network streams, which are opened afresh whenever their video stops."""
 
 import logging
 import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import av
 from av.container import InputContainer
 
-from roadcast.media.video import VideoError, decoded_frames, reason
+from roadcast.media.decoding import ContainerDecoder, open_input, reason
+from roadcast.media.reading import LazyFrame, SourceOptions, VideoError
+
+FIRST_FRAME_S = 30.0
+"""A restreamer may wake its camera before it answers, and the first key frame may come 10 s after that."""
+QUICK_START = {"analyzeduration": "500000"}
+"""FFmpeg would otherwise study a stream for five seconds."""
 
 _log = logging.getLogger(__name__)
-_CAMERA = re.compile(r"(?:/dev/video|camera:)?(\d{1,2})")
+_CAMERA_NUMBER = re.compile(r"(?:camera:)?(\d{1,3})")
 _RETRY_S = 0.5
-_STOP_POLL_S = 0.2
+_MOST_DRIVER_DELAY_S = 1.0
+"""A camera's stamp that is no older than this is taken to be on the monotonic clock, as V4L2's are."""
+
+
+def is_camera(source: str) -> bool:
+    """A number, or a V4L2 device by any of its names, such as /dev/v4l/by-id/..."""
+    if _CAMERA_NUMBER.fullmatch(source):
+        return not Path(source).exists()
+    path = Path(source)
+    return source.startswith(("/dev/video", "/dev/v4l/")) or (
+        "://" not in source and path.is_symlink() and str(path.resolve()).startswith("/dev/video")
+    )
 
 
 def is_live(source: str) -> bool:
-    return "://" in source or _CAMERA.fullmatch(source) is not None
+    return "://" in source or is_camera(source)
 
 
 def shown(source: str) -> str:
@@ -34,70 +53,61 @@ def shown(source: str) -> str:
 
 
 def live_frames(
-    source: str, timeout_s: float, stop: threading.Event
-) -> Iterator[tuple[float, av.VideoFrame]]:
-    """The newest frame and its time of arrival. Failing at the start is an error; later we reconnect."""
-    reader = _Reader(source, timeout_s)
-    reader.start()
-    try:
-        while not stop.is_set():
-            if arrival := reader.take():
-                yield arrival
-    finally:
-        reader.closed.set()
-        reader.join(timeout_s)
+    source: str, options: SourceOptions, timeout_s: float, unwanted: threading.Event
+) -> Generator[LazyFrame, None, None]:
+    """Timed by their arrival. Failing at the start is an error; later, it reconnects."""
+    start_s: float | None = None
+    while not unwanted.is_set():
+        cause, connected = "it ended", False
+        try:
+            with _open(source, options, timeout_s) as container:
+                for captured_s, frame in _arrivals(container, source, options, timeout_s):
+                    start_s, connected = start_s or captured_s, True
+                    yield replace(frame, time_s=captured_s - start_s, captured_s=captured_s)
+        except av.ExitError:
+            cause = "it does not answer"
+        except (av.FFmpegError, ValueError) as error:
+            cause = reason(error)
+        if start_s is None:
+            raise VideoError(f"cannot read {shown(source)}: {cause}")
+        if connected:
+            _log.warning("lost %s (%s); reconnecting", shown(source), cause)
+        unwanted.wait(_RETRY_S)
 
 
-class _Reader(threading.Thread):
-    def __init__(self, source: str, timeout_s: float) -> None:
-        super().__init__(name="roadcast-source", daemon=True)
-        self.closed = threading.Event()
-        self._source, self._timeout_s = source, timeout_s
-        self._changed = threading.Condition()
-        self._newest: tuple[float, av.VideoFrame] | VideoError | None = None
+def _open(source: str, options: SourceOptions, timeout_s: float) -> InputContainer:
+    if not is_camera(source):
+        # RTSP over UDP loses packets in silence.
+        network = QUICK_START | {"rtsp_flags": "prefer_tcp"}
+        return open_input(source, None, network, (max(FIRST_FRAME_S, timeout_s), timeout_s))
+    number = _CAMERA_NUMBER.fullmatch(source)
+    if sys.platform == "darwin":
+        return open_input(
+            number[1] if number else source, "avfoundation", {"framerate": "30"} | options.for_ffmpeg()
+        )
+    return open_input(
+        f"/dev/video{number[1]}" if number else source, "v4l2", options.for_ffmpeg("input_format")
+    )
 
-    def take(self) -> tuple[float, av.VideoFrame] | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._newest is not None, _STOP_POLL_S)
-            newest, self._newest = self._newest, None
-        if isinstance(newest, VideoError):
-            raise newest
-        return newest
 
-    def run(self) -> None:
-        start_s, connected = None, False
-        while not self.closed.is_set():
-            cause = "it ended"
-            try:
-                with self._open() as container:
-                    for frame in decoded_frames(container, skip_damage=True):
-                        if self.closed.is_set():
-                            return
-                        now_s = time.monotonic()
-                        start_s, connected = start_s or now_s, True
-                        self._offer((now_s - start_s, frame))
-            except av.ExitError:
-                cause = f"no answer for {self._timeout_s:g} s"
-            except (av.FFmpegError, ValueError) as error:
-                cause = reason(error)
-            if start_s is None:
-                self._offer(VideoError(f"cannot read {shown(self._source)}: {cause}"))
-                return
-            if connected:
-                _log.warning("lost %s (%s); reconnecting", shown(self._source), cause)
-            connected = False
-            self.closed.wait(_RETRY_S)
-
-    def _offer(self, newest: tuple[float, av.VideoFrame] | VideoError) -> None:
-        with self._changed:
-            self._newest = newest
-            self._changed.notify()
-
-    def _open(self) -> InputContainer:
-        if camera := _CAMERA.fullmatch(self._source):
-            if sys.platform == "darwin":
-                return av.open(camera[1], "r", "avfoundation", {"framerate": "30"})
-            return av.open(f"/dev/video{camera[1]}", "r", "v4l2")
-        # FFmpeg would otherwise study the stream for five seconds, and UDP loses packets in silence.
-        options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}
-        return av.open(self._source, "r", options=options, timeout=self._timeout_s)
+def _arrivals(
+    container: InputContainer, source: str, options: SourceOptions, timeout_s: float
+) -> Iterator[tuple[float, LazyFrame]]:
+    """Each frame with the moment of its capture, as nearly as that is known."""
+    camera = is_camera(source)
+    decoder = ContainerDecoder(container, from_webcam=camera)
+    size = decoder.stream.width, decoder.stream.height
+    if options.size and options.size != size:  # a driver picks the nearest size that it has
+        _log.warning("%s has no size of %dx%d, and gives %dx%d", source, *options.size, *size)
+    # FFmpeg's own time-out is satisfied by any packet, such as one of sound.
+    allowed_s, last_s = max(FIRST_FRAME_S, timeout_s), time.monotonic()
+    for packet in container.demux():
+        now_s = time.monotonic()
+        for frame in (
+            decoder.decode(packet if packet.size else None) if packet.stream is decoder.stream else []
+        ):
+            allowed_s, last_s = timeout_s, now_s
+            stamp_s = decoder.stamp_s if camera else None
+            yield stamp_s if stamp_s and 0 <= now_s - stamp_s < _MOST_DRIVER_DELAY_S else now_s, frame
+        if now_s - last_s > allowed_s:
+            raise VideoError(f"no video for {allowed_s:g} s")

@@ -88,6 +88,11 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
+def safe_name(text: str) -> str:
+    """A stranger's text, such as a camera's name, as part of a file's or a topic's."""
+    return re.sub(r"\W+", "_", text, flags=re.ASCII)
+
+
 def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
     """For outputs named after their inputs: refuses two that would share a name."""
     seen: dict[str, Path] = {}
