@@ -1,13 +1,16 @@
 import json
+import os
+import signal
 import subprocess
 import sys
+import time
 
 import cv2
 import pytest
 
-from roadcast.codec import read_stream
+from roadcast.codec import read_stream, recording
 from roadcast.demo.scene import draw_road
-from roadcast.media.pictures import read_picture, write_picture
+from roadcast.media.pictures import picture_bytes, read_picture, write_picture
 from roadcast.media.sources import frames
 from roadcast.media.video import VideoWriter
 
@@ -69,5 +72,40 @@ def test_a_video_becomes_one_file_and_a_video_again(tmp_path):
 
     (tmp_path / "cut.rcs").write_bytes((tmp_path / "drive.rcs").read_bytes()[:-3])
     result = roadcast("decode", tmp_path / "cut.rcs", "-o", tmp_path, "--pictures")
-    assert result.returncode == 1 and "cut short at frame 6" in result.stderr
+    assert result.returncode == 1 and "cut short at frame 6 of 6; frame 6 lost" in result.stderr
     assert len(list((tmp_path / "cut").iterdir())) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs signals, and names that are not UTF-8")
+def test_a_name_that_is_not_utf8_stops_nothing(folder, tmp_path):
+    (folder / os.fsdecode(b"\xc0vant.png")).write_bytes((folder / "Café 1.PNG").read_bytes())
+    result = roadcast("encode", folder, "-o", tmp_path / "out", "--depth", 1)
+    assert (result.returncode, result.stdout.count("\n"), len([*tmp_path.glob("out/*")])) == (0, 2, 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs signals")
+@pytest.mark.parametrize(("command", "number"), [("encode", signal.SIGINT), ("decode", signal.SIGTERM)])
+def test_a_signal_ends_the_work_and_leaves_the_folder_as_it_was(tmp_path, codec, road, command, number):
+    """The inputs would take minutes."""
+    source, out = tmp_path / ("drive.mjpeg" if command == "encode" else "drive.rcs"), tmp_path / "out"
+    if command == "encode":
+        source.write_bytes(picture_bytes(road[:64, :64], "jpeg") * 50_000)
+    else:
+        with source.open("wb") as file:
+            writer, stills = recording.Writer(file), [codec.encode(road[shift:], 1) for shift in (0, 2)]
+            for index in range(20_000):
+                writer.write(index / 10, stills[index % 2])
+    out.mkdir()
+    kept = {out / "drive.rcs": b"a recording", out / "drive.mp4": b"a video"}
+    for path, data in kept.items():
+        path.write_bytes(data)
+    with subprocess.Popen(
+        [sys.executable, "-m", "roadcast.cli", command, source, "-o", out, "--overwrite"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as child:
+        while child.poll() is None and not any(path.is_file() for path in out.glob(".draft-*/*/*")):
+            time.sleep(0.02)
+        child.send_signal(number)
+        assert (child.wait(), child.stderr.read()) == (-number, b"")
+    assert {path: path.read_bytes() for path in out.iterdir()} == kept

@@ -47,7 +47,7 @@ def test_a_stored_still_opens(name, threads):
 @pytest.mark.parametrize("name", [name for name in CHECKSUMS if "video" in name])
 def test_a_stored_video_opens(codec, name):
     with (STORED / f"{name}.rcs").open("rb") as file:
-        streams = [data for _, data in recording.read_frames(file)]
+        streams = [record.stream for record in recording.Reader(file.read())]
     assert index_checksum(codec, *streams) == CHECKSUMS[name]
     assert_close(np.vstack(list(map(codec.video_decoder().decode, streams))), name)
 

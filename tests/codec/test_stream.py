@@ -1,13 +1,12 @@
 """The container, and what the decoder makes of bytes that no encoder wrote."""
 
-import io
 import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from roadcast.codec import StreamError, read_stream, recording
+from roadcast.codec import StreamError, read_stream
 from roadcast.codec.stream import Header, write_stream
 
 FUZZ_INPUTS = int(os.environ.get("ROADCAST_FUZZ_INPUTS", 20_000))
@@ -100,17 +99,3 @@ def test_forged_layers_with_right_checksums_do_no_harm(codec, road):
         except StreamError:
             outcomes.add("refused")
     assert outcomes == {(40, 60, 3), "refused"}
-
-
-def test_a_recording_gives_its_whole_frames_and_names_any_damage():
-    frames = [(0.0, b"first"), (0.125, b"second")]
-    data = recording.MARK + b"".join(recording.frame_record(*frame) for frame in frames)
-    assert list(recording.read_frames(io.BytesIO(data))) == frames
-    for damaged, cause in (
-        (data[:-1], "cut short at frame 2"),
-        (data[:-15] + b"\1" + data[-14:], "2 is damaged"),
-    ):
-        read = recording.read_frames(io.BytesIO(damaged))
-        assert next(read) == frames[0]
-        with pytest.raises(StreamError, match=cause):
-            next(read)

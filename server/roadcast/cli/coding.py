@@ -9,9 +9,7 @@ import typer
 from roadcast.cli.options import Model, Provider, ProviderName, no_thread_pools
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from roadcast.cli.batch import Outcome
+    from roadcast.files.batch import Outcome, Work
 
 app = typer.Typer()
 
@@ -22,7 +20,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not a
 
 @app.command()
 def encode(
-    inputs: Annotated[list[Path], typer.Argument(help="Pictures, videos, or folders of them.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(help="Pictures, videos, MCAP files, ROS bags, or folders of them.")
+    ],
     out: Out,
     depth: Annotated[
         int | None, typer.Option(help="From 1 to 16, about 1 KB a step at 720p. By default, 4.")
@@ -37,6 +37,14 @@ def encode(
     mask: Annotated[Path | None, typer.Option(help="Focus where this picture is bright instead.")] = None,
     fps: Annotated[float | None, typer.Option(help="Thin a video to this many frames a second.")] = None,
     key_interval: Annotated[int, typer.Option(min=1, help="A video has a still every so many frames.")] = 10,
+    topic: Annotated[str | None, typer.Option(help="Which camera of a bag.")] = None,
+    source_fps: Annotated[
+        float | None,
+        typer.Option(help="The rate of video without timestamps, such as .mjpeg. By default, 25."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a file even if it holds something else.")
+    ] = False,
     model: Model = None,
     provider: ProviderName = Provider.cpu,
     jobs: Jobs = None,
@@ -44,12 +52,15 @@ def encode(
 ) -> None:
     """Code each picture or video into OUT/<stem>.rcs."""
     no_thread_pools()
-    from roadcast.cli.batch import Encoding, chosen_focus, run_all
     from roadcast.codec import Codec
+    from roadcast.files.encoding import Encoding, chosen_focus
+    from roadcast.media.reading import SourceOptions
 
-    codec = Codec.load(model, provider=provider.value)
-    work = Encoding(codec, out, depth, max_bytes, chosen_focus(focus, box, mask), fps, key_interval)
-    _report(run_all(work, inputs, out, jobs), as_json)
+    codec, source = Codec.load(model, provider=provider.value), SourceOptions(fps=source_fps, topic=topic)
+    work = Encoding(
+        codec, depth, max_bytes, chosen_focus(focus, box, mask), fps, key_interval, source, overwrite
+    )
+    _run(work, inputs, out, jobs, as_json)
 
 
 @app.command()
@@ -60,8 +71,11 @@ def decode(
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Write a video as OUT/<stem>/<frame>.png.")
     ] = False,
+    mcap: Annotated[
+        bool, typer.Option("--mcap", help="Write a video as OUT/<stem>.mcap for Foxglove, with its boxes.")
+    ] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace even files that decode did not write.")
+        bool, typer.Option("--overwrite", help="Replace a file even if it was made from something else.")
     ] = False,
     model: Model = None,
     provider: ProviderName = Provider.cpu,
@@ -70,30 +84,40 @@ def decode(
 ) -> None:
     """Turn each stream into OUT/<stem>.png, or OUT/<stem>.mp4 if it is a video."""
     no_thread_pools()
-    from roadcast.cli.batch import Decoding, run_all
     from roadcast.codec import Codec
+    from roadcast.files.decoding import Decoding
 
-    _report(
-        run_all(
-            Decoding(Codec.load(model, provider=provider.value), out, depth, pictures, overwrite),
-            files,
-            out,
-            jobs,
-        ),
-        as_json,
-    )
+    if pictures and mcap:
+        raise ValueError("give only one of --pictures and --mcap")
+    codec = Codec.load(model, provider=provider.value)
+    work = Decoding(codec, depth, "pictures" if pictures else "mcap" if mcap else "mp4", overwrite)
+    _run(work, files, out, jobs, as_json)
 
 
-def _report(outcomes: "Iterable[Outcome]", as_json: bool) -> None:
+def say(text: str, *, err: bool = False) -> None:
+    """Prints a line that may hold a file's name, which need not be valid UTF-8."""
+    typer.echo(typer.format_filename(text), err=err)
+
+
+def _run(work: "Work", inputs: list[Path], out: Path, jobs: int | None, as_json: bool) -> None:
     """A bad file is named and passed over, and shows in the exit status."""
-    seen = []
-    for outcome in outcomes:
+    from roadcast.files.batch import run_all
+    from roadcast.service.tuning import keep_buffers
+
+    seen: list[Outcome] = []
+
+    def report(outcome: "Outcome") -> None:
         seen.append(outcome)
-        if outcome.error:
-            typer.echo(f"error: {outcome.error}", err=True)
-        elif not as_json:
+        if outcome.output and not as_json:
             frames = f"{outcome.frames} frames, " * (outcome.frames > 1)
-            typer.echo(f"{outcome.output}: {frames}depth {outcome.depth}, {outcome.size_bytes:,} bytes coded")
+            say(f"{outcome.output}: {frames}depth {outcome.depth}, {outcome.size_bytes:,} bytes coded")
+        if outcome.note:
+            say(f"note: {outcome.note}", err=True)
+        if outcome.error:
+            say(f"error: {outcome.error}", err=True)
+
+    keep_buffers()
+    run_all(work, inputs, out, jobs, report)
     if as_json:
         typer.echo(json.dumps({"files": [vars(outcome) for outcome in seen]}, default=str))
     if any(outcome.error for outcome in seen):

@@ -1,14 +1,12 @@
 """`roadcast publish` and `roadcast watch`."""
 
-import base64
 import json
 import re
 import signal
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,15 +14,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from roadcast.cli import options
+from roadcast.cli.coding import say
 from roadcast.cli.options import option
 
 if TYPE_CHECKING:
     from roadcast.client import Picture, Receipt
-    from roadcast.media.sources import Frame
 
 app = typer.Typer()
 
 Frames = Annotated[int | None, option("frames", "Stop after this many.", min=1)]
+_SOURCE = "Reading the source"
 
 
 @app.command()
@@ -32,7 +31,8 @@ def publish(
     source: Annotated[
         str,
         typer.Argument(
-            help="A picture, folder, video, camera (0) or RTSP address.", envvar="ROADCAST_SOURCE"
+            help="A picture, folder, video, recording, bag, camera (0), RTSP address, or - for a pipe.",
+            envvar="ROADCAST_SOURCE",
         ),
     ],
     sender: options.SenderAddress = "127.0.0.1:50051",
@@ -45,6 +45,7 @@ def publish(
     deadline_ms: Annotated[float | None, option("deadline-ms", "In place of the sender's.")] = None,
     sinr_db: Annotated[float | None, option("sinr-db", "In place of the receivers' reports.")] = None,
     depth: options.Depth = None,
+    max_bytes: Annotated[int | None, option("max-bytes", "The most that a frame may take.")] = None,
     focus: Annotated[bool, typer.Option(help="Spend bytes on road users.", envvar="ROADCAST_FOCUS")] = True,
     predict: Annotated[
         bool | None,
@@ -53,6 +54,19 @@ def publish(
             help="Predict from earlier frames. By default for video and cameras, and not for pictures.",
             envvar="ROADCAST_PREDICT",
         ),
+    ] = None,
+    size: Annotated[
+        str | None, option("size", "To ask of a camera, or of bare pixels in a pipe.", _SOURCE, metavar="WxH")
+    ] = None,
+    pixel_format: Annotated[
+        str | None, option("pixel-format", "The same for the format, such as mjpeg or bgr24.", _SOURCE)
+    ] = None,
+    source_fps: Annotated[
+        float | None, option("source-fps", "To ask of a camera, or of video without timestamps.", _SOURCE)
+    ] = None,
+    topic: Annotated[str | None, option("topic", "Which camera of a bag or a recording.", _SOURCE)] = None,
+    model: Annotated[
+        Path | None, option("model", "The model folder that decodes a .rcs file.", _SOURCE)
     ] = None,
     quiet: Annotated[bool, option("quiet", "Print no line for each frame.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object, at the end.")] = False,
@@ -64,59 +78,45 @@ def publish(
     insecure: options.Insecure = False,
 ) -> None:
     """Give a sender the frames of a source, at the source's own pace."""
-    from roadcast.client import Client, OverLimit, Unavailable
-    from roadcast.media.live import is_live
+    options.no_thread_pools()
+    from roadcast.client import Client
+    from roadcast.files.publishing import Publisher
+    from roadcast.media.reading import SourceOptions
 
-    skipped: list[str] = []
+    _prepare_process()
+    source_options = SourceOptions(_size(size), pixel_format, source_fps, topic)
+    publisher = Publisher(source, source_options, fps, loop, model, partial(say, err=True))
+    settings = {
+        "stream": stream,
+        "deadline_ms": deadline_ms,
+        "sinr_db": sinr_db,
+        "depth": depth,
+        "max_bytes": max_bytes,
+        "focus": focus,
+        "predict": predict,
+    }
     totals: Counter[str] = Counter()
-    last, away = None, False
-
-    def skip(cause: str) -> None:
-        if cause not in skipped:
-            skipped.append(cause)
-            typer.echo(f"skipped: {cause}", err=True)
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
-    with Client(sender, credentials) as client, suppress(KeyboardInterrupt):
-        for frame in _played(source, fps, loop, skip):
-            try:
-                last = client.publish(
-                    frame.rgb,
-                    stream=stream,
-                    deadline_ms=deadline_ms,
-                    sinr_db=sinr_db,
-                    depth=depth,
-                    focus=focus,
-                    predict=_moves(source) if predict is None else predict,
-                )
-            except OverLimit as error:
-                if not Path(source).is_dir():
-                    raise
-                skip(f"{frame.name}: {error}")
-                continue
-            except Unavailable as error:
-                if not (loop or is_live(source)):
-                    raise
-                if not away:
-                    typer.echo(f"waiting: {error}", err=True)
-                away = True
-                continue
-            away = False
-            totals.update(frames_published=1, depth=last.depth, size_bytes=last.size_bytes)
+    last = None
+    with (
+        Client(sender, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
+        suppress(KeyboardInterrupt),
+        closing(publisher.publish(client, settings)) as published,
+    ):
+        for name, last in islice(published, frames):
+            totals.update(frames=1, depth=last.depth, size_bytes=last.size_bytes)
             if not (quiet or as_json):
-                typer.echo(f"{frame.name}: {_receipt_line(last)}")
-            if totals["frames_published"] == frames:
-                break
+                say(f"{name}: {_receipt_line(last)}")
     if as_json:
-        count = totals["frames_published"]
+        count = totals["frames"]
         means = {f"mean_{name}": totals[name] / count if count else None for name in ("depth", "size_bytes")}
-        typer.echo(
-            json.dumps(
-                {"frames_published": count, **means, "skipped": skipped, "last": last and asdict(last)}
-            )
-        )
-    if skipped:
+        summary = {
+            "frames_published": count,
+            **means,
+            "skipped": publisher.skipped,
+            "last": last and asdict(last),
+        }
+        typer.echo(json.dumps(summary))
+    if publisher.failed:
         raise typer.Exit(1)
 
 
@@ -126,13 +126,25 @@ def watch(
         str, option("receiver", "The receiver's address.", metavar="HOST:PORT")
     ] = "127.0.0.1:50052",
     stream: Annotated[str, option("stream", "Only this camera.")] = "",
+    from_sender: Annotated[str, option("from", "Only the sender of this name.")] = "",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save each as PNG and JSON here.")
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="A .rcs file records the stream as it arrives. A .mp4, .mov, .mkv or .ts file, an rtsp:// "
+            "address, or - for a pipe gets video. A folder gets a PNG and a JSON file for each picture.",
+        ),
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
     frames: Frames = None,
     detections: Annotated[
-        bool, typer.Option(help="Without, take every picture as soon as it is decoded.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            "--detections/--no-detections",
+            help="Without, take every picture as soon as it is decoded. By default on, but for video.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object a line.")] = False,
     ca: options.Ca = None,
     tls: options.Tls = False,
@@ -141,45 +153,37 @@ def watch(
     token_file: options.TokenFile = None,
     insecure: options.Insecure = False,
 ) -> None:
-    """Print or save the pictures and detections of a receiver."""
+    """Print, record or pass on the pictures and detections of a receiver."""
+    options.no_thread_pools()
     from roadcast.client import Client
-    from roadcast.media.pictures import write_picture
+    from roadcast.files.outputs import open_output, picture_json
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if output:
-        output.mkdir(parents=True, exist_ok=True)
-    credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
-    with Client(receiver, credentials) as client, suppress(KeyboardInterrupt):
-        pictures = client.watch(stream, encoding="raw" if output else "none", detections=detections)
+    _prepare_process()
+    with (
+        closing(open_output(output, overwrite)) as kept,
+        Client(receiver, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
+        suppress(KeyboardInterrupt, BrokenPipeError),
+    ):
+        detections = kept.keeps_boxes if detections is None else detections
+        pictures = client.watch(stream, sender=from_sender, encoding=kept.encoding, detections=detections)
         for picture in islice(pictures, frames):
-            if output:
-                # The stream's name is a stranger's text. Session and frame alone tell pictures apart.
-                camera = re.sub(r"\W+", "_", picture.stream, flags=re.ASCII)
-                stem = f"{camera}-{picture.session:014x}-{picture.frame:06d}"
-                write_picture(output / f"{stem}.png", picture.rgb)
-                (output / f"{stem}.json").write_text(_picture_json(picture) + "\n")
-            typer.echo(_picture_json(picture) if as_json else _picture_line(picture))
+            kept.write(picture)
+            typer.echo(picture_json(picture) if as_json else _picture_line(picture), err=output == "-")
 
 
-def _moves(source: str) -> bool:
-    from roadcast.media.live import is_live
-    from roadcast.media.video import is_video
+def _prepare_process() -> None:
+    from roadcast.service.tuning import keep_buffers
 
-    return is_live(source) or is_video(Path(source))
+    keep_buffers()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-def _played(source: str, fps: float, loop: bool, skip: Callable[[str], None]) -> Iterator["Frame"]:
-    """Video skips ahead when the sender is slow, as a camera would. Every picture of a folder is sent."""
-    from roadcast.media.sources import frames
-
-    moving = _moves(source)
-    due_s, last_s = time.monotonic(), 0.0
-    with closing(frames(source, fps=fps, paced=moving, loop=loop, on_skip=skip)) as played:
-        for frame in played:
-            if not moving:
-                due_s, last_s = max(due_s + frame.time_s - last_s, time.monotonic()), frame.time_s
-                time.sleep(max(due_s - time.monotonic(), 0))
-            yield frame
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"([1-9]\d*)[xX]([1-9]\d*)", text)):
+        raise ValueError(f"--size is a width and a height, as in 1280x720, not {text!r}")
+    return int(sides[1]), int(sides[2])
 
 
 def _receipt_line(receipt: "Receipt") -> str:
@@ -196,18 +200,6 @@ def _picture_line(picture: "Picture") -> str:
     )
     return (
         f"{picture.stream} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
-        f"{picture.latency_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}"
+        f"{picture.age_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}"
         + ("" if picture.detect_ms is None else f", found {found or 'nothing'}")
-    )
-
-
-def _picture_json(picture: "Picture") -> str:
-    facts = {
-        each.name: getattr(picture, each.name)
-        for each in fields(picture)
-        if each.name not in ("data", "encoding", "message")
-    }
-    return json.dumps(
-        facts,
-        default=lambda value: base64.b64encode(value).decode() if isinstance(value, bytes) else asdict(value),
     )

@@ -1,0 +1,1 @@
+"""The work of the commands on files: encoding, decoding, recording and export."""

@@ -1,0 +1,143 @@
+"""Where `roadcast watch -o` puts the pictures."""
+
+import base64
+import json
+import logging
+import time
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from roadcast.client import Picture
+from roadcast.files.recorder import Recorder
+from roadcast.media.pictures import safe_name, write_picture
+
+_log = logging.getLogger(__name__)
+
+
+class Output:
+    """As it is, it keeps nothing."""
+
+    encoding: Literal["none", "raw", "coded"] = "none"
+    """What to ask the receiver for."""
+    keeps_boxes = True
+
+    def write(self, picture: Picture) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def open_output(target: str | None, overwrite: bool) -> Output:
+    """By the look of `target`: a recording, a video, a pipe, a URL, or else a folder."""
+    if target is None:
+        return Output()
+    from roadcast.media.bags import is_bag
+    from roadcast.media.video import is_video  # FFmpeg takes a while to load
+
+    path = Path(target)
+    if target == "-" or "://" in target or path.is_fifo():
+        return _Video(target, None)
+    if path.is_dir() or not (path.suffix.lower() == ".rcs" or is_video(path) or is_bag(path)):
+        return _Folder(path)
+    if is_bag(path):
+        raise ValueError("record to a .rcs file, and export that with `roadcast decode --mcap`")
+    output = (
+        _Video(target, _NewFile(path, overwrite)) if is_video(path) else _Recording(_NewFile(path, overwrite))
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return output
+
+
+def picture_json(picture: Picture) -> str:
+    """Everything but the pixels, with metadata in base64."""
+
+    def plain(value: Any) -> object:
+        return base64.b64encode(value).decode() if isinstance(value, bytes) else asdict(value)
+
+    names = (each.name for each in fields(picture) if each.name not in ("data", "encoding", "message"))
+    return json.dumps({name: getattr(picture, name) for name in names}, default=plain)
+
+
+class _NewFile:
+    """An old file is refused at once, and even with `overwrite` it stays until there is a picture."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self._path, self._overwrite = path, overwrite
+        self._check()
+
+    def make_way(self) -> Path:
+        self._check()
+        self._path.unlink(missing_ok=True)
+        return self._path
+
+    def _check(self) -> None:
+        if self._path.exists() and not self._overwrite:
+            raise ValueError(f"{self._path} exists: choose another name, or --overwrite")
+
+
+def _captured_s(picture: Picture) -> float:
+    """On this machine's clock, whatever the clocks of the senders say."""
+    return time.monotonic() - picture.age_ms / 1000
+
+
+class _Folder(Output):
+    encoding = "raw"
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+
+    def write(self, picture: Picture) -> None:
+        stem = f"{safe_name(picture.stream)}-{picture.session:014x}-{picture.frame:06d}"
+        write_picture(self._folder / f"{stem}.png", picture.rgb)
+        (self._folder / f"{stem}.json").write_text(picture_json(picture) + "\n")
+
+
+class _Recording(Output):
+    encoding = "coded"
+
+    def __init__(self, file: _NewFile) -> None:
+        self._file = file
+        self._recorder: Recorder | None = None
+        self._start_s = 0.0
+
+    def write(self, picture: Picture) -> None:
+        captured_s = _captured_s(picture)
+        if self._recorder is None:
+            self._recorder, self._start_s = Recorder(self._file.make_way()), captured_s
+        self._recorder.write(captured_s - self._start_s, bytes(picture.data), picture.message)
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
+
+
+class _Video(Output):
+    """A video shows one camera: the first that is seen."""
+
+    encoding = "raw"
+    keeps_boxes = False
+
+    def __init__(self, target: str, file: _NewFile | None) -> None:
+        from roadcast.media.live_output import LiveOutput
+
+        self._output, self._file = LiveOutput(target), file
+        self._cameras: list[tuple[str, str]] = []
+
+    def write(self, picture: Picture) -> None:
+        captured_s, camera = _captured_s(picture), (picture.sender, picture.stream)
+        if camera not in self._cameras:
+            if self._cameras:
+                _log.warning(
+                    "leaving out %r from %r: choose a camera with --stream and --from", *camera[::-1]
+                )
+            elif self._file:
+                self._file.make_way()
+            self._cameras.append(camera)
+        if camera == self._cameras[0]:
+            self._output.write(picture.rgb, captured_s)
+
+    def close(self) -> None:
+        self._output.close()
