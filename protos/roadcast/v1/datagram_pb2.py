@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/datagram.proto\x12\x0broadcast.v1\"\x11\n\x0f\x44\x61tagramRequest\"\x0f\n\rDatagramOfferB\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/datagram.proto\x12\x0broadcast.v1\"\x11\n\x0f\x44\x61tagramRequest\"\x8d\x01\n\rDatagramOffer\x12\x0c\n\x04port\x18\x01 \x01(\r\x12\x0c\n\x04\x66low\x18\x02 \x01(\r\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x11\n\tencrypted\x18\x04 \x01(\x08\x12\x12\n\ngroup_host\x18\x05 \x01(\t\x12\x12\n\ngroup_port\x18\x06 \x01(\r\x12\x15\n\rverifying_key\x18\x07 \x01(\x0c\x42\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,6 +34,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z\026roadcast/v1;roadcastv1'
   _globals['_DATAGRAMREQUEST']._serialized_start=43
   _globals['_DATAGRAMREQUEST']._serialized_end=60
-  _globals['_DATAGRAMOFFER']._serialized_start=62
-  _globals['_DATAGRAMOFFER']._serialized_end=77
+  _globals['_DATAGRAMOFFER']._serialized_start=63
+  _globals['_DATAGRAMOFFER']._serialized_end=204
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+import builtins
 import google.protobuf.descriptor
 import google.protobuf.message
 import typing
@@ -11,7 +12,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class DatagramRequest(google.protobuf.message.Message):
-    """In a Hello: the receiver can take frames as UDP datagrams."""
+    """In a Hello: the receiver can take frames as the UDP datagrams that docs/network.md specifies."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -27,8 +28,37 @@ class DatagramOffer(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    PORT_FIELD_NUMBER: builtins.int
+    FLOW_FIELD_NUMBER: builtins.int
+    SECRET_FIELD_NUMBER: builtins.int
+    ENCRYPTED_FIELD_NUMBER: builtins.int
+    GROUP_HOST_FIELD_NUMBER: builtins.int
+    GROUP_PORT_FIELD_NUMBER: builtins.int
+    VERIFYING_KEY_FIELD_NUMBER: builtins.int
+    port: builtins.int
+    """The sender's UDP port; 0 for the number of the port that this call went to."""
+    flow: builtins.int
+    """Names this receiver's packets, in both directions. Under 65,536."""
+    secret: builtins.bytes
+    """32 bytes, from which the keys of those packets are derived. No other receiver has it."""
+    encrypted: builtins.bool
+    """Packets are encrypted, as this call is. Otherwise they only carry a short tag."""
+    group_host: builtins.str
+    """The multicast group to join; empty for none. Its key comes in a datagram."""
+    group_port: builtins.int
+    verifying_key: builtins.bytes
+    """If encrypted: the Ed25519 public key that the group's packets are signed with."""
     def __init__(
         self,
+        *,
+        port: builtins.int = ...,
+        flow: builtins.int = ...,
+        secret: builtins.bytes = ...,
+        encrypted: builtins.bool = ...,
+        group_host: builtins.str = ...,
+        group_port: builtins.int = ...,
+        verifying_key: builtins.bytes = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["encrypted", b"encrypted", "flow", b"flow", "group_host", b"group_host", "group_port", b"group_port", "port", b"port", "secret", b"secret", "verifying_key", b"verifying_key"]) -> None: ...
 
 global___DatagramOffer = DatagramOffer

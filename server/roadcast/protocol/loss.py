@@ -22,6 +22,7 @@ class LossEstimator:
         self.lost = _PRIOR_PACKETS * _PRIOR_LOSS
         self.runs = self.lost * (1 - _PRIOR_LOSS)
         """Of consecutive losses. All three counts decay."""
+        self._prior_packets = float(_PRIOR_PACKETS)
 
     def add(self, lost_before: int) -> None:
         """A packet arrived, after this many were lost in a row."""
@@ -29,10 +30,17 @@ class LossEstimator:
         self.packets = kept * self.packets + lost_before + 1
         self.lost = kept * self.lost + lost_before
         self.runs = kept * self.runs + (lost_before > 0)
+        self._prior_packets *= kept
 
     @property
     def loss(self) -> float:
         return self.lost / self.packets
+
+    @property
+    def measured_loss(self) -> float | None:
+        """Without the assumed part, for showing to people. None before any packet."""
+        packets = self.packets - self._prior_packets
+        return max(self.lost - self._prior_packets * _PRIOR_LOSS, 0.0) / packets if packets > 0.5 else None
 
     @property
     def surely_lost(self) -> float:

@@ -29,13 +29,12 @@ _LONGEST_RUN = 12
 """A longer run of losses is an outage, which no parity covers, and counts as this many."""
 _BREAKER_LOSS, _BREAKER_MS, _BREAKER_RUNS = 0.45, 1000.0, 5
 """Such a loss, over this long and in this many runs, is taken for congestion (RFC 8084)."""
-_UTILISATION = 0.92
-"""Of the path, for frames and feedback together. The rest drains the queue, and carries repairs."""
-_CONTENDED_SHARE = 0.8
-"""Of the time that other traffic leaves. Two senders then settle at 44% each, and three at 31%."""
-_CONTENTION_NOISE_MS = 3.0
-_SHARE_GAIN = 0.15
-"""For each frame. Feedback is two frames old, and a higher gain makes three senders oscillate."""
+NOISE_MS = 3.0
+"""A wait this short may be the machines' own jitter."""
+_DRAINING_SHARE, _DRAINED_MS = 0.25, 30.0
+"""After a fall in rate, frames get this share of their time until a burst has found the queue this short."""
+_LEAST_QUEUE_MS = 100.0
+"""The bottleneck is taken to drop what would wait longer than this, or than the last packet did."""
 
 
 class SentPacket(NamedTuple):
@@ -124,6 +123,8 @@ class PathEstimator:
         """What a frame should expect to wait for other traffic."""
         self.contention_ms = 0.0
         """How long other traffic holds the path just before and after a frame, our own feedback included."""
+        self.squeeze_ms = 0.0
+        """What the last frames waited both before and after their first burst: the path has no idle time."""
         self._rate = RateEstimator()
         self._forward, self._back = _WindowedMinimum(), _WindowedMinimum()
         self._waits: deque[_Waits] = deque(maxlen=_FRAMES)
@@ -132,7 +133,7 @@ class PathEstimator:
         self._reported = self.log.count - 1
         self._newest: tuple[int, float, SentPacket] | None = None
         """The number, time of arrival and record of the last packet known to have arrived."""
-        self._lost_run = 0
+        self._lost_run, self._draining = 0, False
         self._replayed, self._free_ms = self.log.count, -math.inf
 
     @property
@@ -162,6 +163,11 @@ class PathEstimator:
         if math.isinf(forward_ms):
             return 0.0
         return max(forward_ms if math.isinf(back_ms) else (forward_ms + back_ms) / 2, 0.0)
+
+    @property
+    def queue_ms(self) -> float:
+        """What the last packet that was told of spent on the bottleneck and before it."""
+        return self._newest[1] - self._newest[2].sent_ms - self._forward.value if self._newest else 0.0
 
     def unreported_ms(self, now_ms: float, packets: int = 1) -> float:
         """How long ago the last of the first `packets` packets left that the receiver has not told of."""
@@ -203,6 +209,7 @@ class PathEstimator:
             before = [each.before_ms for each in self._waits]
             self.wait_ms = max(_quantile(before, _WAIT_QUANTILE), min(before[-2:]))
             self.contention_ms = _quantile([each.before_ms + each.after_ms for each in self._waits], 0.7)
+            self.squeeze_ms = min(*before[-2:], max(each.after_ms for each in list(self._waits)[-2:]))
 
     def free_ms(self) -> float:
         """When all that was sent will have left the bottleneck."""
@@ -217,25 +224,26 @@ class PathEstimator:
 
     def bytes_by(self, start_ms: float, due_ms: float) -> float:
         """How many bytes, sent at `start_ms`, would arrive by `due_ms`."""
-        return max(due_ms - self.arrival_ms(0, start_ms), 0.0) * self.bytes_per_ms
+        airtime_ms = max(due_ms - self.arrival_ms(0, start_ms), 0.0)
+        return airtime_ms * self.bytes_per_ms * (_DRAINING_SHARE if self._draining else 1)
 
     def chance_by(self, size_bytes: float, start_ms: float, due_ms: float) -> float:
         """That they would, if none is lost: the share of recent frames that waited little enough."""
         spare_ms = due_ms - self.arrival_ms(size_bytes, start_ms) + self.wait_ms
         if not self._waits:
             return float(spare_ms >= 0)
-        return sum(each.before_ms <= spare_ms + _CONTENTION_NOISE_MS for each in self._waits) / len(
-            self._waits
-        )
+        return sum(each.before_ms <= spare_ms + NOISE_MS for each in self._waits) / len(self._waits)
 
     def _replay(self, free_ms: float, first: int, end: int) -> float:
-        bytes_per_ms = self.bytes_per_ms
+        bytes_per_ms, longest_ms = self.bytes_per_ms, max(self.queue_ms, _LEAST_QUEUE_MS)
         for packet in self.log.between(first, end):
-            free_ms = max(free_ms, packet.sent_ms) + packet.size_bytes / bytes_per_ms
+            if free_ms < packet.sent_ms + longest_ms:
+                free_ms = max(free_ms, packet.sent_ms) + packet.size_bytes / bytes_per_ms
         return free_ms
 
     def _measure_burst(self) -> None:
         if self._gaps and self._newest and self._rate.add(self._gaps, self._newest[2].sent_ms):
+            self._draining = True
             while len(self._waits) > 1:  # they were judged against a rate that no longer held
                 self._waits.popleft()
 
@@ -252,7 +260,9 @@ class PathEstimator:
         base_ms, first = self._forward.value, max(number - _LOG_LEAST // 4, earlier[0] + 1 if earlier else 0)
         expected_ms = self._replay(earlier[1] - base_ms if earlier else -math.inf, first, number + 1)
         wait_ms = max(arrived_ms - base_ms - expected_ms, 0.0)
-        if packet.starts_frame:
+        if self._draining:
+            self._draining = arrived_ms - packet.sent_ms - base_ms - on_link_ms > _DRAINED_MS
+        elif packet.starts_frame:
             self._waits.append(_Waits(wait_ms))
         elif self._waits:
             self._waits[-1].after_ms = max(self._waits[-1].after_ms, wait_ms)
@@ -262,8 +272,10 @@ class PathEstimator:
         delay_ms = arrived_ms - packet.sent_ms
         if run and self._newest:
             delay_ms = max(delay_ms, self._newest[1] - self._newest[2].sent_ms)
-        if delay_ms - self._forward.value < _CONGESTED_MS:
-            self.losses.add(min(run, _LONGEST_RUN))
+        if delay_ms - self._forward.value >= _CONGESTED_MS:
+            self._delivered = None
+            return
+        self.losses.add(min(run, _LONGEST_RUN))
 
         seen = self._delivered = self._delivered or _Delivered(packet.sent_ms)
         seen.size_bytes, seen.packets = seen.size_bytes + packet.size_bytes, seen.packets + 1 + run
@@ -272,33 +284,3 @@ class PathEstimator:
             if seen.runs >= _BREAKER_RUNS and seen.lost > _BREAKER_LOSS * max(seen.packets, 4 * _LONGEST_RUN):
                 self._rate.limit(seen.size_bytes / span_ms, packet.sent_ms)
             self._delivered = None
-
-
-class FairShare:
-    """How much of a path's time one sender takes when others use it too.
-
-    Each takes a fixed part of what the others leave, as TCP Vegas does. The only point at which all are
-    content has equal shares, and leaves some time free, so that no sender hides from another.
-    """
-
-    def __init__(self) -> None:
-        self.share = 1.0
-
-    def airtime_ms(self, until_due_ms: float, interval_ms: float, feedback_share: float) -> float:
-        """How long one frame may hold the path."""
-        return self.share * self._window_ms(until_due_ms, interval_ms, feedback_share)
-
-    def update(
-        self, path: PathEstimator, until_due_ms: float, interval_ms: float, feedback_share: float
-    ) -> None:
-        """Once for each frame."""
-        window_ms = max(self._window_ms(until_due_ms, interval_ms, feedback_share), 1.0)
-        feedback_ms = feedback_share * interval_ms if feedback_share else 0.0
-        others = min(max(path.contention_ms - feedback_ms - _CONTENTION_NOISE_MS, 0.0) / window_ms, 0.8)
-        # The second term fades the yielding in, so that a trace of other traffic costs only a trace.
-        wanted = max(_CONTENDED_SHARE * (1 - others), 1 - 3 * others)
-        self.share += _SHARE_GAIN * (wanted - self.share)
-
-    @staticmethod
-    def _window_ms(until_due_ms: float, interval_ms: float, feedback_share: float) -> float:
-        return max(min(until_due_ms, interval_ms * max(_UTILISATION - feedback_share, 0.5)), 0.0)

@@ -122,6 +122,9 @@ class DatagramEndpoint(Protocol):
     def report(self, report: link_pb2.Report) -> None:
         """The receiver's newest report, to be passed on when there is room."""
 
+    def request_still(self) -> None:
+        """Asks the sender for a still of every stream soon."""
+
     def is_live(self, now_ms: float) -> bool:
         """Whether datagrams pass both ways, so that the gRPC stream can fall silent."""
 

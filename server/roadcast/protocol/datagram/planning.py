@@ -1,0 +1,152 @@
+"""Fits a frame to the flows that will carry it: its bytes, its layers and its parity."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from roadcast.protocol.datagram import redundancy
+from roadcast.protocol.datagram.flow import Flow
+from roadcast.protocol.datagram.peer import Peer
+from roadcast.protocol.datagram.redundancy import PacketSizes, Prices, Protection
+from roadcast.protocol.loss import LossModel, group_loss
+from roadcast.protocol.route import SendWindow
+
+FEEDBACK_SHARE = 0.11
+"""Of a flow's rate. What its receivers send, requests for repair included, stays under this."""
+_CAP_BURST_MS = 100.0
+"""How far sending may run ahead of the operator's limit: a camera's frame."""
+_PROBED_MS = 5.0
+"""A frame that holds the path for less than this competes with nobody."""
+_RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
+"""Trailing parity is added until a frame draws this many requests for repair, over the whole group."""
+_TRAILING_ROOM = 1.2
+"""With this much more room than a frame takes, a packet of trailing parity fits."""
+_EXPOSURE, _EXPOSURE_TRAILING = 0.1, 0.02
+"""How often a frame that arrives in part makes the next one late, as measured on the simulated channel."""
+_REQUEST_MS = 15.0
+"""What a round of repair takes beyond the round trip."""
+
+
+class RateCap:
+    """The operator's limit, as a queue of its own that all flows share."""
+
+    def __init__(self) -> None:
+        self.kbps = math.inf
+        self._free_ms = -math.inf
+
+    def release_ms(self) -> float:
+        return self._free_ms - _CAP_BURST_MS
+
+    def charge(self, size_bytes: int, now_ms: float) -> None:
+        self._free_ms = max(self._free_ms, now_ms) + 8 * size_bytes / self.kbps
+
+    def bytes_within(self, window: SendWindow, start_ms: float) -> float:
+        if math.isinf(window.max_kbps):
+            return math.inf
+        backlog_ms = max(self._free_ms - start_ms, 0.0)
+        airtime_ms = min(window.interval_ms, window.due_ms - start_ms + _CAP_BURST_MS / 2) - backlog_ms / 2
+        return 0.97 * max(airtime_ms, 0.0) * window.max_kbps / 8  # the rest is for control packets
+
+
+@dataclass
+class Load:
+    """What some flows can carry of one frame. They all get the same shards."""
+
+    flows: Sequence[Flow]
+    receivers: int
+    """Of the largest of them."""
+    loss: LossModel
+    sizes: PacketSizes
+    wire_bytes: float
+    """That each can deliver in time."""
+    spare_bytes: float
+    """That each can carry before the next frame, in time or not."""
+    capped: bool
+
+    def prices(self, target: float, *, kept: bool) -> Prices:
+        trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
+        return Prices.for_target(target, kept * (_EXPOSURE_TRAILING if trailing else _EXPOSURE))
+
+    def bytes_of(self, protection: Protection) -> int:
+        return protection.packets * (protection.layout.width + self.sizes.overhead_bytes)
+
+    def trailers(self, protection: Protection) -> int:
+        """Parity for after the deadline, in time that would be idle. It makes the frame a sound reference."""
+        count, packet_bytes = 0, protection.layout.width + self.sizes.overhead_bytes
+        while count < _MOST_TRAILERS and (protection.packets + count + 1) * packet_bytes <= self.spare_bytes:
+            risk = redundancy.risk(self.loss, protection.packets + count, protection.layout.needed)
+            if risk * self.receivers < _RARE_REQUESTS:
+                break
+            count += 1
+        return count
+
+    def worth_probing(self, protection: Protection) -> bool:
+        return any(self.bytes_of(protection) / flow.path.bytes_per_ms > _PROBED_MS for flow in self.flows)
+
+    def arrival_ms(self, size_bytes: float, now_ms: float) -> float:
+        return max(flow.path.arrival_ms(flow.queued_bytes + size_bytes, now_ms) for flow in self.flows)
+
+    def chances(
+        self, protection: Protection, ends: Sequence[int], due_ms: float, now_ms: float
+    ) -> list[float]:
+        size_bytes = self.bytes_of(protection)
+        flow = max(self.flows, key=lambda each: each.path.arrival_ms(each.queued_bytes + size_bytes, now_ms))
+        round_ms = (
+            2 * flow.path.delay_ms + _REQUEST_MS + size_bytes / protection.packets / flow.path.bytes_per_ms
+        )
+        rounds = min(max(due_ms - self.arrival_ms(size_bytes, now_ms), 0.0) // round_ms, 3)
+        unrepaired = max(1 - (1 - self.loss.loss) ** 2, self.loss.persistence) ** rounds
+        layout, chances = protection.layout, []
+        for end in ends[: protection.layers]:
+            in_base = end <= layout.base_bytes
+            # Most receivers need no parity, so it matters little whether that is in time.
+            needed = (layout.base_needed if in_base else layout.needed) + 1
+            in_time = flow.path.chance_by(
+                flow.queued_bytes + size_bytes * min(needed / protection.packets, 1), now_ms, due_ms
+            )
+            chances.append(
+                in_time * (1 - unrepaired * (protection.base_risk if in_base else protection.rest_risk))
+            )
+        return chances
+
+
+def feedback_share(flow: Flow, receivers: int, feedback_bytes: float, interval_ms: float) -> float:
+    """Of the flow's rate, if each receiver reports once a frame or as often as it may."""
+    every_ms = max(flow.feedback_interval_ms, min(interval_ms, 250.0))
+    return min(1.3 * receivers * feedback_bytes / every_ms / flow.path.bytes_per_ms, FEEDBACK_SHARE)
+
+
+def load_of(
+    members: dict[Flow, list[Peer]],
+    window: SendWindow,
+    start_ms: float,
+    feedback_bytes: float,
+    cap_bytes: float,
+) -> Load:
+    wire_bytes = spare_bytes = math.inf
+    for flow, peers in members.items():
+        path, share = flow.path, feedback_share(flow, len(peers), feedback_bytes, window.interval_ms)
+        # A packet train had the path to itself, but a frame takes turns with its other copies.
+        alone = 1 if path.frames_measured else 1 / len(members)
+        until_due_ms = window.due_ms - start_ms - path.delay_ms
+        fair_bytes = flow.fair_share.airtime_ms(until_due_ms, window.interval_ms, share) * path.bytes_per_ms
+        wire_bytes = min(
+            wire_bytes, alone * min(path.bytes_by(start_ms, window.due_ms) - flow.queued_bytes, fair_bytes)
+        )
+        idle_ms = flow.fair_share.airtime_ms(math.inf, window.interval_ms, share) - max(
+            path.free_ms() - start_ms, 0.0
+        )
+        contended = flow.fair_share.share < 0.9
+        spare_bytes = min(
+            spare_bytes, 0.0 if contended else alone * idle_ms * path.bytes_per_ms - flow.queued_bytes
+        )
+    everyone = [peer for peers in members.values() for peer in peers]
+    return Load(
+        list(members),
+        max(map(len, members.values())),
+        group_loss([peer.path.losses for peer in everyone]),
+        max(flow.sizes for flow in members),
+        max(min(wire_bytes, cap_bytes), 0.0),
+        min(spare_bytes, cap_bytes),
+        cap_bytes < wire_bytes,
+    )
