@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-all lint protos
+.PHONY: demo test test-slow test-lowest test-aarch64 test-all lint protos
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
@@ -15,12 +15,17 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.train
 	$(BIN)/pytest -m slow $(ARGS)
 
-test-all: test test-slow
+test-lowest test-aarch64: test-%: $(VENV)/.dev
+	PATH="$$PATH:$(abspath $(BIN))" .ci/$* $(ARGS)
+
+test-all: test test-slow test-lowest
 
 lint: $(VENV)/.train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# For what Python 3.10 lacks. Less strict, since the stubs of a newer NumPy lose types there.
+	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores
 	$(BIN)/lint-imports
 
 protos:

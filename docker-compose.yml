@@ -33,7 +33,7 @@ services:
     command: sender --listen 0.0.0.0:50051 --http 0.0.0.0:50151 --insecure --link emulated
     environment:
       ROADCAST_SCENARIO: ${ROADCAST_SCENARIO:-cruise}
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:50051:50051/udp"]
     healthcheck:
       <<: *health
       test: [CMD, python, /opt/roadcast/probe.py, "127.0.0.1:50051"]

@@ -21,3 +21,9 @@ if ((${#conda[@]})); then
     [[ -d $prefix/conda-meta ]] && verb=install || verb=create
     micromamba "$verb" --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${conda[@]}"
 fi
+
+# The oldest Python that roadcast supports, for `make test-lowest`.
+if [[ ! -x $prefix/bin/python3.10 ]]; then
+    micromamba create --quiet --yes --prefix "$prefix/python3.10" --override-channels --channel conda-forge python=3.10
+    ln -s ../python3.10/bin/python3.10 "$prefix/bin/python3.10"
+fi

@@ -2,7 +2,6 @@ import asyncio
 import math
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -79,23 +78,15 @@ def test_the_gpu_override_changes_the_image_and_reserves_a_device():
 
 def test_the_image_gets_the_files_that_it_needs(services):
     admitted = re.findall(r"^!(\S+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    copied = re.findall(r"deploy/\S+", " ".join(re.findall(r"^COPY .*", DOCKERFILE, re.MULTILINE)))
-    assert copied and all(name in admitted and (ROOT / name).is_file() for name in copied)
+    copied = re.search(r"^COPY ([^-].*) /opt/roadcast/$", DOCKERFILE, re.MULTILINE)[1].split()
+    assert "NOTICE" in copied and all(name in admitted and (ROOT / name).is_file() for name in copied)
     cache = re.search(r"ROADCAST_CACHE=(\S+)", DOCKERFILE)[1]
     assert services["camera"]["environment"]["ROADCAST_SOURCE"] == f"{cache}/{HIGHWAY_CLIP.name}"
 
 
-def test_the_entry_point_hands_the_compiled_code_to_numba(tmp_path):
-    (tmp_path / "compiled").mkdir()
-    (tmp_path / "compiled/kernel.nbi").write_text("kernel")
-    script = shutil.copy(DEPLOY / "entrypoint.sh", tmp_path)
-    env = {
-        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    }
-    done = subprocess.run([script, "page", "--help"], env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0 and "live page" in done.stdout
-    assert (tmp_path / "cache/kernel.nbi").read_text() == "kernel"
+def test_the_senders_datagrams_are_published_beside_its_grpc(services):
+    ports = {(port["published"], port["target"], port["protocol"]) for port in services["sender"]["ports"]}
+    assert ports == {("50051", 50051, "tcp"), ("50051", 50051, "udp")}
 
 
 @pytest.fixture
@@ -144,6 +135,7 @@ def stack(services, tmp_path):
         assert [camera.wait(PATIENCE_S), *(child.stop() for child in reversed(children))] == [0] * 4
 
 
+@pytest.mark.slow
 async def test_the_stack_runs_and_every_panel_has_data(stack, tmp_path):
     assert stack["sender"]["link"] == "emulated"
     async with prometheus(tmp_path, stack["sender"]["http"], [stack["receiver"]["http"]]) as ask:

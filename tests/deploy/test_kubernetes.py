@@ -45,6 +45,28 @@ def test_the_manifests_fit_the_schemas_and_confine_their_pods(overlay):
         assert all(f"0.0.0.0:{port['containerPort']}" in container["args"] for port in container["ports"])
 
 
+@pytest.mark.parametrize("overlay", ["base", "gpu"])
+def test_the_senders_service_carries_its_datagrams(overlay):
+    by_name = {each["metadata"]["name"]: each for each in built(overlay) if each["kind"] == "Service"}
+    inside = {port["name"]: port for port in pods(overlay)["sender"]["containers"][0]["ports"]}
+    carried = {
+        (
+            port["protocol"],
+            inside[port["targetPort"]]["protocol"],
+            inside[port["targetPort"]]["containerPort"],
+        )
+        for port in by_name["sender"]["spec"]["ports"]
+        if port["port"] == 50051
+    }
+    assert carried == {("TCP", "TCP", 50051), ("UDP", "UDP", 50051)}
+
+
+def test_a_rollout_needs_no_spare_gpu():
+    strategies = [each["spec"]["strategy"] for each in built("gpu") if each["kind"] == "Deployment"]
+    assert len(strategies) == 2
+    assert all(each["type"] == "Recreate" or each["rollingUpdate"]["maxSurge"] == 0 for each in strategies)
+
+
 def mount_secrets(pod, secrets, root):
     """Lays out the files that the pod would see, and no others."""
     volumes = {volume["name"]: volume.get("secret") for volume in pod["volumes"]}
@@ -58,6 +80,7 @@ def mount_secrets(pod, secrets, root):
                 )
 
 
+@pytest.mark.slow
 def test_the_pods_own_commands_secrets_and_probes_work_together(tmp_path):
     addresses, children = {}, {}
     for name in pods("base"):

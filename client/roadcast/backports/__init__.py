@@ -7,14 +7,23 @@
 import sys
 
 if sys.version_info >= (3, 11):
-    import tomllib
     from asyncio import TaskGroup, timeout, timeout_at
     from builtins import BaseExceptionGroup
     from enum import StrEnum
+
+    import tomllib
 else:
+    from enum import Enum
+
     import tomli as tomllib
-    from backports.strenum import StrEnum
     from exceptiongroup import BaseExceptionGroup
     from taskgroup import TaskGroup, timeout, timeout_at
+
+    class StrEnum(str, Enum):
+        """Members need values of their own: `auto()` would number them."""
+
+        def __str__(self) -> str:
+            return str(self.value)
+
 
 __all__ = ["BaseExceptionGroup", "StrEnum", "TaskGroup", "timeout", "timeout_at", "tomllib"]

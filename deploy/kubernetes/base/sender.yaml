@@ -16,7 +16,8 @@ spec:
         - name: roadcast
           args: [sender, --listen, "0.0.0.0:50051", --http, "0.0.0.0:50151"]
           ports:
-            - {name: grpc, containerPort: 50051}
+            - {name: grpc, containerPort: 50051, protocol: TCP}
+            - {name: datagrams, containerPort: 50051, protocol: UDP}
             - {name: metrics, containerPort: 50151}
           startupProbe:
             exec:
@@ -39,5 +40,6 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: sender}
   ports:
-    - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: grpc, port: 50051, targetPort: grpc, protocol: TCP}
+    - {name: datagrams, port: 50051, targetPort: datagrams, protocol: UDP}
     - {name: metrics, port: 50151, targetPort: metrics}

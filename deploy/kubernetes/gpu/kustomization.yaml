@@ -6,3 +6,4 @@ images:
 patches:
   - path: pod.yaml
     target: {kind: Deployment}
+  - path: rollout.yaml

@@ -22,18 +22,21 @@ from roadcast.cli import (
     watching,
 )
 
-_TRAINING_MODULES = {
-    "huggingface_hub",
-    "jinja2",
-    "matplotlib",
-    "onnxscript",
-    "skimage",
-    "timm",
-    "torch",
-    "torchmetrics",
-    "torchvision",
-    "ultralytics",
+_EXTRAS = {
+    "bags": ("foxglove_schemas_protobuf", "mcap", "mcap_protobuf", "rosbags"),
+    "eval": ("skimage",),
+    "train": (
+        "huggingface_hub",
+        "onnxscript",
+        "timm",
+        "torch",
+        "torchmetrics",
+        "torchvision",
+        "transformers",
+        "ultralytics",
+    ),
 }
+"""The modules that each extra installs. Any other comes with `cpu`."""
 
 app = typer.Typer(
     help="One vehicle's camera, multicast to the vehicles behind it before a deadline.",
@@ -56,6 +59,7 @@ def main() -> None:
         typer.echo(f"error: {' '.join(str(error).split()) or type(error).__name__}", err=True)
         sys.exit(1)
     except ModuleNotFoundError as error:
-        extra = "train" if (error.name or "").partition(".")[0] in _TRAINING_MODULES else "cpu"
+        package = (error.name or "").partition(".")[0]
+        extra = next((extra for extra, modules in _EXTRAS.items() if package in modules), "cpu")
         typer.echo(f"error: {error.name} is not installed: pip install 'roadcast[{extra}]'", err=True)
         sys.exit(1)
