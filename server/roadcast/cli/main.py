@@ -16,6 +16,7 @@ from roadcast.cli import (
     evaluate,
     nac,
     page,
+    ros,
     services,
     simulate,
     training,
@@ -47,6 +48,7 @@ app = typer.Typer(
 for module in (demo, services, watching, page, coding, simulate, training, evaluate, nac, bench):
     app.add_typer(module.app)
 app.add_typer(detector.app, name="detector")
+app.add_typer(ros.app, name="ros")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from roadcast.backports import StrEnum
+from roadcast.cli.config import apply_config
 
 if TYPE_CHECKING:
     from roadcast.client import Credentials
@@ -36,11 +37,18 @@ class LogLevel(StrEnum):
     error = "error"
 
 
+Config = Annotated[
+    Path | None,
+    option("config", "A TOML file of the vehicle's settings.", callback=apply_config, is_eager=True),
+]
 SenderAddress = Annotated[str, option("sender", "The sender's address.", metavar="HOST:PORT")]
 PolicyName = Annotated[str | None, option("policy", "reliable (the default), paper or fixed.")]
 Depth = Annotated[int | None, option("depth", "A fixed depth, from 1 to 16.")]
 Flows = Annotated[int | None, option("flows", "Flows that share the channel, in place of the scenario's.")]
-DetectorPath = Annotated[str | None, option("detector", "A YOLOv8 ONNX file, or none. By default, YOLOv8n.")]
+DetectorPath = Annotated[
+    str | None,
+    option("detector", "A YOLO ONNX file, a module:Class or file.py:Class, or none. By default, YOLOv8n."),
+]
 Seed = Annotated[int | None, option("seed", "For what is drawn at random.", min=0)]
 Model = Annotated[Path | None, option("model", "A model folder, in place of the shipped one.", RUNTIME)]
 ProviderName = Annotated[Provider, option("provider", "Where the networks run.", RUNTIME)]

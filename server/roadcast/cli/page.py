@@ -29,6 +29,7 @@ def page(
     key: options.Key = None,
     token_file: options.TokenFile = None,
     insecure: options.Insecure = False,
+    config: options.Config = None,
     log_json: services.LogJson = False,
 ) -> None:
     """Serve a live page of a sender and its receivers."""

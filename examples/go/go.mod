@@ -1,0 +1,3 @@
+module roadcast
+
+go 1.19

@@ -1,0 +1,137 @@
+"""Takes a camera's topics to a sender."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import rclpy
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CameraInfo, CompressedImage
+
+from roadcast.client import Calibration, InvalidRequest, OverLimit, Receipt, Unavailable
+from roadcast.media.ros_images import image_rgb
+from roadcast.ros.node import NS_PER_S, REPEAT_WARNING_S, stamp_ns
+from roadcast.ros.poses import PoseTrack
+
+_IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+_POSE_TYPES = (
+    "geometry_msgs/msg/PoseStamped",
+    "geometry_msgs/msg/PoseWithCovarianceStamped",
+    "nav_msgs/msg/Odometry",
+)
+_FOREIGN_STAMP_S = 10.0
+"""No camera's frame is this old on arrival, so such a stamp is on another clock: a bag's, or none."""
+_SPIN_S = 0.05
+"""The longest that Ctrl-C or a new topic goes unnoticed."""
+_EARLY_SHARE = 0.2
+"""A frame may come this share of an interval early, or jitter would halve a camera that runs at `fps`."""
+
+
+def camera_info_topic(image_topic: str) -> str:
+    """ROS keeps it beside the image's topic."""
+    return re.sub(r"[^/]*(/compressed)?$", "camera_info", image_topic, count=1)
+
+
+class CameraBridge:
+    """A worker publishes one frame at a time. Of those that come meanwhile, the newest goes next."""
+
+    def __init__(
+        self,
+        node: Any,
+        publish: Callable[..., Receipt],
+        image_topic: str,
+        *,
+        info_topic: str | None = None,
+        pose_topic: str | None = None,
+        poses: PoseTrack | None = None,
+        fps: float = 10.0,
+    ) -> None:
+        self._node, self._publish, self._interval_s = node, publish, 1 / fps
+        self._poses = (poses or PoseTrack()) if pose_topic else None
+        self._calibration: Calibration | None = None
+        self._newest: tuple[Any, float] | None = None
+        self._due_s = -math.inf
+        self._unsubscribed: dict[str, tuple[tuple[str, ...], Callable[[Any], None]]] = {
+            node.resolve_topic_name(image_topic): (_IMAGE_TYPES, self._take_image)
+        }
+        if pose_topic:
+            self._unsubscribed[node.resolve_topic_name(pose_topic)] = _POSE_TYPES, self._take_pose
+        info_topic = info_topic or camera_info_topic(image_topic)
+        node.create_subscription(CameraInfo, info_topic, self._take_info, qos_profile_sensor_data)
+
+    def run(self, frames: int | None = None) -> None:
+        """Until that many frames are published."""
+        published, started_s = 0, time.monotonic()
+        sending: Future[bool] | None = None
+        wake = self._node.create_guard_condition(lambda: None)
+        with ThreadPoolExecutor(1, "roadcast-publish") as worker:
+            while published != frames:
+                self._subscribe(patient=time.monotonic() - started_s < REPEAT_WARNING_S / 2)
+                if sending is None and self._newest:
+                    sending, self._newest = worker.submit(self._send, *self._newest), None
+                    sending.add_done_callback(lambda _: wake.trigger())
+                rclpy.spin_once(self._node, timeout_sec=_SPIN_S)
+                if sending and sending.done():
+                    published, sending = published + sending.result(), None
+
+    def _subscribe(self, *, patient: bool) -> None:
+        """A topic's type is known only once somebody offers it."""
+        for topic, (accepted, take) in list(self._unsubscribed.items()):
+            offered = {each.topic_type for each in self._node.get_publishers_info_by_topic(topic)}
+            if usable := sorted(offered.intersection(accepted)):
+                package, _, name = usable[0].rpartition("/")
+                kind = getattr(import_module(package.replace("/", ".")), name)
+                self._node.create_subscription(kind, topic, take, qos_profile_sensor_data)
+                self._node.get_logger().info(f"taking {name} from {topic}")
+                del self._unsubscribed[topic]
+            elif offered:
+                raise ValueError(f"{topic} carries {', '.join(offered)}, and not {' or '.join(accepted)}")
+        if self._unsubscribed and not patient:
+            waiting = f"nothing publishes {' or '.join(self._unsubscribed)} yet"
+            self._node.get_logger().warning(waiting, throttle_duration_sec=REPEAT_WARNING_S)
+
+    def _take_info(self, info: Any) -> None:
+        self._calibration = Calibration.from_camera_info(info)
+
+    def _take_pose(self, message: Any) -> None:
+        assert self._poses
+        self._poses.add(stamp_ns(message), message)
+
+    def _take_image(self, image: Any) -> None:
+        now_s = time.monotonic()
+        if now_s < self._due_s - _EARLY_SHARE * self._interval_s:
+            return
+        self._due_s = max(self._due_s, now_s - self._interval_s / 2) + self._interval_s
+        age_s = (self._node.get_clock().now().nanoseconds - stamp_ns(image)) / NS_PER_S
+        if abs(age_s) > _FOREIGN_STAMP_S:
+            self._node.get_logger().warning(
+                f"the stamps are {abs(age_s):,.0f} s off this node's clock, so a frame's age counts from its "
+                "arrival here; for a bag or a simulator, give --use-sim-time",
+                once=True,
+            )
+            age_s = 0.0
+        self._newest = image, now_s - max(age_s, 0.0)
+
+    def _send(self, image: Any, captured_s: float) -> bool:
+        """A bad frame or an absent sender costs that frame alone."""
+        log = self._node.get_logger()
+        pose = self._poses.at(stamp_ns(image)) if self._poses else None
+        if self._poses and pose is None:
+            log.warning("a frame has no pose near its stamp", throttle_duration_sec=REPEAT_WARNING_S)
+        try:
+            self._publish(
+                bytes(image.data) if isinstance(image, CompressedImage) else image_rgb(image),
+                captured_at_ns=stamp_ns(image),
+                age_ms=(time.monotonic() - captured_s) * 1000,
+                pose=pose,
+                calibration=replace(self._calibration or Calibration(), frame_id=image.header.frame_id),
+            )
+        except (ValueError, InvalidRequest, OverLimit, Unavailable) as error:
+            log.warning(f"a frame was not sent: {error}", throttle_duration_sec=REPEAT_WARNING_S)
+            return False
+        return True

@@ -1,0 +1,34 @@
+"""What both directions of the bridge share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import rclpy
+from rclpy.executors import ExternalShutdownException
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+
+NS_PER_S = 10**9
+REPEAT_WARNING_S = 10.0
+
+
+@contextmanager
+def running_node(name: str, *, use_sim_time: bool = False) -> Iterator[Any]:
+    """Ctrl-C ends the scope in good order."""
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    node = rclpy.create_node(
+        f"{name}_{os.getpid()}",  # a vehicle runs one for each camera, and names must differ
+        parameter_overrides=[Parameter("use_sim_time", value=use_sim_time)],
+    )
+    try:
+        with suppress(KeyboardInterrupt, ExternalShutdownException):
+            yield node
+    finally:
+        node.destroy_node()
+        rclpy.try_shutdown()
+
+
+def stamp_ns(message: Any) -> int:
+    return int(message.header.stamp.sec * NS_PER_S + message.header.stamp.nanosec)

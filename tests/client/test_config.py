@@ -1,0 +1,93 @@
+"""One TOML file for a vehicle's commands."""
+
+from pathlib import Path
+
+import pytest
+import typer
+
+from roadcast.cli.main import app
+
+VEHICLE = """
+ca = "certs/ca.pem"
+log_json = true
+
+[sender]
+listen = "0.0.0.0:6001"
+
+[receiver]
+listen = "127.0.0.1:6002"
+
+[camera.front]
+topic = "/front/image_raw"
+mount = [1.5, 0, 1.25, 0, 0, 0]
+fps = 20
+
+[camera.rear]
+topic = "/rear/image_raw"
+use-sim-time = true
+"""
+
+
+@pytest.fixture
+def parsed(tmp_path):
+    """The values that a command would be run with."""
+
+    def parse(text, *words):
+        (tmp_path / "vehicle.toml").write_text(text, "utf-8-sig")
+        command = typer.main.get_command(app)
+        context, words = typer.Context(command), list(words)
+        while hasattr(command := command.commands[name := words.pop(0)], "commands"):
+            context = typer.Context(command, context, name)
+        return command.make_context(name, [*words, f"--config={tmp_path}/vehicle.toml"], context).params
+
+    return parse
+
+
+def test_each_command_reads_its_own_table_and_the_shared_settings(parsed, tmp_path):
+    front = parsed(VEHICLE, "ros", "publish", "--stream=front")
+    assert (front["topic"], front["fps"], front["mount"]) == ("/front/image_raw", 20, "1.5,0,1.25,0,0,0")
+    assert (front["sender"], Path(front["ca"])) == ("127.0.0.1:6001", tmp_path / "certs/ca.pem")
+    rear = parsed(VEHICLE, "ros", "publish", "--stream", "rear")
+    assert (rear["topic"], rear["fps"], rear["use_sim_time"]) == ("/rear/image_raw", 10, True)
+    assert parsed(VEHICLE, "ros", "watch")["receiver"] == "127.0.0.1:6002"
+    page = parsed(VEHICLE, "page")
+    assert (list(page["receiver"]), page["log_json"]) == (["127.0.0.1:6002"], True)
+
+
+def test_a_lone_camera_needs_no_stream(parsed):
+    values = parsed('[camera.left]\ntopic = "/left"', "ros", "publish")
+    assert (values["stream"], values["topic"]) == ("left", "/left")
+
+
+def test_the_command_line_outranks_the_environment_and_that_the_file(parsed, monkeypatch):
+    front = (VEHICLE, "ros", "publish", "--stream=front")
+    monkeypatch.setenv("ROADCAST_FPS", "5")
+    assert parsed(*front)["fps"] == 5
+    monkeypatch.setenv("ROADCAST_ROS_PUBLISH_FPS", "6")
+    assert parsed(*front)["fps"] == 6
+    assert parsed(*front, "--fps=7")["fps"] == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (VEHICLE, "one of its cameras: front, rear"),
+        (
+            "[camera.a]\ntopic = '/a'\ndeadline = 50",
+            r"deadline is no setting .* \[camera.a\]; is it deadline-ms",
+        ),
+        ("[sendr]\n[camera.a]\ntopic = '/a'", "is it sender"),
+        ("listen = '127.0.0.1:1'", "listen is no setting .* above the tables"),
+        ("sender = '127.0.0.1:1'", r"headed \[sender\]"),
+        ("[camera]\ntopic = '/a'", r"\[camera.NAME\]"),
+        ("[camera.a\n", "line 1"),
+    ],
+)
+def test_a_mistake_is_named(parsed, text, cause):
+    with pytest.raises(ValueError, match=rf"vehicle\.toml.*{cause}"):
+        parsed(text, "ros", "publish")
+
+
+def test_a_value_is_checked_as_on_the_command_line(parsed):
+    with pytest.raises(typer.BadParameter, match="integer"):
+        parsed("[camera.a]\ntopic = '/a'\ndepth = 1.5", "ros", "publish")
