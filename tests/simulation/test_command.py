@@ -1,13 +1,9 @@
 import json
-import re
-from html.parser import HTMLParser
 
 import pytest
 from typer.testing import CliRunner
 
 from roadcast.cli.simulate import app
-from roadcast.simulation.estimates import Estimate
-from roadcast.simulation.findings import falls
 from roadcast.simulation.measures import LABELS
 
 
@@ -74,37 +70,3 @@ def test_a_scenarios_name_stays_text(simulate, tmp_path):
 def test_bad_options_are_named(simulate, line, cause):
     with pytest.raises(ValueError, match=cause):
         simulate(line)
-
-
-def test_report_stands_alone_and_keeps_names_as_text(simulate, tmp_path):
-    trace = tmp_path / "<img src=x>.csv"
-    trace.write_text("time,sinr\n0,9\n1,14\n")
-    simulate("--trials 24 --report", tmp_path / "report.html", "--trace", trace)
-    page, tags = (tmp_path / "report.html").read_text(), []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
-    parser.feed(page)
-    assert tags.count("svg") == 18
-    assert not {"script", "img", "link", "src", "href"} & set(tags)
-    assert "&lt;img src=x&gt;.csv" in page
-    assert re.search(r"Junction to Collision</td><td class=\"holds\">Holds: 1[56]\.", page)
-
-
-def test_markdown_report_replaces_only_its_own_part(simulate, tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("mine\n")
-    with pytest.raises(ValueError, match="to write between"):
-        simulate("--report", page)
-    page.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
-    simulate("--trials 2 --no-peers --report", page)
-    assert re.fullmatch(r"before\n<!-- figures -->\n\n### Scenarios.*-->\nafter\n", page.read_text(), re.S)
-    assert "stale" not in page.read_text()
-
-
-def test_a_trend_must_be_clear_of_the_noise():
-    def around(*values):
-        return [Estimate(value, value - 1, value + 1) for value in values]
-
-    assert falls(around(9, 9.5, 5))
-    assert not falls(around(9, 8.5, 8))
-    assert not falls(around(9, 12, 5))

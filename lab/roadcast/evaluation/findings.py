@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from roadcast.evaluation.ratios import PLAIN_PEERS
 from roadcast.evaluation.results import BEST_PEER, STILLS, VIDEO, Comparison, Ratio, Report, SceneScore
 from roadcast.evaluation.tables import SCENE_COLUMNS, depths_text, ratio_text
-from roadcast.reporting.findings import Finding, Outcome, listed
+from roadcast.reporting.findings import LEAST_SAMPLES, Finding, Outcome, listed
 
-LEAST_SEGMENTS = 8
-"""With fewer pictures or seconds, a bootstrap's interval is much too narrow to decide anything."""
 _DECIDING_ORDER = (Outcome.LOSES, Outcome.BEHIND, Outcome.WINS, Outcome.AHEAD, Outcome.LEVEL)
 _SUBJECTS = {
     "vehicle_ap50": "vehicles",
@@ -31,15 +29,15 @@ def basis(report: Report) -> str:
     text = f"{model}, on {frames} of {listed(report.sources)}."
     if _main_codec(report) == VIDEO:
         text += " The findings are for predicted frames, at 10 a second with a key frame each second."
-    if report.segments < LEAST_SEGMENTS:
+    if report.segments < LEAST_SAMPLES:
         unit = "seconds of clips" if report.key_frames else "pictures"
-        return f"{text} That is too little to be sure of a winner, which takes {LEAST_SEGMENTS} {unit}."
+        return f"{text} That is too little to be sure of a winner, which takes {LEAST_SAMPLES} {unit}."
     return f"{text} A win or a loss is sure at 95%; brackets hold that interval."
 
 
 def findings(report: Report) -> Iterator[Finding]:
     """Against the best peer, and against any rival that is stronger still."""
-    codec, sure = _main_codec(report), report.segments >= LEAST_SEGMENTS
+    codec, sure = _main_codec(report), report.segments >= LEAST_SAMPLES
     for measure, subject in _SUBJECTS.items():
         rivals = {
             one.rival: one for one in report.comparisons if (one.codec, one.measure) == (codec, measure)
@@ -99,7 +97,7 @@ def _scene_finding(scores: Sequence[SceneScore], subject: str, sure: bool) -> Fi
         assert score.rival_value is not None
         sign = -1 if score.measure == "lamps_wrong" else 1
         ends = sorted(sign * end for end in (score.low, score.high) if end is not None)
-        low, high = ends if ends and sure and score.samples >= LEAST_SEGMENTS else (None, None)
+        low, high = ends if ends and sure and score.samples >= LEAST_SAMPLES else (None, None)
         return Outcome.of(sign * (score.value - score.rival_value), low, high)
 
     spec, unit = SCENE_COLUMNS[scores[0].measure][1], " dB" * scores[0].measure.endswith("_db")

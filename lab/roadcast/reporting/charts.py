@@ -105,14 +105,14 @@ def line_chart(
 
 
 @matplotlib.rc_context(_SETTINGS)  # type: ignore[arg-type]
-def bar_chart(title: str, bars: Sequence[Bar], styles: Mapping[str, Style], *, end: float) -> Chart:
-    """Best first, from zero to `end`, each with its name and figure above it."""
+def bar_chart(title: str, bars: Sequence[Bar], styles: Mapping[str, Style]) -> Chart:
+    """Best first, on a scale from 0 to 1, each with its name and figure above it."""
     figure, axes = _canvas(_BAR_INCHES * (len(bars) + 1))
     for row, bar in enumerate(sorted(bars, key=lambda bar: -bar.value)):
         error = [[bar.value - bar.low], [bar.high - bar.value]]
         axes.barh(row, bar.value, 0.36, color=styles[bar.label].colour, xerr=error)
-        axes.text(0.01 * end, row - 0.3, f"{bar.value:.3f}  {bar.label}")
-    axes.set(xlim=(0, end), ylim=(len(bars) - 0.6, -0.8), yticks=[])
+        axes.text(0.01, row - 0.3, f"{bar.value:.3f}  {bar.label}")
+    axes.set(xlim=(0, 1), ylim=(len(bars) - 0.6, -0.8), yticks=[])
     return _chart(title, figure)
 
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+LEAST_SAMPLES = 8
+"""With fewer pictures, seconds or trials, an interval is much too narrow to decide anything."""
+
 
 class Outcome(Enum):
     """For roadcast. Each value completes "roadcast ..."."""

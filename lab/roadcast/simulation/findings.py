@@ -1,108 +1,61 @@
-"""Whether each of the paper's findings holds in a set of studies. Verdicts come from the figures alone."""
+"""Who wins each scenario, and how surely."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
-from roadcast.simulation.estimates import Estimate
-from roadcast.simulation.measures import Measures
-from roadcast.simulation.studies import (
-    JPEG_AT_PAPER_DEADLINE,
-    PAPER_CODEC,
-    PAPER_RULE,
-    RELIABLE,
-    SWEPT,
-    Studies,
-    peer_label,
-)
+from roadcast.radio import SCENARIOS
+from roadcast.reporting.findings import LEAST_SAMPLES, Finding, Outcome
+from roadcast.simulation.measures import LABELS, Measures
+from roadcast.simulation.peers import DIFFERENT_FRAMES
+from roadcast.simulation.studies import PREDICTED, RELIABLE, Studies, strongest_rival
+
+AP_NOISE = 0.02
+"""Each codec's AP comes from about a hundred frames, whose sampling error no number of trials removes."""
 
 
-class Verdict(NamedTuple):
-    holds: bool
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"{'Holds' if self.holds else 'Does not hold'}: {self.evidence}"
-
-
-class Finding(NamedTuple):
-    claim: str
-    verdicts: dict[str, Verdict]
-    """By contender."""
-
-
-def _estimates(runs: Sequence[Measures], measure: str) -> list[Estimate]:
-    return [getattr(run, measure) for run in runs]
-
-
-def falls(estimates: Sequence[Estimate]) -> bool:
-    """Clearly lower at the end than at the start, and no step clearly the other way."""
-    return estimates[-1].high < estimates[0].low and all(b.low <= a.high for a, b in pairwise(estimates))
-
-
-def _noise(first: Estimate, last: Estimate) -> str:
-    return ", within the noise" if first.low <= last.high and last.low <= first.high else ""
-
-
-def _trend(runs: Sequence[Measures], measure: str, *, rising: bool) -> Verdict:
-    estimates = _estimates(runs, measure)
-    ends = (run.text(measure, interval=False) for run in (runs[0], runs[-1]))
-    evidence = " to ".join(ends) + _noise(estimates[0], estimates[-1])
-    return Verdict(falls(estimates[::-1] if rising else estimates), evidence)
-
-
-def _by_scenario(runs: Sequence[Measures]) -> Verdict:
-    holds = all(map(falls, pairwise(_estimates(runs, "mean_depth"))))
-    return Verdict(holds, ", ".join(run.text("mean_depth", interval=False) for run in runs))
-
-
-def _matters_little(runs: Sequence[Measures]) -> Verdict:
-    depths = [estimate.value for estimate in _estimates(runs, "mean_depth")]
-    return Verdict(max(depths) - min(depths) <= 0.2 * max(depths), f"{min(depths):.2f} to {max(depths):.2f}")
-
-
-def _ahead(ours: Measures, theirs: Measures, measure: str) -> Verdict:
-    figures = (run.text(measure, interval=False) for run in (ours, theirs))
-    estimates = _estimates([ours, theirs], measure)
-    return Verdict(falls(estimates), " against ".join(figures) + _noise(*estimates))
+def basis(studies: Studies) -> str:
+    base = studies.base
+    text = (
+        f"A simulated {'link without loss' if base.link.direct else 'radio link'}, with {base.trials:,} trials "
+        f"for each scenario, seed {base.seed}, coverage "
+        f"{base.link.coverage:g} and target BLER {base.link.target_bler:g}. Timely AP is how well a detector "
+        "finds vehicles in the picture that a receiver has by the deadline, with 0 for none. "
+        "Each rival has the same link and deadline. "
+    )
+    if not studies.same_frames:
+        return text + DIFFERENT_FRAMES
+    return text + (
+        f"All AP was measured on the same frames. A win or a loss is a gap of over {AP_NOISE}, the doubt in "
+        "that measurement, at 95% confidence."
+    )
 
 
 def findings(studies: Studies) -> Iterator[Finding]:
-    scenarios, sweeps = studies.scenarios, studies.sweeps
-    yield Finding(
-        "Depth falls from Cruise to Junction to Collision",
-        {label: _by_scenario([runs[label] for runs in scenarios.values()]) for label in SWEPT},
-    )
-    for name, claim, rising in (
-        ("deadline", "A longer deadline deepens it", True),
-        ("sinr", "Better SINR deepens it", True),
-        ("flows", "More flows make it shallower", False),
-    ):
-        curves = sweeps[name].curves
-        yield Finding(claim, {label: _trend(curves[label], "mean_depth", rising=rising) for label in SWEPT})
-    yield Finding(
-        "Group size matters little (a fifth of the depth at most)",
-        {label: _matters_little(runs) for label, runs in sweeps["receivers"].curves.items()},
-    )
-    curves = studies.coverage.curves
-    yield Finding(
-        "Higher coverage lowers the deadline-meet ratio",
-        {label: _trend(curves[label], "deadline_meet_ratio", rising=False) for label in SWEPT},
-    )
-    collision = scenarios["collision"]
-    if peer_label("jpeg") not in collision:
+    for name, runs in studies.scenarios.items():
+        yield from _against_strongest(runs, RELIABLE, name, "stills", studies.same_frames)
+    for name, runs in studies.video.items():
+        yield from _against_strongest(runs, PREDICTED, name, "video", True)
+
+
+def _against_strongest(
+    runs: Mapping[str, Measures], label: str, scenario: str, kind: str, same_frames: bool
+) -> Iterator[Finding]:
+    if (rival := strongest_rival(runs)) is None:
         return
-    rivals = {
-        RELIABLE: peer_label("jpeg"),
-        PAPER_RULE: peer_label("jpeg", "paper"),
-        PAPER_CODEC: JPEG_AT_PAPER_DEADLINE,
-    }
-    for measure, words in (("deadline_meet_ratio", "deadlines met"), ("timely_ap", "timely AP")):
-        if getattr(collision[RELIABLE], measure):
-            yield Finding(
-                f"Ahead of JPEG in Collision, in {words}",
-                {
-                    label: _ahead(collision[label], collision[rival], measure)
-                    for label, rival in rivals.items()
-                },
-            )
+    ours, theirs = runs[label], runs[rival]
+
+    def pair(measure: str) -> str:
+        return " against ".join(run.text(measure, interval=False) for run in (ours, theirs))
+
+    outcome, evidence = Outcome.UNDECIDED, [f"The strongest rival is {rival}."]
+    if ratio := ours.ap_over(theirs):
+        measure = "timely_agreement" if ours.timely_agreement else "timely_ap"
+        times = f"{ratio.value:.2f} times ({ratio.low:.2f} to {ratio.high:.2f})"
+        evidence.append(f"{LABELS[measure]} is {pair(measure)}, or {times}.")
+        lead, low, high = ((end - 1) * theirs.timely_quality for end in (ratio.value, ratio.low, ratio.high))
+        if same_frames and ours.trials >= LEAST_SAMPLES:
+            outcome = Outcome.of(lead, low - AP_NOISE, high + AP_NOISE)
+        elif same_frames:
+            outcome = Outcome.of(lead, None, None)
+            evidence.append("The trials are too few to be sure.")
+    evidence.append(f"In time for {SCENARIOS[scenario].deadline_ms:g} ms: {pair('deadline_meet_ratio')}.")
+    yield Finding(outcome, f"in {scenario.title()} ({kind})", " ".join(evidence))

@@ -1,18 +1,36 @@
 """The studies as one HTML page that needs nothing else, or as the tables of a Markdown page."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from roadcast.simulation.charts import line_chart
+from roadcast.radio import SCENARIOS
+from roadcast.reporting.charts import Bar, Chart, Curve, Style, bar_chart, curve_styles, line_chart
+from roadcast.reporting.page import Section, render_page
+from roadcast.simulation.findings import basis, findings
 from roadcast.simulation.measures import LABELS, Measures
-from roadcast.simulation.studies import SWEPT, Studies, Sweep
-from roadcast.simulation.tables import Table, every_measure, summaries
+from roadcast.simulation.studies import AT_PAPER_DEADLINE, PAPER_CODEC, Studies, Sweep
+from roadcast.simulation.tables import every_measure, scenario_table, summaries
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_PALETTE = ("#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#333333", "#999999")
-_HEADLINE = ("mean_depth", "deadline_meet_ratio", "timely_ap")
 _BEGIN, _END = "<!-- figures -->\n", "<!-- end of figures -->\n"
+_SCENARIOS_TEXT = (
+    "From open road to the crowd around an accident: more receivers, a weaker signal, a busier channel and "
+    "less time. Stills are frames coded alone, scored on labelled pictures; video is predicted, on clips."
+)
+_DEFINITIONS = {
+    "Deadline-meet ratio": "The share of frames of which a covered receiver has a picture by the deadline.",
+    "Whole chosen depth in time": "The share of which it has every layer that the sender chose for it.",
+    "Timely AP": "Over all receivers, the vehicle AP50 of the picture shown by the deadline, and 0 for none.",
+    "Timely agreement": "The same on clips, against model-labelled boxes: the detector's on the originals.",
+    "Depth": "How many of a roadcast frame's layers are sent: more bytes, and a better picture.",
+    "Coverage": "The share of the receivers, best signal first, that the sender plans to serve.",
+    "SINR, BLER, flows": "Signal over interference and noise; the share of radio blocks that are lost; and "
+    "the senders that share the channel.",
+    "reliable": "The default policy: the best picture that is very likely to arrive in time.",
+    "paper rule": "The rule of Luo et al., arXiv 2610.10886, which plans on expected latency. The link's "
+    "numbers, the scenarios and the utility's scaling are roadcast's own.",
+    "best single setting": "A rival held to the one setting with the most timely AP, whatever deadlines it "
+    "then misses.",
+}
 
 
 def report_writer(path: Path) -> Callable[[Studies], object]:
@@ -27,96 +45,81 @@ def report_writer(path: Path) -> Callable[[Studies], object]:
     if not marked:
         raise ValueError(f"{path} has no lines {_BEGIN.strip()} and {_END.strip()} to write between")
     return lambda studies: path.write_text(
-        "\n".join([before + _BEGIN, *(table.markdown() for table in summaries(studies)), _END + after]),
-        encoding="utf-8",
+        "\n".join([before + _BEGIN, *_markdown(studies), _END + after]), encoding="utf-8"
     )
 
 
 def html_report(studies: Studies) -> str:
-    base, link = studies.base, studies.base.link
-    labels = list(studies.scenarios["cruise"])
-    colours = dict(zip(labels, _PALETTE, strict=False))
-    names = [name.title() for name in studies.scenarios]
-    drawn = studies.coverage.curves
-    by_scenario = {label: [runs[label] for runs in studies.scenarios.values()] for label in drawn}
-    *results, verdicts = summaries(studies)
-    body = [
-        "<h1>roadcast: adapting the depth to the link</h1>",
-        f"<p>{base.trials:,} trials for each scenario, a quarter as many for each point of a sweep; "
-        f"seed {base.seed}, coverage {link.coverage:g}, target BLER {link.target_bler:g}. Bands and brackets "
-        "are 95% confidence intervals. The studies follow Luo et al., arXiv 2610.10886, but the link's "
-        "numbers, the scenarios and the utility's scaling are roadcast's own. The paper's codec runs on its "
-        "published sizes and times, with roadcast's AP at the same depths, and with deadlines long enough "
-        "for it: compare its trends with the others', not its levels.</p>",
-        _section(verdicts.title, _table(verdicts)),
-        _section(
-            "By scenario",
-            _legend(drawn, colours),
-            _charts("", range(len(names)), names, by_scenario, colours, _HEADLINE),
+    styles = curve_styles(label for runs in studies.scenarios.values() for label in runs)
+    coverage = ("deadline_meet_ratio", "whole_depth_ratio", "timely_ap")
+    rivals = [label for label in studies.coverage.curves if label not in AT_PAPER_DEADLINE]
+    swept = [label for label in studies.sweeps["sinr"].curves if label not in AT_PAPER_DEADLINE]
+    sections = [
+        *_ranking("Timely AP, with every frame coded alone", studies.scenarios, "timely_ap"),
+        *_ranking("Timely agreement, on video", studies.video, "timely_agreement"),
+        Section(
+            "The scenarios and the measures",
+            _SCENARIOS_TEXT,
+            table=scenario_table(),
+            definitions=_DEFINITIONS,
         ),
-        *(_section(table.title, _table(table)) for table in results),
-        _section(
+        *map(Section.of, summaries(studies)),
+        Section(
             "Coverage, in Collision",
-            _legend(drawn, colours),
-            _sweep(studies.coverage, colours, ("deadline_meet_ratio", "whole_depth_ratio", "timely_ap")),
+            "Each point has a quarter of the trials. Bands are 95% intervals.",
+            {label: styles[label] for label in rivals},
+            list(_sweep_charts(studies.coverage, rivals, styles, coverage)),
         ),
-        _section(
+        Section(
             "Sweeps, in Junction",
-            _legend(SWEPT, colours),
-            *(_sweep(sweep, colours, _HEADLINE) for sweep in studies.sweeps.values()),
+            "Any rival here is the strongest in Junction of those that adapt to the link. The paper's codec "
+            f"has {SCENARIOS['junction'].paper_deadline_ms:g} ms, and is drawn only for its depth's trend.",
+            {label: styles[label] for label in (*swept, PAPER_CODEC)},
+            [
+                chart
+                for sweep in studies.sweeps.values()
+                for labels, measures in (
+                    ((*swept, PAPER_CODEC), ("mean_depth",)),
+                    (swept, ("deadline_meet_ratio", "timely_ap")),
+                )
+                for chart in _sweep_charts(sweep, labels, styles, measures)
+            ],
         ),
-        _section(
-            "Every measure",
-            *(
-                f"<details><summary>{name.title()}</summary>{_table(every_measure(name, runs))}</details>"
-                for name, runs in studies.scenarios.items()
-            ),
-        ),
+        *(Section.of(every_measure(name, runs), folded=True) for name, runs in studies.scenarios.items()),
     ]
-    style = Path(__file__).with_suffix(".css").read_text()
-    return (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>roadcast link studies</title><style>{style}</style>\n" + "\n".join(body) + "</html>\n"
-    )
+    return render_page("roadcast on a thin link", basis(studies), list(findings(studies)), sections)
 
 
-def _section(title: str, *parts: str) -> str:
-    return f"<h2>{escape(title)}</h2>{''.join(parts)}"
+def _markdown(studies: Studies) -> Iterator[str]:
+    yield basis(studies) + "\n"
+    yield "".join(f"- {finding}\n" for finding in findings(studies))
+    yield from (table.markdown() for table in summaries(studies))
 
 
-def _table(table: Table) -> str:
-    def cell(text: str) -> str:
-        kind = {"Holds": ' class="holds"', "Does not hold": ' class="fails"'}.get(text.partition(":")[0], "")
-        return f"<td{kind}>{escape(text)}</td>"
-
-    header = "".join(f"<th>{escape(text)}</th>" for text in table.header)
-    rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.rows)
-    return f'<div class="scroll"><table><tr>{header}</tr>{rows}</table></div>'
-
-
-def _legend(labels: Iterable[str], colours: Mapping[str, str]) -> str:
-    keys = (f'<span><i style="background:{colours[label]}"></i>{escape(label)}</span> ' for label in labels)
-    return f'<p class="legend">{"".join(keys)}</p>'
-
-
-def _sweep(sweep: Sweep, colours: Mapping[str, str], measures: Sequence[str]) -> str:
-    labels = [f"{value:g}" for value in sweep.values]
-    return _charts(sweep.axis, sweep.values, labels, sweep.curves, colours, measures)
+def _ranking(title: str, study: Mapping[str, Mapping[str, Measures]], measure: str) -> Iterator[Section]:
+    """Everyone who has the scenario's own deadline."""
+    styles, charts = curve_styles(label for runs in study.values() for label in runs), []
+    for name, runs in study.items():
+        estimates = {
+            label: getattr(run, measure) for label, run in runs.items() if label not in AT_PAPER_DEADLINE
+        }
+        if bars := [Bar(label, one.value, one.low, one.high) for label, one in estimates.items() if one]:
+            charts.append(
+                bar_chart(f"{name.title()}, within {SCENARIOS[name].deadline_ms:g} ms", bars, styles)
+            )
+    if charts:
+        yield Section(title, "Best first. Whiskers are 95% intervals.", charts=charts)
 
 
-def _charts(
-    axis: str,
-    places: Sequence[float],
-    labels: Sequence[str],
-    runs: Mapping[str, Sequence[Measures]],
-    colours: Mapping[str, str],
-    measures: Sequence[str],
-) -> str:
-    charts = []
-    for name in measures:
-        curves = {label: [getattr(run, name) for run in curve] for label, curve in runs.items()}
-        if curves := {label: curve for label, curve in curves.items() if all(curve)}:
-            percent = name.endswith("ratio")
-            charts.append(line_chart(LABELS[name], axis, places, labels, curves, colours, percent=percent))
-    return f'<div class="charts">{"".join(charts)}</div>'
+def _sweep_charts(
+    sweep: Sweep, labels: Sequence[str], styles: Mapping[str, Style], measures: Sequence[str]
+) -> Iterator[Chart]:
+    for measure in measures:
+        curves = []
+        for label in labels:
+            estimates = [getattr(run, measure) for run in sweep.curves[label]]
+            if all(estimates):
+                values, lows, highs = zip(*((one.value, one.low, one.high) for one in estimates), strict=True)
+                curves.append(Curve(label, sweep.values, values, (lows, highs)))
+        if curves:
+            yield line_chart(LABELS[measure], sweep.axis, curves, styles, percent=measure.endswith("ratio"))

@@ -12,10 +12,13 @@ from roadcast.simulation.settings import SimulationSettings
 
 RELIABLE, PAPER_RULE, PAPER_CODEC = "roadcast, reliable", "roadcast, paper rule", "paper's codec, paper rule"
 JPEG_AT_PAPER_DEADLINE = "JPEG, paper rule and deadline"
+AT_PAPER_DEADLINE = (PAPER_CODEC, JPEG_AT_PAPER_DEADLINE)
+"""These run with deadlines several times longer, so no chart or table may rank them with the others."""
 SWEPT = (RELIABLE, PAPER_RULE, PAPER_CODEC)
 PREDICTED = "roadcast, predicted"
 VIDEO_FRAMES, VIDEO_TRIAL_SHARE = 40, 20
 """A trial of video is this many frames, so a study runs one in so many of its usual trials."""
+_SINGLE = "best single setting"
 COVERAGES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
@@ -43,6 +46,8 @@ class Studies:
     """In Collision."""
     video: dict[str, dict[str, Measures]]
     """By scenario, then by contender; empty if it was left out."""
+    same_frames: bool
+    """Whether roadcast's AP and the peers' were measured on the same frames."""
 
 
 def beside_peers(
@@ -59,13 +64,23 @@ def beside_peers(
 
 
 def best_of(settings: SimulationSettings, codecs: Sequence[CodecModel]) -> Measures:
-    """The one with the most timely quality: short runs pick it, keeping a quarter of the field each time."""
+    return measure(_with_best_codec(settings, codecs))
+
+
+def strongest_rival(runs: Mapping[str, Measures]) -> str | None:
+    """The label with the most timely quality, among other codecs that have the scenario's own deadline."""
+    rivals = [label for label in runs if not label.startswith("roadcast") and label not in AT_PAPER_DEADLINE]
+    return max(rivals, key=lambda label: runs[label].timely_quality, default=None)
+
+
+def _with_best_codec(settings: SimulationSettings, codecs: Sequence[CodecModel]) -> SimulationSettings:
+    """The one with the most timely quality. Short runs pick it, keeping a quarter of the field each time."""
     entries = [replace(settings, codec=codec) for codec in codecs]
     while len(entries) > 1:
         trials = -(-settings.trials // max(len(entries), 4))
         entries.sort(key=lambda entry: -measure(replace(entry, trials=trials)).timely_quality)
         del entries[-(-len(entries) // 4) :]
-    return measure(entries[0])
+    return entries[0]
 
 
 def video_study(
@@ -76,7 +91,7 @@ def video_study(
         PREDICTED: [codecs.predicted],
         "roadcast, stills": [codecs.stills],
         "x265 video": codecs.x265,
-        "x265 video, best single setting": codecs.x265_fixed,
+        f"x265 video, {_SINGLE}": codecs.x265_fixed,
     }
     study: dict[str, dict[str, Measures]] = {name: {} for name in SCENARIOS}
     for name, scenario in SCENARIOS.items():
@@ -134,6 +149,8 @@ def run_studies(
     video: VideoCodecs | None,
     traces: Mapping[str, Trace],
     progress: Callable[[str], None] = lambda _: None,
+    *,
+    same_frames: bool,
 ) -> Studies:
     """`base` gives roadcast's codec, the link, the trials and the seed. Sweeps run a quarter as long."""
 
@@ -147,6 +164,10 @@ def run_studies(
             entries |= {
                 peer_label(peer.name, each.policy.name): replace(each, codec=peer) for each in (ours, by_rule)
             }
+            # A rule puts the deadline first. This shows what a peer gains by putting timely AP first.
+            progress(f"{scenario}, {peer.name}")
+            fixed = [replace(peer, menu=peer.menu.only(option)) for option in range(len(peer.menu.depths))]
+            entries[f"{peer.name.upper()}, {_SINGLE}"] = _with_best_codec(ours, fixed)
         entries[PAPER_CODEC] = at_paper_deadline(replace(by_rule, codec=paper))
         if jpeg := entries.get(peer_label("jpeg", "paper")):
             entries[JPEG_AT_PAPER_DEADLINE] = at_paper_deadline(jpeg)
@@ -165,28 +186,20 @@ def run_studies(
         }
         return Sweep(axis, values, curves)
 
-    def best_single_setting(peer: CodecModel) -> Measures:
-        """The rule puts the deadline first. This shows what a peer gains by putting timely AP first."""
-        settings = contenders("collision")[peer_label(peer.name)]
-        progress(peer.name)
-        return best_of(
-            settings, [replace(peer, menu=peer.menu.only(each)) for each in range(len(peer.menu.depths))]
-        )
-
+    entries = {name: contenders(name) for name in SCENARIOS}
     scenarios = {
-        name: {label: run(name, each) for label, each in contenders(name).items()} for name in SCENARIOS
+        name: {label: run(name, each) for label, each in field.items()} for name, field in entries.items()
     }
-    scenarios["collision"] |= {
-        f"{peer.name.upper()}, best single setting": best_single_setting(peer) for peer in peers
+    adapting = {label: run for label, run in scenarios["junction"].items() if not label.endswith(_SINGLE)}
+    junction = {label: entries["junction"][label] for label in (*SWEPT, strongest_rival(adapting)) if label}
+    collision = {
+        label: each for label, each in entries["collision"].items() if label != JPEG_AT_PAPER_DEADLINE
     }
-    junction = {label: contenders("junction")[label] for label in SWEPT}
-    rivals = {*SWEPT, peer_label("jpeg"), peer_label("jpeg", "paper"), peer_label("hevc")}
-    collision = {label: each for label, each in contenders("collision").items() if label in rivals}
     return Studies(
         base,
         scenarios,
         {
-            name: {load: run(name, replace(contenders(load)[RELIABLE], trace=trace)) for load in SCENARIOS}
+            name: {load: run(name, replace(entries[load][RELIABLE], trace=trace)) for load in SCENARIOS}
             for name, trace in traces.items()
         },
         {name: sweep(junction, *definition) for name, definition in _SWEEPS.items()},
@@ -197,4 +210,5 @@ def run_studies(
             lambda each, x: replace(each, link=replace(each.link, coverage=x)),
         ),
         video_study(base, video, progress) if video else {},
+        same_frames or not peers,
     )

@@ -1,45 +1,25 @@
 """Results as rows of text, which the terminal, Markdown and the HTML report each dress their own way."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from roadcast.simulation.findings import findings
+from roadcast.radio import SCENARIOS
+from roadcast.reporting.tables import Table
 from roadcast.simulation.measures import LABELS, Measures
-from roadcast.simulation.studies import (
-    JPEG_AT_PAPER_DEADLINE,
-    PAPER_CODEC,
-    PREDICTED,
-    RELIABLE,
-    SWEPT,
-    Studies,
-)
+from roadcast.simulation.paper_findings import paper_findings
+from roadcast.simulation.studies import AT_PAPER_DEADLINE, PREDICTED, RELIABLE, SWEPT, Studies
+
+_Study = Mapping[str, Mapping[str, Measures]]
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def markdown(self) -> str:
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
-        cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
-        return f"### {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in cells)
-
-
-def _ap_over(ours: Measures, theirs: Measures) -> str:
-    ratio = ours.ap_over(theirs)
-    return f"{ratio.value:.2f} ({ratio.low:.2f}-{ratio.high:.2f})" if ratio else "-"
-
-
-def every_measure(title: str, runs: Mapping[str, Measures]) -> Table:
-    rows = [[label, *(run.text(name) for run in runs.values())] for name, label in LABELS.items()]
-    rows.append(["Trials", *(f"{run.trials:,}" for run in runs.values())])
-    return Table(title, ["", *runs], [row for row in rows if set(row[1:]) != {"-"}])
+def every_measure(scenario: str, runs: Mapping[str, Measures]) -> Table:
+    """Of those who have the scenario's own deadline."""
+    own = {label: run for label, run in runs.items() if label not in AT_PAPER_DEADLINE}
+    return _measures(f"Every measure in {scenario.title()}", own)
 
 
 def comparison(title: str, runs: Mapping[str, Measures]) -> Table:
-    """`every_measure`, and how the first run's timely AP compares with the others'."""
-    table = every_measure(title, runs)
+    """Every measure, and how the first run's timely AP compares with the others'."""
+    table = _measures(title, runs)
     (label, ours), *others = runs.items()
     if others:
         quality = LABELS["timely_agreement" if ours.timely_agreement else "timely_ap"]
@@ -49,18 +29,18 @@ def comparison(title: str, runs: Mapping[str, Measures]) -> Table:
     return table
 
 
-def _by_scenario(
-    title: str, study: Mapping[str, Mapping[str, Measures]], ours: str, quality: str, *shown: str
-) -> Table:
-    rows = []
-    for scenario, runs in study.items():
-        for row, (label, run) in enumerate(runs.items()):
-            comparable = label not in (ours, PAPER_CODEC, JPEG_AT_PAPER_DEADLINE)
-            figures = (run.text(name, interval=name == "deadline_meet_ratio") for name in shown)
-            lead = _ap_over(runs[ours], run) if comparable else ""
-            rows.append(["" if row else scenario.title(), label, *figures, lead])
-    header = ["Scenario", "Codec, policy", *map(LABELS.__getitem__, shown), f"Our {quality} over it"]
-    return Table(title, header, rows)
+def scenario_table() -> Table:
+    rows = [
+        [
+            name.title(),
+            "{} to {}".format(*one.receivers),
+            f"{one.mean_sinr_db:g} ± {one.sinr_spread_db:g} dB",
+            "{} to {}".format(*one.flows),
+            f"{one.deadline_ms:g} ms",
+        ]
+        for name, one in SCENARIOS.items()
+    ]
+    return Table("Scenarios", ["Scenario", "Receivers", "SINR", "Flows", "Deadline"], rows)
 
 
 def summaries(studies: Studies) -> Iterator[Table]:
@@ -69,7 +49,6 @@ def summaries(studies: Studies) -> Iterator[Table]:
     if studies.video:
         shown = ("deadline_meet_ratio", "predicted_ratio", "mean_bytes", "timely_agreement")
         yield _by_scenario("Video, on the clips", studies.video, PREDICTED, "agreement", *shown)
-
     if studies.traces:
         yield Table(
             f"Deadline-meet ratio on recorded traces, with reports {studies.base.report_age_ms:g} ms old",
@@ -79,5 +58,59 @@ def summaries(studies: Studies) -> Iterator[Table]:
                 for name, runs in studies.traces.items()
             ],
         )
-    rows = [[claim, *(str(verdicts[label]) for label in SWEPT)] for claim, verdicts in findings(studies)]
-    yield Table("The paper's findings", ["Finding", *SWEPT], rows)
+    yield _at_paper_deadlines(studies.scenarios)
+    rows = [
+        [claim, *(str(verdicts[label]) for label in SWEPT)] for claim, verdicts in paper_findings(studies)
+    ]
+    caption = "The paper's codec, and JPEG where it is set against that, have the longer deadlines above."
+    yield Table("The paper's findings", ["Finding", *SWEPT], rows, caption=caption)
+
+
+def _measures(title: str, runs: Mapping[str, Measures]) -> Table:
+    rows = [[label, *(run.text(name) for run in runs.values())] for name, label in LABELS.items()]
+    rows.append(["Trials", *(f"{run.trials:,}" for run in runs.values())])
+    return Table(title, ["", *runs], [row for row in rows if set(row[1:]) != {"-"}])
+
+
+def _ap_over(ours: Measures, theirs: Measures) -> str:
+    ratio = ours.ap_over(theirs)
+    return f"{ratio.value:.2f} ({ratio.low:.2f}-{ratio.high:.2f})" if ratio else "-"
+
+
+def _figures(run: Measures, shown: tuple[str, ...]) -> Iterator[str]:
+    return (run.text(name, interval=name == "deadline_meet_ratio") for name in shown)
+
+
+def _by_scenario(title: str, study: _Study, ours: str, quality: str, *shown: str) -> Table:
+    rows = [
+        [
+            f"{name.title()}, {SCENARIOS[name].deadline_ms:g} ms",
+            label,
+            *_figures(run, shown),
+            "" if label == ours else _ap_over(runs[ours], run),
+        ]
+        for name, runs in study.items()
+        for label, run in runs.items()
+        if label not in AT_PAPER_DEADLINE
+    ]
+    header = ["Scenario", "Codec, policy", *map(LABELS.__getitem__, shown), f"Our {quality} over it"]
+    return Table(title, header, rows, 2)
+
+
+def _at_paper_deadlines(study: _Study) -> Table:
+    shown = ("deadline_meet_ratio", "mean_depth", "timely_ap")
+    rows = [
+        [f"{name.title()}, {SCENARIOS[name].paper_deadline_ms:g} ms", label, *_figures(run, shown)]
+        for name, runs in study.items()
+        for label, run in runs.items()
+        if label in AT_PAPER_DEADLINE
+    ]
+    return Table(
+        "With the paper's far longer deadlines",
+        ["Scenario", "Codec, policy", *map(LABELS.__getitem__, shown)],
+        rows,
+        2,
+        "The paper's codec alone takes longer than roadcast's deadlines, so these rows have about five times "
+        "as long and cannot be compared with those above. It runs on its published sizes and times, with "
+        "roadcast's AP at the same depths.",
+    )

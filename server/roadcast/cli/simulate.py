@@ -62,7 +62,9 @@ def simulate(
     model: Annotated[Path | None, _option(_CODEC, "A model folder, for its profile.")] = None,
     peers: Annotated[bool, _option(_CODEC, "Run the peers too.")] = True,
     peer_trials: Annotated[int, _option(_CODEC, "The most trials to spend on each.", min=1)] = 2000,
-    peers_from: Annotated[Path | None, _option(_CODEC, "Your own `roadcast eval --json` of them.")] = None,
+    peers_from: Annotated[
+        Path | None, _option(_CODEC, "Your own `roadcast eval --json` of them and us.")
+    ] = None,
     size_factor: Annotated[
         float | None, _option(_CODEC, "Your bytes over the profile's, or with --video the clips'.")
     ] = None,
@@ -77,15 +79,15 @@ def simulate(
     from roadcast.radio import Link, Policy
     from roadcast.scenarios.scenario_file import find_scenario, read_range
     from roadcast.simulation.clips import read_clips
-    from roadcast.simulation.codecs import load_codec, paper_codec
-    from roadcast.simulation.peers import read_peers
+    from roadcast.simulation.codecs import paper_codec
+    from roadcast.simulation.peers import DIFFERENT_FRAMES, read_lineup
     from roadcast.simulation.settings import SimulationSettings
     from roadcast.simulation.studies import VIDEO_FRAMES, VIDEO_TRIAL_SHARE, at_paper_deadline
     from roadcast.simulation.traces import read_traces
 
     _check_choice("--link", link, "emulated", "direct")
     _check_choice("--codec", codec, "roadcast", "paper")
-    ours = load_codec(model)
+    ours, others, same_frames = read_lineup(model, peers_from)
     papers = paper_codec(ours)
     chosen, usual_trials, usual_frames = papers if codec == "paper" else ours, _TRIALS, 1
     if video:
@@ -97,8 +99,6 @@ def simulate(
         clips = read_clips()
         chosen, others = clips.predicted, [clips.stills, *clips.x265]
         usual_trials, usual_frames = _TRIALS // VIDEO_TRIAL_SHARE, VIDEO_FRAMES
-    else:
-        others = read_peers(peers_from)
     chosen, *rivals = (
         each.with_sizes(1.0 if size_factor is None else size_factor, size_spread)
         for each in [chosen, *(others if peers else [])]
@@ -136,12 +136,15 @@ def simulate(
             raise ValueError(
                 "--report runs every scenario, policy and codec: leave out --json and their options"
             )
-        _report(report, settings, rivals, papers, read_clips() if peers and not model else None, traces)
+        filmed = read_clips() if peers and not model else None
+        _report(report, settings, rivals, papers, filmed, traces, same_frames)
         return
     if len(traces) + (sinr_db is not None) > 1:
         raise ValueError("a run takes its SINR from one place: give --sinr-db or a single --trace")
     settings = replace(settings, trace=next(iter(traces.values()), None))
     _run(at_paper_deadline(settings) if codec == "paper" else settings, rivals, peer_trials, as_json=as_json)
+    if rivals and ours.has_ap and not (same_frames or video):
+        typer.echo(DIFFERENT_FRAMES, err=True)
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -201,6 +204,7 @@ def _report(
     paper: "CodecModel",
     video: "VideoCodecs | None",
     traces: dict[str, Any],
+    same_frames: bool,
 ) -> None:
     from rich.console import Console
     from rich.text import Text
@@ -210,9 +214,9 @@ def _report(
 
     write = report_writer(path)
     with Console(stderr=True).status("simulating") as status:
-        write(
-            run_studies(
-                base, peers, paper, video, traces, lambda what: status.update(Text(f"simulating: {what}"))
-            )
-        )
+
+        def show(what: str) -> None:
+            status.update(Text(f"simulating: {what}"))
+
+        write(run_studies(base, peers, paper, video, traces, show, same_frames=same_frames))
     typer.echo(f"wrote {path}")

@@ -1,1 +1,1 @@
-"""The NAC study: context models of any array of indices, run through the codec's range coder."""
+"""The study of NAC (n-gram arithmetic coding): context models of any array of indices."""

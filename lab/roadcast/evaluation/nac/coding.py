@@ -15,8 +15,10 @@ Longs = NDArray[np.int64]
 TOTAL = 1 << 28
 """About what the frequencies that code one index add up to."""
 ONE_COUNT = 1 << 16
+"""One observation in fixed point, so that a smoothing below 1 is still a whole number."""
 GROUP = 32
-_MOST_BYTES_AN_INDEX = 4
+"""Indices to a group: a group's running totals then span two cache lines."""
+_MOST_BYTES_AN_INDEX = 4  # the rarest index has a frequency of 1 in TOTAL, which is 28 bits
 
 
 class ContextModel(ABC):
@@ -42,7 +44,7 @@ class ContextModel(ABC):
 
 @dataclass(frozen=True, eq=False)
 class RowMixture(ContextModel):
-    """Each of several slots picks a row of running totals, and the rows' frequencies add up.
+    """A mixture model: each slot (one context) picks a row of cumulative frequencies, and the rows add up.
 
     An index is coded as its group, then its place in the group. That costs the same bits, and the decoder's
     two short searches stay in the cache where one over the whole row would wait for memory at every probe.

@@ -18,13 +18,14 @@ from roadcast.evaluation.nac.coding import (
 Shares = NDArray[np.float32]
 
 MOST_ORDER = 3
+"""An n-gram is kept as one 64-bit number, which holds three indices of the largest alphabet."""
 MOST_DENSE_ALPHABET = 4096
 """A table with a row for every index then takes 67 MB."""
 
 _NEIGHBOURS = ((0, -1, 0), (-1, 0, 0), (-1, -1, 0), (-1, 1, 0), (0, -2, 0), (-2, 0, 0), (0, 0, -1))
 """Steps in row, column and depth."""
 _HELD_OUT_SHARE = 0.1
-_WEIGHING_ROUNDS = 60
+_EM_ROUNDS = 60
 
 
 def fit_ngram(maps: Ints, alphabet: int, order: int, smoothing: float) -> ContextModel:
@@ -58,7 +59,7 @@ def fit_neighbours(maps: Ints, alphabet: int) -> ContextModel:
         ]
     )
     weights = np.full(len(likelihoods), 1 / len(likelihoods), np.float32)
-    for _ in range(_WEIGHING_ROUNDS):  # expectation-maximisation
+    for _ in range(_EM_ROUNDS):  # expectation-maximisation
         weights *= likelihoods @ (1 / (weights @ likelihoods)) / held_out.size
     pairs = zip(weights.reshape(-1, 2), _estimates(slots, flat, alphabet), strict=True)
     return _mixture(slots, (a * own + b * wide for (a, b), (own, wide) in pairs), alphabet)

@@ -22,7 +22,7 @@ _TIMED_PASSES = 3
 
 
 @dataclass(frozen=True)
-class Row:
+class ModelCost:
     model: str
     smoothing: float | None
     bits_per_index: float
@@ -38,12 +38,12 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Study:
+class NacStudy:
     alphabet: int
     fitted_maps: int
     coded_maps: int
     indices_per_map: int
-    rows: list[Row]
+    rows: list[ModelCost]
     notes: list[str]
 
 
@@ -77,7 +77,7 @@ def sweep(
     neighbours: bool = True,
     coded_maps: int | None = None,
     alphabet: int | None = None,
-) -> Study:
+) -> NacStudy:
     """Codes the last `coded_maps`, a tenth unless told, with models fitted on the others."""
     least = max(int(maps.max()) + 1, 2)
     alphabet, coded_maps = alphabet or least, coded_maps or max(len(maps) // 10, 1)
@@ -101,12 +101,12 @@ def sweep(
     elif neighbours:
         fits.append(("neighbours", None, partial(fit_neighbours, fitted, alphabet)))
     rows = [_measure(*fit, coded, alphabet) for fit in progress(fits, "Coding", len(fits))]
-    return Study(alphabet, len(fitted), len(coded), maps[0].size, rows, notes)
+    return NacStudy(alphabet, len(fitted), len(coded), maps[0].size, rows, notes)
 
 
 def _measure(
     name: str, smoothing: float | None, fit: Callable[[], ContextModel], maps: Ints, alphabet: int
-) -> Row:
+) -> ModelCost:
     tracemalloc.start()
     model = fit()
     _, peak_bytes = tracemalloc.get_traced_memory()
@@ -124,4 +124,6 @@ def _measure(
     bits = 8 * sum(map(len, streams)) / maps.size
     encode_us, decode_us = (1e6 * np.median(seconds, 0) / maps.size).tolist()
     gain = (alphabet - 1).bit_length() / bits
-    return Row(name, smoothing, bits, gain, encode_us, decode_us, model.size_bytes / 1e6, peak_bytes / 1e6)
+    return ModelCost(
+        name, smoothing, bits, gain, encode_us, decode_us, model.size_bytes / 1e6, peak_bytes / 1e6
+    )
