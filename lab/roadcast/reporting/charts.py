@@ -37,8 +37,8 @@ class Curve:
     label: str
     x: Sequence[float]
     y: Sequence[float]
-    band: tuple[Sequence[float], Sequence[float]] | None = None
-    """The low and high ends of each point's interval."""
+    interval: tuple[Sequence[float], Sequence[float]] | None = None
+    """The low and high ends of each point's whisker."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ def line_chart(
         style = styles[curve.label]
         weight = {"linewidth": 2.2, "zorder": 3} if style.is_ours else {"linewidth": 1.2, "zorder": 2}
         axes.plot(curve.x, curve.y, ".", color=style.colour, linestyle=style.dashes, **weight)  # type: ignore[arg-type]
-        if curve.band:
-            axes.fill_between(curve.x, *curve.band, color=style.colour, alpha=0.15, linewidth=0)
+        if curve.interval:
+            axes.vlines(curve.x, *curve.interval, color=style.colour, alpha=0.5, linewidth=1)
     if ceiling:
         axes.axhline(ceiling[1], color="#444444", linewidth=0.8)
         axes.margins(y=0.1)  # room for its name

@@ -6,7 +6,7 @@ from roadcast.radio import SCENARIOS
 from roadcast.reporting.findings import LEAST_SAMPLES, Finding, Outcome
 from roadcast.simulation.measures import LABELS, Measures
 from roadcast.simulation.peers import DIFFERENT_FRAMES
-from roadcast.simulation.studies import PREDICTED, RELIABLE, Studies, strongest_rival
+from roadcast.simulation.studies import AT_PAPER_DEADLINE, PREDICTED, RELIABLE, Studies
 
 AP_NOISE = 0.02
 """Each codec's AP comes from about a hundred frames, whose sampling error no number of trials removes."""
@@ -15,8 +15,8 @@ AP_NOISE = 0.02
 def basis(studies: Studies) -> str:
     base = studies.base
     text = (
-        f"A simulated {'link without loss' if base.link.direct else 'radio link'}, with {base.trials:,} trials "
-        f"for each scenario, seed {base.seed}, coverage "
+        f"A simulated {'link without loss' if base.link.direct else 'radio link'}, with {base.trials:,} "
+        f"trials for each scenario, seed {base.seed}, coverage "
         f"{base.link.coverage:g} and target BLER {base.link.target_bler:g}. Timely AP is how well a detector "
         "finds vehicles in the picture that a receiver has by the deadline, with 0 for none. "
         "Each rival has the same link and deadline. "
@@ -39,8 +39,10 @@ def findings(studies: Studies) -> Iterator[Finding]:
 def _against_strongest(
     runs: Mapping[str, Measures], label: str, scenario: str, kind: str, same_frames: bool
 ) -> Iterator[Finding]:
-    if (rival := strongest_rival(runs)) is None:
+    rivals = [name for name in runs if not name.startswith("roadcast") and name not in AT_PAPER_DEADLINE]
+    if not rivals:
         return
+    rival = max(rivals, key=lambda name: runs[name].timely_quality)
     ours, theirs = runs[label], runs[rival]
 
     def pair(measure: str) -> str:

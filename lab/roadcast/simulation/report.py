@@ -8,7 +8,7 @@ from roadcast.reporting.charts import Bar, Chart, Curve, Style, bar_chart, curve
 from roadcast.reporting.page import Section, render_page
 from roadcast.simulation.findings import basis, findings
 from roadcast.simulation.measures import LABELS, Measures
-from roadcast.simulation.studies import AT_PAPER_DEADLINE, PAPER_CODEC, Studies, Sweep
+from roadcast.simulation.studies import AT_PAPER_DEADLINE, PAPER_CODEC, STRONGEST_RIVAL, Studies, Sweep
 from roadcast.simulation.tables import every_measure, scenario_table, summaries
 
 _BEGIN, _END = "<!-- figures -->\n", "<!-- end of figures -->\n"
@@ -50,7 +50,7 @@ def report_writer(path: Path) -> Callable[[Studies], object]:
 
 
 def html_report(studies: Studies) -> str:
-    styles = curve_styles(label for runs in studies.scenarios.values() for label in runs)
+    styles = curve_styles([*studies.scenarios["collision"], STRONGEST_RIVAL])
     coverage = ("deadline_meet_ratio", "whole_depth_ratio", "timely_ap")
     rivals = [label for label in studies.coverage.curves if label not in AT_PAPER_DEADLINE]
     swept = [label for label in studies.sweeps["sinr"].curves if label not in AT_PAPER_DEADLINE]
@@ -66,13 +66,14 @@ def html_report(studies: Studies) -> str:
         *map(Section.of, summaries(studies)),
         Section(
             "Coverage, in Collision",
-            "Each point has a quarter of the trials. Bands are 95% intervals.",
+            "Each point has a quarter of the trials. Whiskers are 95% intervals.",
             {label: styles[label] for label in rivals},
             list(_sweep_charts(studies.coverage, rivals, styles, coverage)),
         ),
         Section(
             "Sweeps, in Junction",
-            "Any rival here is the strongest in Junction of those that adapt to the link. The paper's codec "
+            "The strongest rival is the peer, policy and setting with the most timely AP at each point. "
+            "The paper's codec "
             f"has {SCENARIOS['junction'].paper_deadline_ms:g} ms, and is drawn only for its depth's trend.",
             {label: styles[label] for label in (*swept, PAPER_CODEC)},
             [

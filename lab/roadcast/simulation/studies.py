@@ -18,6 +18,7 @@ SWEPT = (RELIABLE, PAPER_RULE, PAPER_CODEC)
 PREDICTED = "roadcast, predicted"
 VIDEO_FRAMES, VIDEO_TRIAL_SHARE = 40, 20
 """A trial of video is this many frames, so a study runs one in so many of its usual trials."""
+STRONGEST_RIVAL = "strongest rival"
 _SINGLE = "best single setting"
 COVERAGES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
@@ -64,20 +65,19 @@ def beside_peers(
 
 
 def best_of(settings: SimulationSettings, codecs: Sequence[CodecModel]) -> Measures:
-    return measure(_with_best_codec(settings, codecs))
+    return measure(_best([replace(settings, codec=codec) for codec in codecs]))
 
 
-def strongest_rival(runs: Mapping[str, Measures]) -> str | None:
-    """The label with the most timely quality, among other codecs that have the scenario's own deadline."""
-    rivals = [label for label in runs if not label.startswith("roadcast") and label not in AT_PAPER_DEADLINE]
-    return max(rivals, key=lambda label: runs[label].timely_quality, default=None)
+def _held_to_each_setting(settings: SimulationSettings, peer: CodecModel) -> list[SimulationSettings]:
+    """A rule puts the deadline first. These show what a peer gains by putting timely AP first."""
+    menus = map(peer.menu.only, range(len(peer.menu.depths)))
+    return [replace(settings, codec=replace(peer, menu=menu)) for menu in menus]
 
 
-def _with_best_codec(settings: SimulationSettings, codecs: Sequence[CodecModel]) -> SimulationSettings:
+def _best(entries: list[SimulationSettings]) -> SimulationSettings:
     """The one with the most timely quality. Short runs pick it, keeping a quarter of the field each time."""
-    entries = [replace(settings, codec=codec) for codec in codecs]
     while len(entries) > 1:
-        trials = -(-settings.trials // max(len(entries), 4))
+        trials = -(-entries[0].trials // max(len(entries), 4))
         entries.sort(key=lambda entry: -measure(replace(entry, trials=trials)).timely_quality)
         del entries[-(-len(entries) // 4) :]
     return entries[0]
@@ -164,10 +164,8 @@ def run_studies(
             entries |= {
                 peer_label(peer.name, each.policy.name): replace(each, codec=peer) for each in (ours, by_rule)
             }
-            # A rule puts the deadline first. This shows what a peer gains by putting timely AP first.
             progress(f"{scenario}, {peer.name}")
-            fixed = [replace(peer, menu=peer.menu.only(option)) for option in range(len(peer.menu.depths))]
-            entries[f"{peer.name.upper()}, {_SINGLE}"] = _with_best_codec(ours, fixed)
+            entries[f"{peer.name.upper()}, {_SINGLE}"] = _best(_held_to_each_setting(ours, peer))
         entries[PAPER_CODEC] = at_paper_deadline(replace(by_rule, codec=paper))
         if jpeg := entries.get(peer_label("jpeg", "paper")):
             entries[JPEG_AT_PAPER_DEADLINE] = at_paper_deadline(jpeg)
@@ -178,11 +176,16 @@ def run_studies(
         return measure(settings)
 
     def sweep(
-        entries: dict[str, SimulationSettings], axis: str, values: tuple[float, ...], change: _Change
+        field: Mapping[str, Sequence[SimulationSettings]],
+        axis: str,
+        values: tuple[float, ...],
+        change: _Change,
     ) -> Sweep:
+        """Each curve takes the best of its entries at each point."""
         curves = {
-            label: [run(axis, change(_shortened(settings), value)) for value in values]
-            for label, settings in entries.items()
+            label: [run(axis, _best([change(_shortened(one), value) for one in choices])) for value in values]
+            for label, choices in field.items()
+            if choices
         }
         return Sweep(axis, values, curves)
 
@@ -190,10 +193,17 @@ def run_studies(
     scenarios = {
         name: {label: run(name, each) for label, each in field.items()} for name, field in entries.items()
     }
-    adapting = {label: run for label, run in scenarios["junction"].items() if not label.endswith(_SINGLE)}
-    junction = {label: entries["junction"][label] for label in (*SWEPT, strongest_rival(adapting)) if label}
+    junction = {label: [entries["junction"][label]] for label in SWEPT}
+    junction[STRONGEST_RIVAL] = [
+        *(
+            entries["junction"][peer_label(peer.name, rule)]
+            for peer in peers
+            for rule in ("reliable", "paper")
+        ),
+        *(one for peer in peers for one in _held_to_each_setting(entries["junction"][RELIABLE], peer)),
+    ]
     collision = {
-        label: each for label, each in entries["collision"].items() if label != JPEG_AT_PAPER_DEADLINE
+        label: [one] for label, one in entries["collision"].items() if label != JPEG_AT_PAPER_DEADLINE
     }
     return Studies(
         base,
