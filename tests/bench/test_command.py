@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from roadcast.bench import namespaces
+from roadcast.bench import lossy_veth
 from roadcast.bench.material import Material, Size, to_and_fro
 from roadcast.bench.results import Check
 from roadcast.bench.timing import Effort, in_turn
@@ -68,8 +68,8 @@ def test_a_short_soak_meets_every_fault():
 
 
 def test_pictures_resume_after_a_partition():
-    if obstacle := namespaces.obstacle():
-        pytest.skip(obstacle)
+    if reason := lossy_veth.unavailable_reason():
+        pytest.skip(reason)
     part = bench("partition", "--partitions=1", "--partition-s=4", "--duration-s=1", "--fps=4")["partition"]
     checks = by_name(part)
     assert part["rows"][0]["pictures"] > 0

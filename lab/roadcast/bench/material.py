@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
+from typing_extensions import Self
 
 from roadcast.codec.stream import size_fault
 from roadcast.demo.scene import draw_road

@@ -1,14 +1,11 @@
 """A sender and a receiver across a lossy link that is cut, and comes back."""
 
 import asyncio
-import pickle
-import subprocess
-import sys
 import time
 from dataclasses import dataclass, replace
 from statistics import median
 
-from roadcast.bench import namespaces
+from roadcast.bench import lossy_veth, namespaces
 from roadcast.bench.audit import Audit
 from roadcast.bench.processes import Service
 from roadcast.bench.results import Check, Result, Row
@@ -31,17 +28,14 @@ class Outage:
 
 
 def partition(setup: Setup) -> Result:
-    """Runs this module in a namespace of its own."""
-    if obstacle := namespaces.obstacle():
-        raise OSError(f"cannot make network namespaces: {obstacle}")
-    command = [*namespaces.NEAR_SIDE, sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, input=pickle.dumps(replace(setup)), capture_output=True)
-    if done.returncode:
-        raise RuntimeError(
-            f"the partition test failed: {done.stderr.decode().strip().rpartition(chr(10))[2]}"
-        )
-    result: Result = pickle.loads(done.stdout)
-    return result
+    if reason := lossy_veth.unavailable_reason():
+        raise OSError(f"cannot make network namespaces: {reason}")
+    return namespaces.run_isolated(_isolated, replace(setup))
+
+
+def _isolated(setup: Setup) -> Result:
+    with lossy_veth.lossy_veth() as veth:
+        return asyncio.run(_run(setup, veth))
 
 
 def recovery(audit: Audit, outage: Outage) -> Row:
@@ -62,14 +56,16 @@ def recovery(audit: Audit, outage: Outage) -> Row:
     }
 
 
-async def _run(setup: Setup, wire: namespaces.Wire) -> Result:
+async def _run(setup: Setup, veth: lossy_veth.LossyVeth) -> Result:
     stage, errors, outages = Stage(setup), list[str](), list[Outage]()
     between_s = setup.duration_s or _BETWEEN_S
-    sender = Service("sender", setup, errors, listen=f"{namespaces.SENDER_HOST}:0", insecure=True)
-    wire.lose(setup.loss)
+    sender = Service("sender", setup, errors, listen=f"{lossy_veth.SENDER_HOST}:0", insecure=True)
+    veth.lose(setup.loss)
     async with sender:
-        options = {"sender": sender.process.address, "listen": f"{namespaces.RECEIVER_HOST}:0"}
-        receiver = Service("receiver", setup, errors, wire.far_side, name=_RECEIVER, insecure=True, **options)
+        options = {"sender": sender.process.address, "listen": f"{lossy_veth.RECEIVER_HOST}:0"}
+        receiver = Service(
+            "receiver", setup, errors, veth.receiver_prefix, name=_RECEIVER, insecure=True, **options
+        )
         async with receiver:
             await stage.follow_sender(sender)
             stage.follow_receiver(receiver, _RECEIVER)
@@ -77,18 +73,18 @@ async def _run(setup: Setup, wire: namespaces.Wire) -> Result:
                 await stage.until_shown(_RECEIVER)
                 await asyncio.sleep(between_s)
                 for number in range(setup.partitions):
-                    await asyncio.to_thread(wire.lose, 1)
+                    await asyncio.to_thread(veth.lose, 1)
                     cut_s = time.monotonic()
                     await asyncio.sleep(setup.partition_s + number * _STAGGER_S)
                     back_s = time.monotonic()
-                    await asyncio.to_thread(wire.lose, setup.loss)
+                    await asyncio.to_thread(veth.lose, setup.loss)
                     await stage.until_shown(_RECEIVER)
                     await asyncio.sleep(between_s)
                     outages.append(Outage(cut_s, back_s, time.monotonic()))
                 await stage.between_frames.acquire()
             await stage.stop(sender)
             await stage.stop(receiver)
-    return _result(stage.audit, outages, wire.packets(), errors)
+    return _result(stage.audit, outages, veth.packets(), errors)
 
 
 def _result(audit: Audit, outages: list[Outage], packets: dict[str, int], errors: list[str]) -> Result:
@@ -113,8 +109,3 @@ def _result(audit: Audit, outages: list[Outage], packets: dict[str, int], errors
             Check("Errors that a service logged", len(errors), at_most=0, detail="; ".join(errors[:3])),
         ],
     )
-
-
-if __name__ == "__main__":
-    with namespaces.wired() as made:
-        sys.stdout.buffer.write(pickle.dumps(asyncio.run(_run(pickle.load(sys.stdin.buffer), made))))

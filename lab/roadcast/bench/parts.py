@@ -6,6 +6,7 @@ from functools import partial
 
 from roadcast.bench import features, grid, launches, targets
 from roadcast.bench.fanout import fanout
+from roadcast.bench.link.part import link
 from roadcast.bench.partition import partition
 from roadcast.bench.results import Check, Result
 from roadcast.bench.setup import Setup
@@ -45,6 +46,7 @@ _PARTS: dict[str, Part] = {
     "fanout": lambda setup: asyncio.run(fanout(setup)),
     "soak": lambda setup: asyncio.run(soak(setup)),
     "partition": partition,
+    "link": link,
 }
 
 

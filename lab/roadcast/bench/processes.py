@@ -4,13 +4,13 @@ import asyncio
 import os
 import re
 import subprocess
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from roadcast.bench.namespaces import python_command
 from roadcast.bench.setup import Setup
 from roadcast.client import AsyncClient, Credentials
 from roadcast.demo.process import Process, started
@@ -22,7 +22,7 @@ _POLL_S = 0.05
 
 def command_lines(*arguments: object) -> Iterator[str]:
     """Runs `roadcast`, and yields each line as it is printed."""
-    command = [sys.executable, "-P", "-m", "roadcast.cli", *map(str, arguments)]
+    command = [*python_command("from roadcast.cli.main import main; main()"), *map(str, arguments)]
     with TemporaryFile("w+") as errors:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as child:
             yield from child.stdout or ()

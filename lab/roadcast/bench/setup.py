@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from roadcast.bench.link.cases import CASES, parse_case
 from roadcast.bench.material import HD, KINDS, UHD, Material, Size
 from roadcast.bench.timing import Effort
 from roadcast.codec import MAX_DEPTH, Codec
@@ -35,6 +36,10 @@ class Setup:
     partition_s: float = 10.0
     partitions: int = 3
 
+    cases: tuple[str, ...] = tuple(CASES)
+    peer: bool = True
+    seed: int = 0
+
     def __post_init__(self) -> None:
         if unknown := set(self.kinds) - set(KINDS):
             raise ValueError(f"a kind of picture is one of {', '.join(KINDS)}, not {unknown.pop()!r}")
@@ -42,6 +47,8 @@ class Setup:
             raise ValueError(f"a depth is at most {MAX_DEPTH}")
         if max(self.subscribers) > MAX_RECEIVERS:
             raise ValueError(f"a sender takes at most {MAX_RECEIVERS:,} subscribers")
+        for case in self.cases:
+            parse_case(case)
         files = (self.detector, self.weights, self.indices, self.material.day, self.material.night)
         for path in (*files, *self.material.clips):
             if path and not path.exists():

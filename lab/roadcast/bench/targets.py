@@ -2,7 +2,6 @@
 
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -143,10 +142,8 @@ def scaling(setup: Setup) -> list[Check]:
     pictures = {size: setup.material.pictures("day", size, 6) for size in sizes}
     jobs = {size: trips.stills(setup.codec, pictures[size], _DEPTH) for size in sizes}
     times = in_turn(jobs, setup.effort)
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        memory_mb = {
-            size: pool.submit(_working_mb, setup.model, pictures[size][0]).result() for size in sizes
-        }
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        memory_mb = {size: pool.apply(_working_mb, (setup.model, pictures[size][0])) for size in sizes}
     return [
         Check(
             f"{large} against {small}: time",

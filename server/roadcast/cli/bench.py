@@ -10,7 +10,7 @@ from roadcast.cli import options
 
 app = typer.Typer()
 
-_MATERIAL, _GRID, _SERVICES = "What to time on", "Grid", "Fan-out, soak and partition"
+_MATERIAL, _GRID, _LINK, _SERVICES = "What to time on", "Grid", "Link", "Fan-out, soak and partition"
 
 
 def _option(about: str, panel: str, **more: Any) -> Any:
@@ -24,7 +24,7 @@ def bench(
         typer.Argument(
             help="targets (the default), or one of its rows: stills, video, nac, overhead, folder, startup, "
             "scaling, detection. grid, or one of its tables: codec, features, commands, sdk, demo. "
-            "fanout, soak, partition."
+            "link, fanout, soak, partition."
         ),
     ] = None,
     day: Annotated[Path | None, _option("A picture, folder or video. By default, drawn.", _MATERIAL)] = None,
@@ -49,6 +49,16 @@ def bench(
     loss: Annotated[float, _option("The share of packets lost each way.", _SERVICES, min=0, max=0.5)] = 0.05,
     partition_s: Annotated[float, _option("How long the link is first cut.", _SERVICES, min=0.1)] = 10,
     partitions: Annotated[int, _option("How often it is cut.", _SERVICES, min=1)] = 3,
+    case: Annotated[
+        list[str] | None,
+        _option(
+            "300, 150, 600, tls, bursts, lossy, one, step, two, clean, or settings such as "
+            "kbps=450,loss=0.1. May be repeated. By default, all that are named.",
+            _LINK,
+        ),
+    ] = None,
+    peer: Annotated[bool, _option("Also search for x265's best settings.", _LINK)] = True,
+    seed: Annotated[int, _option("Of the channel's losses.", _LINK)] = 0,
     model: options.Model = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a target is missed.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object; tables go to stderr.")] = False,
@@ -69,6 +79,7 @@ def bench(
         tuple(map(Size.parse, _items(sizes))), _counts("--depths", depths), _items(kinds),
         detector, weights, indices,
         fps, duration_s, _counts("--subscribers", subscribers), fault_every_s, loss, partition_s, partitions,
+        tuple(case or Setup.cases), peer, seed,
     )  # fmt: skip
     console = Console(stderr=as_json, markup=False, highlight=False)
     if not console.is_terminal:

@@ -60,7 +60,7 @@ def local_host_towards(family: int, address: Address) -> str:
         return str(probe.getsockname()[0])
 
 
-def _send(through: socket.socket, datagram: bytes, address: Address) -> None:
+def send_or_lose(through: socket.socket, datagram: bytes, address: Address) -> None:
     """A full buffer or a route that is down loses the packet, as the network may."""
     try:  # noqa: SIM105, since `suppress` would add a tenth to the time
         through.sendto(datagram, address)
@@ -159,9 +159,9 @@ class SenderSocket:
 
     def send(self, datagram: bytes, address: Address) -> None:
         if self._group_socket and address == self._group:
-            _send(self._group_socket, datagram, address)
+            send_or_lose(self._group_socket, datagram, address)
             return
-        _send(self._socket, datagram, address)
+        send_or_lose(self._socket, datagram, address)
         if self._group_socket and self._anywhere:
             self._follow(address)
 
@@ -235,7 +235,7 @@ class ReceiverSockets:
         return cls(family, address, group or None, on_datagram)
 
     def send(self, datagram: bytes) -> None:
-        _send(self._socket, datagram, self._sender)
+        send_or_lose(self._socket, datagram, self._sender)
 
     def close(self) -> None:
         self._reader.close()

@@ -1,0 +1,119 @@
+"""The camera and the watchers: SDK clients that run inside a host's namespace, as a vehicle's programs do.
+
+Each reads its job from standard input, says when it is ready, reads the time to start or to stop, and
+writes what it saw. All are pickles.
+"""
+
+import pickle
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from roadcast.client import Client, Credentials, RoadcastError
+
+_PATIENCE_S = 120.0
+_DETECTOR_WIDTH = 640
+
+
+@dataclass(frozen=True)
+class Job:
+    address: str
+    credentials: dict[str, Any]
+    frames: Path | None = None
+    """For a camera: an array of frames."""
+    order: tuple[int, ...] = ()
+    receivers: int = 0
+    interval_s: float = 0.0
+
+
+class Published(NamedTuple):
+    at_s: float
+    """When the frame was due to be handed to the SDK. A camera that is held up does not excuse lateness."""
+    frame: int
+    depth: int
+    size_bytes: int
+    predicted: bool
+    chance: float | None
+    reason_code: str
+    encode_ms: float
+
+
+class Seen(NamedTuple):
+    at_s: float
+    frame: int
+    depth: int
+    size_bytes: int
+    picture: NDArray[np.uint8]
+
+
+def for_detector(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The detector's own first step, done early, so that a run's pictures fit in memory."""
+    size = _DETECTOR_WIDTH, round(rgb.shape[0] * _DETECTOR_WIDTH / rgb.shape[1])
+    return np.asarray(cv2.resize(rgb, size), np.uint8) if rgb.shape[1] > _DETECTOR_WIDTH else rgb.copy()
+
+
+def _ready() -> float:
+    _write(None)
+    return float(pickle.load(sys.stdin.buffer))
+
+
+def _write(value: object) -> None:
+    data = pickle.dumps(value)
+    sys.stdout.buffer.write(len(data).to_bytes(8, "big") + data)
+    sys.stdout.buffer.flush()
+
+
+def _camera(client: Client, job: Job, path: Path) -> list[Published]:
+    frames, give_up_s = np.load(path), time.monotonic() + _PATIENCE_S
+    while len(client.sender_status().receivers) < job.receivers:
+        if time.monotonic() > give_up_s:
+            raise TimeoutError("the receivers did not subscribe")
+        time.sleep(0.1)
+    start_s, published = _ready(), []
+    for number, index in enumerate(job.order):
+        at_s = start_s + number * job.interval_s
+        time.sleep(max(at_s - time.monotonic(), 0))
+        got = client.publish(frames[index], stream="front", age_ms=max(1000 * (time.monotonic() - at_s), 0))
+        published.append(
+            Published(
+                at_s,
+                got.frame,
+                got.depth,
+                got.size_bytes,
+                got.predicted,
+                got.chance,
+                got.reason_code,
+                got.encode_ms,
+            )
+        )
+    return published
+
+
+def _watcher(client: Client) -> list[Seen]:
+    seen, pictures = list[Seen](), client.watch(detections=False)
+
+    def watch() -> None:
+        with suppress(RoadcastError):  # the client was closed
+            for each in pictures:
+                seen.append(
+                    Seen(time.monotonic(), each.frame, each.depth, each.size_bytes, for_detector(each.rgb))
+                )
+
+    threading.Thread(target=watch, daemon=True).start()
+    time.sleep(max(_ready() - time.monotonic(), 0))
+    return list(seen)
+
+
+def main() -> None:
+    cv2.setNumThreads(0)
+    job: Job = pickle.load(sys.stdin.buffer)
+    with Client(job.address, Credentials(**job.credentials), timeout_s=_PATIENCE_S) as client:
+        _write(_camera(client, job, job.frames) if job.frames else _watcher(client))

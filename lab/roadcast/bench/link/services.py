@@ -1,0 +1,197 @@
+"""One run of the real services on the channel."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from roadcast.bench import namespaces
+from roadcast.bench.link import agents
+from roadcast.bench.link.agents import Job, Published, Seen
+from roadcast.bench.link.cases import DEADLINE_MS, FPS, WARM_UP_FRAMES, Case
+from roadcast.bench.link.network import Carried, Host, Network, network
+from roadcast.bench.processes import cpu_ms, resident_mb
+from roadcast.demo.process import Process, started
+from roadcast.protocol.channel import Channel
+from roadcast.service.certs import write_credentials
+
+_GROUP = "239.255.82.67:50060"
+_LEAD_S, _TAIL_S = 0.5, 0.5
+
+
+@dataclass(frozen=True)
+class Order:
+    case: Case
+    frames: Path
+    playlist: tuple[int, ...]
+    """Indices into the array at `frames`, the warm-up first."""
+    model: Path | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    published: list[list[Published]]
+    """By sender. The senders are the first hosts, and their receivers follow in the same order."""
+    seen: list[list[Seen]]
+    """By receiver."""
+    carried: list[Carried]
+    steps_s: list[float]
+    receiver_mb: float
+    """The highest peak among them."""
+    cores: float
+    """That the services kept busy."""
+    errors: list[str]
+
+
+def run(order: Order) -> Trace:
+    """For `namespaces.run_isolated`."""
+    case = order.case
+    with (
+        network(Channel(case.channel(), order.seed), case.senders * (1 + case.receivers)) as made,
+        TemporaryDirectory() as folder,
+    ):
+        return asyncio.run(_Run(order, made, Path(folder)).run())
+
+
+class _Agent:
+    def __init__(self, child: asyncio.subprocess.Process) -> None:
+        assert child.stdin and child.stdout
+        self._input, self._output = child.stdin, child.stdout
+
+    def tell(self, value: object) -> None:
+        self._input.write(pickle.dumps(value))
+
+    async def answer(self) -> Any:
+        size = int.from_bytes(await self._output.readexactly(8), "big")
+        return pickle.loads(await self._output.readexactly(size))
+
+
+@asynccontextmanager
+async def _agent(host: Host, job: Job) -> AsyncIterator[_Agent]:
+    pipe = asyncio.subprocess.PIPE
+    command = namespaces.python_command(f"import {agents.__name__} as agents; agents.main()")
+    child = await asyncio.create_subprocess_exec(
+        *host.prefix, *command, stdin=pipe, stdout=pipe, limit=1 << 22
+    )
+    try:
+        (agent := _Agent(child)).tell(job)
+        yield agent
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+
+
+class _Run:
+    def __init__(self, order: Order, made: Network, certs: Path) -> None:
+        self._order, self._case, self._network, self._certs = order, order.case, made, certs
+        self._stack, self._errors = AsyncExitStack(), list[str]()
+        if self._case.tls:
+            write_credentials(certs, [host.address for host in made.hosts], [], days=60)
+
+    async def run(self) -> Trace:
+        case, hosts = self._case, self._network.hosts
+        async with self._stack:
+            senders = await asyncio.gather(*map(self._sender, hosts[: case.senders]))
+            followed = [each for each in senders for _ in range(case.receivers)]
+            receivers = await asyncio.gather(*map(self._receiver, hosts[case.senders :], followed))
+            cameras = await asyncio.gather(*map(self._camera, hosts, senders))
+            watchers = await asyncio.gather(*map(self._watcher, hosts[case.senders :], receivers))
+            await asyncio.gather(*(each.answer() for each in (*cameras, *watchers)))
+
+            start_s, used_ms = (
+                time.monotonic() + _LEAD_S,
+                sum(cpu_ms(each.pid) for each in senders + receivers),
+            )
+            end_s = start_s + len(self._order.playlist) / FPS + _TAIL_S
+            for number, camera in enumerate(cameras):
+                camera.tell(start_s + number * case.phase_ms / 1000)
+            for watcher in watchers:
+                watcher.tell(end_s)
+            steps_s = (
+                await self._step(start_s + WARM_UP_FRAMES / FPS, end_s - _TAIL_S) if case.step_kbps else []
+            )
+            published = [await camera.answer() for camera in cameras]
+            used_ms = sum(cpu_ms(each.pid) for each in senders + receivers) - used_ms
+            seen = [await watcher.answer() for watcher in watchers]
+            peak_mb = max(resident_mb(each.pid, peak=True) for each in receivers)
+            cores = used_ms / 1000 / (end_s - _TAIL_S - start_s)
+            return Trace(
+                published, seen, list(self._network.carried), steps_s, peak_mb, cores, list(self._errors)
+            )
+
+    async def _step(self, start_s: float, end_s: float) -> list[float]:
+        steps_s = [start_s + (end_s - start_s) * third / 3 for third in (1, 2)]
+        for at_s, stepped in zip(steps_s, (True, False), strict=True):
+            await asyncio.sleep(at_s - time.monotonic())
+            self._network.channel.settings = self._case.channel(stepped=stepped)
+        return steps_s
+
+    def _start(self, command: str, host: Host, options: Mapping[str, object]) -> Any:
+        common = {"model": self._order.model, "insecure": None if self._case.tls else True}
+        return self._stack.enter_async_context(
+            started(command, common | dict(options), self._errors.append, prefix=host.prefix)
+        )
+
+    def _files(self, **names: str) -> dict[str, Path]:
+        """Options, if the case has TLS."""
+        return {
+            option.replace("_", "-"): self._certs / name for option, name in names.items() if self._case.tls
+        }
+
+    def _credentials(self, role: str) -> dict[str, Any]:
+        if not self._case.tls:
+            return {}
+        return {"ca": self._certs / "ca.pem", "token": (self._certs / f"{role}.token").read_text()}
+
+    async def _sender(self, host: Host) -> Process:
+        options = {
+            "listen": "0.0.0.0:0",
+            "deadline-ms": DEADLINE_MS,
+            "multicast": _GROUP if self._case.multicast else None,
+        }
+        process: Process = await self._start(
+            "sender",
+            host,
+            options | self._files(tls_cert="server.pem", tls_key="server.key", tokens="tokens.toml"),
+        )
+        return Process(process.pid, f"{host.address}:{_port(process)}", process.http)
+
+    async def _receiver(self, host: Host, sender: Process) -> Process:
+        options = {"sender": sender.address, "detector": "none", "name": f"car-{host.address}"}
+        files = self._files(
+            ca="ca.pem",
+            token_file="receiver.token",
+            tls_cert="local.pem",
+            tls_key="local.key",
+            tokens="local-tokens.toml",
+        )
+        process: Process = await self._start("receiver", host, options | files)
+        return process
+
+    async def _camera(self, host: Host, sender: Process) -> _Agent:
+        order, address = self._order, f"127.0.0.1:{_port(sender)}"
+        job = Job(
+            address,
+            self._credentials("publisher"),
+            order.frames,
+            order.playlist,
+            self._case.receivers,
+            1 / FPS,
+        )
+        return await self._stack.enter_async_context(_agent(host, job))
+
+    async def _watcher(self, host: Host, receiver: Process) -> _Agent:
+        return await self._stack.enter_async_context(
+            _agent(host, Job(receiver.address, self._credentials("viewer")))
+        )
+
+
+def _port(process: Process) -> str:
+    return process.address.rpartition(":")[2]
