@@ -62,6 +62,11 @@ def test_times_rise_whatever_the_stamps(stamps):
     assert placed[0] == 0 and (np.diff(placed) >= 0).all()
 
 
+def test_stamps_in_decoding_order_do_not_stretch_the_video():
+    stamps = [0, *(4 * group + each for group in range(25) for each in (3, 2, 4, 1))]
+    assert list(map(Timeline(0.04).place, np.array(stamps) * 0.04))[-1] == pytest.approx(4, abs=0.1)
+
+
 def test_a_time_lapse_keeps_its_long_steps():
     placed = list(map(Timeline(60).place, [0, 60, 120, 180]))
     assert placed == [0, 60, 120, 180] and MAX_GAP_S < 60
@@ -229,6 +234,7 @@ def test_a_lost_stretch_is_named_and_the_rest_is_read(tmp_path, name):
     [
         ("a.mp4", {"movflags": "faststart"}),
         ("a.mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        ("a.mkv", {"live": "1"}),
         *((name, None) for name in ("a.mkv", "a.avi", "a.ts", "a.flv")),
     ],
 )
@@ -240,8 +246,52 @@ def test_a_file_that_is_cut_short_gives_the_frames_before_the_cut(tmp_path, name
     assert len(faults) == 1 and str(path) in faults[0]
 
 
-def test_an_mp4_that_lost_its_index_says_so(tmp_path):
-    path = write(tmp_path / "a.mp4", 30, options={"crf": "10"})
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
+def with_sound(path, codec="libx264", options=None):
+    """Sixty frames in MP4, with noise in AAC between them. Returns where the index begins."""
+    rng = np.random.default_rng(0)
+    with av.open(str(path), "w") as container:
+        video = container.add_stream(codec, FPS, {"crf": "10"} | (options or {}), width=96, height=64)
+        sound = container.add_stream("aac", 48_000, layout="mono")
+        for index in range(60):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(scene(index), format="rgb24")))
+            noise = av.AudioFrame.from_ndarray(rng.uniform(-1, 1, (1, 1600)).astype("f4"), "fltp", "mono")
+            noise.sample_rate = 48_000
+            container.mux(sound.encode(noise))
+        container.mux(video.encode() + sound.encode())
+    return path.read_bytes().rindex(b"moov")
+
+
+def assert_saved(path, whole, least):
+    played, faults = read(path)
+    assert len(played) >= least and faults == [
+        f"{path} is cut short, without its index; {len(played)} frames were read"
+    ]
+    assert times(played) == pytest.approx(range(len(played)), abs=0.1)
+    assert all((ours.rgb == theirs.rgb).all() for ours, theirs in zip(played[:50], whole, strict=False))
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"), [("libx264", None), ("libx265", {"x265-params": "log-level=none"})]
+)
+def test_an_mp4_that_lost_its_index_is_read_with_its_own_settings_or_a_neighbours(tmp_path, codec, options):
+    first, second = tmp_path / "001.mp4", tmp_path / "002.mp4"
+    index_at = with_sound(first, codec, options)
+    data, (whole, _) = first.read_bytes(), read(first)
+    second.write_bytes(data[: index_at * 98 // 100])
+    assert_saved(second, whole, 56)
+    write(first, [scene(0, (320, 240))])
     with pytest.raises(ValueError, match="no index"):
-        read(path)
+        read(second)
+    second.write_bytes(data[: index_at + 1000])
+    assert_saved(second, whole, 60)
+    second.write_bytes(data[:-10])
+    assert read(second)[1] == [f"{second} is cut short; 60 frames were read"]
+
+
+def test_an_mp4_that_was_never_closed_is_read_if_it_repeats_its_settings(tmp_path):
+    path = tmp_path / "a.mp4"
+    index_at = with_sound(path, options={"x264-params": "repeat-headers=1"})
+    data, (whole, _) = bytearray(path.read_bytes()), read(path)
+    data[data.index(b"mdat") - 4 : data.index(b"mdat")] = bytes(4)
+    path.write_bytes(data[: index_at - 4])
+    assert_saved(path, whole, 60)

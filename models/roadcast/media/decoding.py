@@ -20,14 +20,17 @@ _USUAL_FPS = 25
 _IN_DECODING_ORDER = ("avi", "asf")
 """These containers stamp packets in decoding order, so with B-frames their frames' stamps are shuffled."""
 _MOST_FAILED_READS = 100
-_MOST_MATROSKA_FRAMING = 64
-"""Bytes from one packet's end to the next one's start, a cluster's header included."""
+MOST_FRAMING_BYTES = 64
+"""From one packet's end to the next one's start, in Matroska, the header of a cluster included."""
 _GAP_WITHIN_PACKETS = 3
 """FFmpeg's parsers delay packets, so a gap in time shows a little after the sign that bytes were lost."""
 
 
 def open_input(
-    address: str, kind: str | None, options: dict[str, str], timeout_s: tuple[float, float] | None = None
+    address: str,
+    kind: str | None,
+    options: dict[str, str],
+    timeout_s: tuple[float, float] | None = None,
 ) -> InputContainer:
     """`kind` is FFmpeg's name for the format; `timeout_s` is for opening, and for each read."""
     return av.open(address, "r", kind, options, metadata_errors="replace", timeout=timeout_s)
@@ -35,31 +38,40 @@ def open_input(
 
 def reason(error: Exception) -> str:
     """FFmpeg's own text for an error would repeat the address, with any password in it."""
-    return str(error.strerror if isinstance(error, av.FFmpegError) else error)
+    return str(getattr(error, "strerror", None) or error)
 
 
 class ContainerDecoder:
-    def __init__(self, container: InputContainer, *, from_webcam: bool = False) -> None:
+    def __init__(
+        self, container: InputContainer, fps: float | None = None, *, from_webcam: bool = False
+    ) -> None:
+        """`fps` is for frames that have no timestamps."""
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             raise VideoError("it holds no video")
         stream.codec_context.options["max_pixels"] = str(MAX_PIXELS)
         self.stream = stream
-        self.step_s = 1 / float(stream.guessed_rate or _USUAL_FPS)
+        self.step_s = 1 / float(fps or stream.guessed_rate or _USUAL_FPS)
         self.count = 0
         """Frames so far."""
         self.damaged: list[range] = []
         """The numbers of the frames, from 1, at which damage was met."""
         self.stamp_s: float | None = None
         """The last frame's own timestamp."""
+        self.end_byte = 0
+        """Where the last packet ends, where the format tells."""
         self._container, self._from_webcam = container, from_webcam
-        self._format = container.format.name
+        self.format_name = container.format.name
         self._timeline = Timeline(self.step_s)
         self._first_codec_aspect = stream.codec_context.sample_aspect_ratio
         self._pixel_aspect = self._container_aspect = stream.sample_aspect_ratio
-        self._next_byte: int | None = None
         self._last_packet_s: float | None = None
         self._packets_since_loss = math.inf
+
+    def frames(self) -> Iterator[LazyFrame]:
+        for packet in self.packets():
+            yield from self.decode(packet)
+        yield from self.decode(None)
 
     def packets(self) -> Iterator[Packet]:
         """Of every stream, to the end of a file or pipe. A part that cannot be read is passed over."""
@@ -72,7 +84,8 @@ class ContainerDecoder:
                         yield packet
             except av.FFmpegError:
                 failures += 1
-                self._note_damage()
+                if self.format_name != "mpjpeg":  # which takes its own closing boundary for an error
+                    self._note_damage()
             else:
                 return
 
@@ -90,12 +103,15 @@ class ContainerDecoder:
     def _is_whole_video(self, packet: Packet) -> bool:
         """Also notes frames that the demuxer passed over in silence: lost bytes, and then a gap in time."""
         lost_bytes = packet.is_corrupt
-        if lost_bytes and self._format != "mpegts":  # there, the seam of two joined files is marked so too
+        if (
+            lost_bytes and self.format_name != "mpegts"
+        ):  # there, the seam of two joined files is marked so too
             self._note_damage()
             return False
-        if self._format.startswith("matroska") and packet.pos is not None:
-            lost_bytes = packet.pos > (self._next_byte or packet.pos) + _MOST_MATROSKA_FRAMING
-            self._next_byte = packet.pos + packet.size
+        if packet.pos is not None:
+            if self.format_name.startswith("matroska"):
+                lost_bytes = packet.pos > (self.end_byte or packet.pos) + MOST_FRAMING_BYTES
+            self.end_byte = packet.pos + packet.size
         if lost_bytes:
             self._packets_since_loss = 0
         if packet.stream_index != self.stream.index:
@@ -118,7 +134,7 @@ class ContainerDecoder:
         if (frame.width, frame.height) == (context.width, context.height):  # or it precedes a change
             changed = context.sample_aspect_ratio != self._first_codec_aspect
             self._pixel_aspect = context.sample_aspect_ratio if changed else self._container_aspect
-        self.stamp_s = self._seconds(frame.dts if self._format in _IN_DECODING_ORDER else frame.pts)
+        self.stamp_s = self._seconds(frame.dts if self.format_name in _IN_DECODING_ORDER else frame.pts)
         load = partial(display_rgb, frame, float(self._pixel_aspect or 1), from_webcam=self._from_webcam)
         return LazyFrame(load, self._timeline.place(self.stamp_s))
 

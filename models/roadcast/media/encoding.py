@@ -20,18 +20,17 @@ class ContainerEncoder:
         container: OutputContainer,
         codec: str,
         options: dict[str, str],
-        fps: float | None,
+        fps: float,
         size: tuple[int, int] | None = None,
     ) -> None:
-        """Without `fps`, no rate is stated, and players go by the frames' times."""
-        rate = Fraction(fps or 0).limit_denominator(1001)
+        rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream(codec, rate, options)
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.time_base = _TIME_BASE
         self._container, self._stream, self._size = container, stream, size
         self._is_raw = codec == "rawvideo"
         self._scaler = VideoReformatter()
-        self._step = round(1 / (rate * _TIME_BASE)) if rate else 1
+        self._step = round(1 / (rate * _TIME_BASE))
         self._pts: int | None = None
 
     def write(self, rgb: Rgb, time_s: float | None = None) -> None:

@@ -18,6 +18,10 @@ from roadcast.media.reading import VideoError
 _log = logging.getLogger(__name__)
 _H264 = {"preset": "superfast", "tune": "zerolatency", "crf": "18", "g": "10"}
 """No frame is held back, and a viewer who joins waits ten frames at most."""
+_NOMINAL_FPS = 30
+"""Players go by each frame's own time. A transcoder that goes by this rate at least drops no frame."""
+_NO_RATE = 1000
+"""FFmpeg disbelieves such a rate in a NUT header, and measures the true one."""
 _TIMEOUT_US = "5000000"
 _RETRY_S = 1.0
 
@@ -102,6 +106,8 @@ class LiveOutput:
         options = self._format.options | {"flush_packets": "1"}
         container = av.open(self._address, "w", self._format.name, container_options=options)
         if self._format is _PIPE:
-            return ContainerEncoder(container, "rawvideo", {}, None)
+            return ContainerEncoder(container, "rawvideo", {}, _NO_RATE)
         # An odd side would need 4:4:4, which few players of streams can show.
-        return ContainerEncoder(container, "libx264", _H264, None, (width + width % 2, height + height % 2))
+        return ContainerEncoder(
+            container, "libx264", _H264, _NOMINAL_FPS, (width + width % 2, height + height % 2)
+        )

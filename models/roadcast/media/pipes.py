@@ -41,7 +41,7 @@ def piped_frames(
         with open_input(
             address, options.size and "rawvideo", QUICK_START | options.for_ffmpeg()
         ) as container:
-            decoder = ContainerDecoder(container)
+            decoder = ContainerDecoder(container, options.fps)
             kind = container.format.name
             timed = bool(options.fps) or kind == "yuv4mpegpipe" or not kind.endswith(_WITHOUT_TIMESTAMPS)
             yield from _paced(decoder, timed, unwanted)

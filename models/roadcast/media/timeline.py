@@ -8,7 +8,8 @@ MAX_GAP_S = 10.0
 
 _MAX_DISORDER_S = 1.0
 """Stamps that lag by less are out of order, and will catch up. By more, the clock was set back."""
-_STEPS_KEPT = 5
+_SAME_S = 1e-6
+_STEPS_KEPT = 9
 
 
 class Timeline:
@@ -17,7 +18,7 @@ class Timeline:
     def __init__(self, step_s: float, max_gap_s: float = MAX_GAP_S) -> None:
         """`step_s` is the usual step until the stamps show another."""
         self._max_gap_s = max_gap_s
-        self._steps_s = deque([step_s] * 2, _STEPS_KEPT)
+        self._steps_s = deque([step_s] * 3, _STEPS_KEPT)
         self._time_s: float | None = None
         self._offset_s: float | None = None
 
@@ -30,11 +31,11 @@ class Timeline:
                 self._offset_s = time_s - stamp_s
             else:
                 step_s = stamp_s + self._offset_s - self._time_s
-                if step_s > 1e-6:  # jumps count too, so that a time-lapse's long steps become usual
-                    self._steps_s.append(step_s)
+                # Jumps ahead count too, so that a time-lapse's long steps become usual.
+                self._steps_s.append(step_s if step_s > _SAME_S else usual_s)
                 if not -_MAX_DISORDER_S <= step_s <= max(self._max_gap_s, 2 * usual_s):
                     self._offset_s = time_s - stamp_s
-                elif step_s > 1e-6:
+                elif step_s > _SAME_S:
                     time_s = self._time_s + step_s
         self._time_s = time_s
         return time_s

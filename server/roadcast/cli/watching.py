@@ -76,6 +76,7 @@ def publish(
     key: options.Key = None,
     token_file: options.TokenFile = None,
     insecure: options.Insecure = False,
+    config: options.Config = None,
 ) -> None:
     """Give a sender the frames of a source, at the source's own pace."""
     options.no_thread_pools()
@@ -152,6 +153,7 @@ def watch(
     key: options.Key = None,
     token_file: options.TokenFile = None,
     insecure: options.Insecure = False,
+    config: options.Config = None,
 ) -> None:
     """Print, record or pass on the pictures and detections of a receiver."""
     options.no_thread_pools()
