@@ -49,6 +49,12 @@ def test_the_other_colour_is_wrong(scene):
     assert summarise([scene.kept(scene.rgb[..., [1, 0, 2]])])["lamps_wrong"] == 1
 
 
+def test_a_speck_of_blue_sky_is_no_lamp():
+    sky = np.full((720, 1280, 3), (80, 139, 200), np.uint8)
+    sky[100:108, 100:108, 1] = 142
+    assert stage([sky])[0].lamps == ()
+
+
 def test_no_obstacle_is_painted_on_a_box():
     everywhere = Labels(np.float32([[0, 0, 1, 1]]), np.int64([0]))
     [scene] = stage([road()], everywhere, NAMES)

@@ -17,7 +17,7 @@ from roadcast.evaluation.matching import (
     overlaps,
 )
 from roadcast.evaluation.results import DetectionScores
-from roadcast.media.labels import ROAD_USERS, Labels, RoadUser, road_user
+from roadcast.media.labels import ROAD_USERS, Labels, RoadUser, plain_name, road_user
 from roadcast.media.pictures import Rgb
 from roadcast.perception import Detector
 from roadcast.perception.detections import MIN_SCORE, Floats
@@ -27,6 +27,7 @@ SCORE_FLOOR = 0.01
 MODEL_LABEL_SCORE = 0.4
 """Without labels, a detection on the original frame counts as a true box above this score."""
 _SMALL_SHARE = 32 * 32 / (1280 * 720)  # COCO's small objects, as a share of a 720p picture
+# BDD100K's and others' names, in COCO's words.
 _SYNONYMS = {"bike": "bicycle", "motor": "motorcycle", "motorbike": "motorcycle", "pedestrian": "person"}
 
 
@@ -61,13 +62,14 @@ class Judge:
         if detector.path.suffix.casefold() in (".onnx", ".safetensors"):
             self.key = f"detections 1 {hashlib.sha256(detector.path.read_bytes()).hexdigest()}"
         self._groups = [[i for i, name in enumerate(names) if road_user(name) == user] for user in ROAD_USERS]
-        own = {_plain(name): index for index, name in enumerate(names)}
+        own = {_canonical(name): index for index, name in enumerate(names)}
         merged = {user: len(names) + i for i, user in enumerate(ROAD_USERS) if self._groups[i]}
+        # For each of the data set's classes: the detector's own class and the merged one, or -1.
         self._label_ids = np.array(
-            [(own.get(_plain(name), -1), merged.get(road_user(name), -1)) for name in label_names],  # type: ignore[arg-type]
+            [(own.get(_canonical(name), -1), merged.get(road_user(name), -1)) for name in label_names],  # type: ignore[arg-type]
             np.int64,
         )
-        self.unknown_classes = tuple(name for name in label_names if _plain(name) not in own)
+        self.unknown_classes = tuple(name for name in label_names if _canonical(name) not in own)
         # Where precision, recall and WDS are read: the originals must agree fully with themselves.
         self._shown_score = MIN_SCORE if label_names else MODEL_LABEL_SCORE
         self._scored = np.arange(len(names))
@@ -189,8 +191,8 @@ def vehicle_ap50(
     return judge.scores(RankedMatches(matches, np.arange(len(matches)))).vehicle_ap50 if matches else None
 
 
-def _plain(class_name: str) -> str:
-    name = class_name.strip().casefold().replace("_", " ")
+def _canonical(class_name: str) -> str:
+    name = plain_name(class_name).casefold().replace("_", " ")
     return _SYNONYMS.get(name, name)
 
 

@@ -8,7 +8,7 @@ from roadcast.cache.machine_code import compiled
 HIT, MISS, IGNORED = 1, 0, -1
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_MAX_PER_CLASS = 100
+_MAX_PER_CLASS = 100  # COCO's limit on detections in a picture
 
 
 def areas(boxes: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -234,10 +234,13 @@ def _lamps_in(rgb: Rgb, lights: Iterable[Box]) -> Iterator[Lamp]:
 
 
 def _lamps_by_rule(rgb: Rgb) -> Iterator[Lamp]:
-    """Small round spots of a lamp's colour: traffic lights, brake lights and the like."""
+    """Small spots of a lamp's colour amid another: traffic lights, brake lights, cones and the like."""
     for colour in (WARM, GREEN):
         for spot in _compact_blobs(_lit(rgb, colour), _LAMP_PIXELS * _scale(rgb) ** 2):
-            if max(spot.mask.shape) <= _LAMP_LONGEST_SIDE * _scale(rgb):
+            side = max(spot.mask.shape)
+            # A blue sky hovers around the threshold for green, and breaks up into specks.
+            red, green, _ = spot.mean(rgb) - np.median(rgb[_grown(spot.box, side)], (0, 1))
+            if side <= _LAMP_LONGEST_SIDE * _scale(rgb) and colour * (red - green) > _LAMP_CONTRAST / 2:
                 yield Lamp(spot.box, spot.mask, colour)
 
 

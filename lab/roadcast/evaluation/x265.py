@@ -13,9 +13,10 @@ from roadcast.media.pictures import Rgb
 BLOCK = 16
 """The side in pixels of the cells on which x265 takes regions of interest."""
 _TIME_BASE = Fraction(1, 10)
-_QP_RANGE = 51
-_LEAST_SIDE = 64
-_ALWAYS = "ipratio=1:info=0:pools=none:frame-threads=1:log-level=error"
+_QP_RANGE = 51  # FFmpeg gives a region's offset as a share of it
+_LEAST_SIDE = 64  # one coding tree unit
+# Key frames at the same quantizer as others, no version text in the stream, and one thread.
+_COMMON_PARAMETERS = "ipratio=1:info=0:pools=none:frame-threads=1:log-level=error"
 
 
 def shrink(rgb: Rgb) -> Rgb:
@@ -34,7 +35,11 @@ class X265Encoder:
         self._size = tuple(max(_LEAST_SIDE, side + side % 2) for side in (width, height))
         context.width, context.height = self._size
         context.pix_fmt, context.time_base, context.framerate = "yuv420p", _TIME_BASE, 1 / _TIME_BASE
-        context.options = {"preset": "medium", "tune": tune, "x265-params": f"{parameters}:{_ALWAYS}"}
+        context.options = {
+            "preset": "medium",
+            "tune": tune,
+            "x265-params": f"{parameters}:{_COMMON_PARAMETERS}",
+        }
         context.open()
         self._context, self._count = context, 0
 
