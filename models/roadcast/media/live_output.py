@@ -16,7 +16,7 @@ from roadcast.media.live import shown
 from roadcast.media.reading import VideoError
 
 _log = logging.getLogger(__name__)
-_H264 = {"preset": "superfast", "tune": "zerolatency", "crf": "18", "g": "10"}
+_H264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "18", "g": "10"}
 """No frame is held back, and a viewer who joins waits ten frames at most."""
 _NOMINAL_FPS = 30
 """Players go by each frame's own time. A transcoder that goes by this rate at least drops no frame."""

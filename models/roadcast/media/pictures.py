@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from roadcast.codec.stream import MAX_PIXELS, size_fault
 from roadcast.media.levels import Rgb as Rgb
@@ -20,8 +20,9 @@ PICTURE_SUFFIXES = frozenset(
 )
 # The bytes may be a stranger's, and some of Pillow's other readers start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "PPM")
-_SAVE_OPTIONS = {"quality": 90, "compress_level": 1}
-"""JPEG's quality, and PNG's fastest compression."""
+_QUALITY = 90
+_PNG_HEADER_BYTES = 33
+"""The signature and the IHDR chunk."""
 _TIFF_MARKS = (b"II*\0", b"MM\0*")
 _DECIMAL = re.compile(r"(?<!\d)(?<!\d\.)(\d+)\.(\d+)(?!\.?\d)")
 """Such as 12.05, and no part of a date such as 2024.01.31."""
@@ -58,13 +59,30 @@ def check_picture(path: Path) -> None:
 
 def write_picture(path: Path, rgb: Rgb) -> None:
     """The suffix chooses the format."""
-    Image.fromarray(rgb).save(path, None, **_SAVE_OPTIONS)
+    if path.suffix.lower() == ".png":
+        path.write_bytes(png_bytes(rgb))
+    else:
+        Image.fromarray(rgb).save(path, quality=_QUALITY)
 
 
 def picture_bytes(rgb: Rgb, kind: Literal["jpeg", "png"]) -> bytes:
+    if kind == "png":
+        return png_bytes(rgb)
     buffer = io.BytesIO()
-    Image.fromarray(rgb).save(buffer, kind, **_SAVE_OPTIONS)
+    Image.fromarray(rgb).save(buffer, kind, quality=_QUALITY)
     return buffer.getvalue()
+
+
+def png_bytes(rgb: Rgb, comment: str = "") -> bytes:
+    """OpenCV takes half of Pillow's least time, as it does not try every filter on every row."""
+    import cv2  # slow to load, and not needed to read most pictures
+
+    data = cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
+    if not comment:
+        return data
+    text = io.BytesIO()
+    PngImagePlugin.putchunk(text, b"tEXt", b"Comment\0" + comment.encode("latin-1"))
+    return data[:_PNG_HEADER_BYTES] + text.getvalue() + data[_PNG_HEADER_BYTES:]
 
 
 def list_files(folder: Path, is_one_file: Callable[[Path], bool] = lambda _: False) -> list[Path]:
@@ -166,7 +184,7 @@ def _is_deep_colour(image: Image.Image) -> bool:
 
 
 def _read_deep(file: BinaryIO) -> Rgb:
-    import cv2  # slow to load, and seldom needed
+    import cv2
 
     file.seek(0)
     values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)

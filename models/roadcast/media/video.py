@@ -122,7 +122,9 @@ class VideoWriter:
         check_fps(fps)
         container = av.open(str(path.absolute()), "w")
         container.metadata["comment"] = comment
-        self._encoder = ContainerEncoder(container, "libx264", {"crf": "16", "preset": "veryfast"}, fps, size)
+        self._encoder = ContainerEncoder(
+            container, "libx264", {"crf": "16", "preset": "superfast"}, fps, size
+        )
 
     def write(self, rgb: Rgb, time_s: float | None = None) -> None:
         """Without `time_s`, a frame follows the one before at the writer's rate."""

@@ -2,25 +2,27 @@
 
 import hashlib
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from heapq import merge
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from PIL import Image, PngImagePlugin
-
 from roadcast.codec import Codec, read_stream, recording
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.stream import MAX_STREAM_BYTES
 from roadcast.files.batch import Drafts, Outcome, put_in_place
-from roadcast.media.pictures import Rgb, safe_name
+from roadcast.media.pictures import Rgb, png_bytes, safe_name
 
 if TYPE_CHECKING:
     from roadcast.files.playback import Camera, DecodedFrame, Playback
 
 _FRAME_NAME = re.compile(r"\d{6,}\.png")
+_PNG_WRITERS = 3
+"""Writing a PNG takes about three times as long as decoding its frame."""
 _DIGEST_DIGITS = 16
 _MARK_WITHIN_BYTES = 1 << 16
 """Of a file's start or end: PNG and MCAP have the mark first, and MP4 has it last."""
@@ -143,15 +145,19 @@ def _noting_depths(frames: Iterable["DecodedFrame"], depths: list[int]) -> Itera
 
 
 def _write_png(path: Path, rgb: Rgb, mark: str) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Comment", mark)
-    Image.fromarray(rgb).save(path, "png", pnginfo=notes, compress_level=1)
+    path.write_bytes(png_bytes(rgb, mark))
 
 
 def _write_pictures(folder: Path, frames: Iterable["DecodedFrame"], mark: str) -> None:
     folder.mkdir()
-    for frame in frames:
-        _write_png(folder / f"{frame.number:06}.png", frame.rgb, mark)
+    writing: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_PNG_WRITERS) as pool:
+        for frame in frames:
+            writing.append(pool.submit(_write_png, folder / f"{frame.number:06}.png", frame.rgb, mark))
+            if len(writing) > _PNG_WRITERS:
+                writing.popleft().result()
+    for each in writing:
+        each.result()
 
 
 def _write_mp4(camera: "Camera", path: Path, frames: Iterable["DecodedFrame"], mark: str) -> None:
