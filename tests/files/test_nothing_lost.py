@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from roadcast.codec import recording
+from roadcast.codec.stream import Header, write_stream
 from roadcast.media.pictures import read_picture, write_picture
 from tests.media.clips import FPS, packets, read, scene, write
 
@@ -134,6 +135,14 @@ def test_an_absurd_time_is_named_and_replaced(drives, decode, tmp_path, number, 
     [outcome] = decode(tmp_path / "a.rcs", tmp_path)
     assert f"the time of frame {number} is absurd" in outcome.error
     assert [frame.time_s * FPS for frame in read(outcome.output)[0]] == pytest.approx(range(15), abs=0.1)
+
+
+@pytest.mark.parametrize("video_as", ["mp4", "pictures", "mcap"])
+def test_a_video_of_another_model_is_named_and_writes_nothing(decode, tmp_path, video_as):
+    with (tmp_path / "a.rcs").open("wb") as file:
+        recording.Writer(file).write(0, write_stream(Header("abcdef", 64, 64), [b"\0\0"]))
+    [outcome] = decode(tmp_path / "a.rcs", tmp_path / "out", video_as)
+    assert "abcdef" in outcome.error and outcome.output is None and not contents(tmp_path / "out")
 
 
 def test_a_video_file_of_the_release_opens_whole(decode, tmp_path):

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from foxglove_schemas_protobuf.CameraCalibration_pb2 import CameraCalibration
@@ -105,3 +107,11 @@ def test_a_file_that_is_no_bag_is_named(tmp_path, name):
     (tmp_path / name).write_text("notes")
     with pytest.raises(ValueError, match=f"cannot read .*{name}"):
         read(tmp_path / name)
+
+
+def test_without_the_extra_a_bag_is_named_and_the_rest_of_its_folder_is_read(tmp_path, monkeypatch):
+    write_bag(tmp_path / "a.bag")
+    write(tmp_path / "b.mp4", 2)
+    monkeypatch.setitem(sys.modules, "roadcast.media.bags.cameras", None)
+    played, faults = read(tmp_path)
+    assert len(played) == 2 and "roadcast[bags]" in faults[0]

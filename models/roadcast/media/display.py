@@ -43,7 +43,12 @@ def display_rgb(frame: av.VideoFrame, pixel_aspect: float = 1.0, *, from_webcam:
         grey = frame.to_ndarray(format="grayf32le" if "f32" in frame.format.name else "gray16le")
         frame = av.VideoFrame.from_ndarray(eight_bit_rgb(grey), format="rgb24")
     colours = _colour_conversion(frame, from_webcam)
-    rgb = _thread.scaler.reformat(frame, width, height, "rgb24", threads=1, **colours).to_ndarray()
+    try:
+        rgb = _thread.scaler.reformat(frame, width, height, "rgb24", threads=1, **colours).to_ndarray()
+    except av.FFmpegError as error:
+        raise VideoError(
+            f"its {frame.format.name} frames cannot be turned into RGB: {error.strerror}"
+        ) from None
     if matrix:
         # A stored pixel at (p, q) is shown at (a p + c q, b p + d q).
         a, b, _, c, d = matrix[:5]

@@ -151,10 +151,18 @@ def _files(path: Path, readers: Mapping[str, Reader]) -> list[tuple[Path, Reader
 
 def _reader(file: Path) -> Reader:
     if is_bag(file):
-        from roadcast.media.bags.cameras import read_bag  # its libraries are an extra
-
-        return read_bag
+        return _read_bag
     return _read_still if is_picture(file) else read_video if is_video(file) else _refuse
+
+
+def _read_bag(file: Path, options: SourceOptions) -> Iterator[LazyFrame]:
+    try:
+        from roadcast.media.bags.cameras import read_bag
+    except ModuleNotFoundError as error:  # which must not end the work on a folder's other files
+        raise VideoError(
+            f"cannot read {file}: {error.name} is not installed: pip install 'roadcast[bags]'"
+        ) from None
+    return read_bag(file, options)
 
 
 def _read_still(file: Path, _: SourceOptions) -> Iterator[LazyFrame]:
