@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from roadcast.media.display import display_rgb
 from roadcast.media.reading import SourceOptions
 from roadcast.media.sources import frames
 from roadcast.media.timeline import MAX_GAP_S, Timeline
@@ -147,6 +148,12 @@ def test_untagged_video_has_the_colours_of_its_size(tmp_path, size, kr, kb):
         tmp_path / "a.mp4", [flat_yuv(size, (0.1, 0.8, 0.2), kr, kb)], options={"preset": "ultrafast"}
     )
     np.testing.assert_allclose(read(path)[0][0].rgb[9, 9], [25, 204, 51], atol=3)
+
+
+def test_a_reserved_colour_tag_counts_as_none():
+    frame = flat_yuv((1280, 720), (0.1, 0.8, 0.2), 0.2126, 0.0722)
+    frame.colorspace = frame.color_trc = frame.color_primaries = 3
+    np.testing.assert_allclose(display_rgb(frame)[9, 9], [25, 204, 51], atol=3)
 
 
 def hlg(light):

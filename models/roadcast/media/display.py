@@ -13,7 +13,11 @@ from roadcast.media.levels import Rgb, eight_bit_rgb
 from roadcast.media.reading import VideoError
 
 # Colour tags, by their numbers in ITU-T H.273.
-_BT709, _UNSPECIFIED = 1, 2
+_BT709 = 1
+_RESERVED = (0, 3)
+"""Transfers that mean nothing, though some cameras write them."""
+_NO_MATRIX = (2, 3)
+"""Unspecified, and reserved."""
 _HDR_TRANSFERS = (16, 18)
 """PQ and HLG."""
 _WIDE_PRIMARIES = (9, 11, 12)
@@ -75,13 +79,14 @@ def _display_matrix(frame: av.VideoFrame) -> list[int] | None:
 
 def _colour_conversion(frame: av.VideoFrame, from_webcam: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries in _WIDE_PRIMARIES:
+    is_wide = frame.color_primaries in _WIDE_PRIMARIES and frame.color_trc not in _RESERVED
+    if is_wide or frame.color_trc in _HDR_TRANSFERS:
         options |= {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
-    if frame.colorspace == _UNSPECIFIED and not frame.format.is_rgb:
+    if frame.colorspace in _NO_MATRIX and not frame.format.is_rgb:
         # Players take untagged HD for BT.709, where FFmpeg would use BT.601. Webcams do use BT.601.
         is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
         if frame.color_primaries == _WIDE_PRIMARIES[0]:
             options["src_colorspace"] = Colorspace.BT2020
-        elif is_hd and not from_webcam:
-            options["src_colorspace"] = Colorspace.ITU709
+        else:
+            options["src_colorspace"] = Colorspace.ITU709 if is_hd and not from_webcam else Colorspace.ITU601
     return options

@@ -114,8 +114,11 @@ class _Faults:
     def load(self, frame: LazyFrame) -> Rgb | None:
         try:
             rgb = frame.load()
-        except (PictureError, VideoError) as error:
+        except PictureError as error:
             self.report(error)
+            return None
+        except VideoError as error:  # it would be the same for each frame, and does not name the video
+            self.report(VideoError(f"cannot read {frame.name.rpartition('-')[0]}: {error}"))
             return None
         self.loaded, self.in_a_row = self.loaded + 1, 0
         while self.held:
