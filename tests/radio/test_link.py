@@ -14,7 +14,6 @@ from roadcast.radio import (
     Policy,
     ProcessingTime,
     ProcessingTimeEstimator,
-    ReportBook,
     decode_step,
 )
 from roadcast.radio.mcs import MCS_TABLE, normal_tail
@@ -77,22 +76,19 @@ def test_coverage_quantile(menu, coverage, receivers, covered):
     assert (plan.covered, plan.group_sinr_db) == (covered, receivers - covered)
 
 
-def test_stale_reports_age_out():
-    book = ReportBook(max_age_ms=1000)
-    book.report("weak", -3, now_ms=0)
-    book.report("strong", 20, now_ms=500)
-    book.report("leaving", 5, now_ms=500)
-    book.forget("leaving")
-    assert book.group(1000).names == ("strong", "weak")
-    assert book.group(1001).names == ("strong",)
-    assert book.group(2000).names == ()
+def test_feedback_takes_a_subchannel_of_a_slot_from_each_receiver():
+    """Thirty receivers fill six slots of the hundred that the flows have in 100 ms."""
+    assert Link().feedback_share(30) == pytest.approx(0.06)
+    assert Link().slot_period_ms(10, 30) == pytest.approx(10 / 0.94)
+    assert Link(feedback_ms=0).slot_period_ms(10, 30) == 10
+    assert Link().slot_period_ms(10, 10_000) == 20
 
 
 @pytest.mark.parametrize(
     ("make", "named"),
     [
         (lambda: Group.of({"a": 3, "b": math.nan, "c": 9}), "sinr_db"),
-        (lambda: ReportBook().report("a", math.inf, 0), "sinr_db"),
+        (lambda: Link(feedback_ms=-1), "feedback_ms"),
         (lambda: Conditions(Group.of({}), 1, 0), "deadline_ms"),
         (lambda: Conditions(Group.of({}), 0, 100), "flows"),
         (lambda: Link(coverage=math.nan), "coverage"),
@@ -115,9 +111,16 @@ def test_estimator_finds_mean_and_spread_and_forgets_a_stall():
     assert np.mean(paces[100:], axis=0) == pytest.approx([2, 0.3], rel=0.1)
     estimator.add(500, 10)
     assert estimator.estimate.cautious_factor > 10
-    for _ in range(80):
+    for _ in range(127):
         estimator.add(20, 10)
     assert estimator.estimate.cautious_factor < 2.3
+
+
+def test_estimator_reserves_for_a_wait_that_recurs_seldom():
+    estimator = ProcessingTimeEstimator()
+    for frame in range(200):
+        estimator.add(25 if frame % 50 == 0 else 10, 10)
+    assert estimator.estimate.cautious_factor == pytest.approx(2.5)
 
 
 def test_a_receiver_waits_for_layers_only_while_it_can_afford_to():

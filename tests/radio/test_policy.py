@@ -47,7 +47,7 @@ def test_reliable_allows_for_an_erratic_host_and_other_streams(menu, worse):
 @pytest.mark.parametrize("receivers", [1, 3])
 def test_chance_is_the_closed_form(slots, receivers):
     """With one retry and no combining, a block takes one slot or two, so the total is binomial."""
-    link, blocks = Link(chase_combining=False, max_retransmissions=1), 6
+    link, blocks = Link(feedback_ms=0, chase_combining=False, max_retransmissions=1), 6
     menu = Menu.from_profile([DepthProfile(1, 4120, 30, 0, 0)])
     conditions = Conditions(group_of(*[4.87] * receivers), 10, slots * 10)
     once = 0.9**receivers

@@ -17,6 +17,7 @@ import numpy as np
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from roadcast.backports import timeout
 from roadcast.client import AsyncClient, Credentials
 from roadcast.codec import Codec
 from roadcast.radio import Link
@@ -43,14 +44,15 @@ def picture(seed=0, width=160, height=96):
 
 
 async def until(check):
-    async with asyncio.timeout(PATIENCE_S):
+    async with timeout(PATIENCE_S):
         while not (result := await value if asyncio.iscoroutine(value := check()) else value):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
     return result
 
 
 async def take(stream):
-    return await asyncio.wait_for(anext(stream), PATIENCE_S)
+    async with timeout(PATIENCE_S):
+        return await anext(stream)
 
 
 def samples(text):
@@ -93,7 +95,8 @@ class Rig:
     async def receiver(
         self, sender, name="car", sinr=25.0, *, detector=None, streams=(), credentials=None, wait=True, **more
     ):
-        upstream = Upstream(getattr(sender, "address", sender), credentials or Credentials(), name, streams)
+        address, datagrams = getattr(sender, "address", sender), more.pop("datagrams", True)
+        upstream = Upstream(address, credentials or Credentials(), name, streams, datagrams)
         access, calling = more.pop("access", None), more.pop("calling", None)
         service = Receiver(more.pop("codec", None) or shared_codec(), detector, upstream, sinr, **more)
         running = await self._host(service, "127.0.0.1:0", access, calling)
@@ -130,9 +133,11 @@ async def subscriber(address, name, *, sinr_db=25.0, instance=1, credentials=Non
     async def uplink():
         while True:
             try:
-                yield await asyncio.wait_for(said.get(), 0.2 if heartbeat else None)
+                async with timeout(0.2 if heartbeat else None):
+                    message = await said.get()
             except TimeoutError:
-                yield link_pb2.Uplink(report=report)
+                message = link_pb2.Uplink(report=report)
+            yield message
 
     async with credentials.aio_channel(address) as channel:
         call = link_pb2_grpc.LinkStub(channel).Subscribe(uplink(), metadata=credentials.metadata)

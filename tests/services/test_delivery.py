@@ -13,7 +13,7 @@ from roadcast.radio import SCENARIOS, Link, Policy, Trace
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.sender import Settings
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
-from tests.services.rig import ROOMY_MS, Credentials, picture, rig, shared_codec, take, until
+from tests.services.rig import Credentials, picture, rig, shared_codec, take, until
 
 
 class Gated:
@@ -219,20 +219,6 @@ async def test_a_receiver_out_of_range_gets_no_picture_and_is_counted():
         assert (await receiver.client.receiver_status()).frames_decoded == 0
 
 
-async def test_the_direct_link_loses_nothing_and_keeps_to_the_rate():
-    link = Link(direct=True, resource_blocks=10)
-    async with rig() as live:
-        sender = await live.sender(link, Settings(deadline_ms=ROOMY_MS, flows=10))
-        receiver = await live.receiver(sender, sinr=3.0)
-        watch = receiver.client.watch()
-        receipt = await sender.client.publish(picture(3, 640, 360), depth=8)
-        shown = await take(watch)
-    blocks = -(-receipt.size_bytes // link.payload_bytes[link.mcs_for(3.0)])
-    assert shown.depth == 8 and blocks > 3
-    assert shown.latency_ms >= (blocks - 2) * link.slot_period_ms(10)
-    assert receiver.metrics()["roadcast_receiver_blocks_total", "lost"] == 0
-
-
 @pytest.mark.parametrize("policy", ["reliable", "paper"])
 async def test_depth_follows_sinr_deadline_and_load(policy):
     rgb = np.random.default_rng(0).integers(0, 256, (45, 80, 3), np.uint8).repeat(8, 0).repeat(8, 1)
@@ -274,7 +260,7 @@ async def test_each_source_of_sinr_reaches_the_sender():
         await becomes(-3)
         skew_ms[0] += 4000
         await becomes(None)
-        assert (await sender.client.publish(picture())).reason_code == "no_report"
+        assert (await sender.client.publish(picture())).group_sinr_db is None
 
 
 async def test_a_scenario_is_drawn_for_each_frame_and_reported_before_it():
@@ -323,7 +309,8 @@ async def test_the_sender_shows_its_source():
 
 async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(codec):
     class Whole:
-        layered = False
+        layered = predicts = False
+        model = codec.model
         profile = tuple(row for row in codec.profile if row.depth in (2, 5))
         encode, decode, warm_up = codec.encode, codec.decode, codec.warm_up
         warm_up_decoding = codec.warm_up_decoding
@@ -343,7 +330,7 @@ async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(co
 async def test_a_stream_of_another_model_shows_nothing_and_the_receiver_goes_on(codec):
     class Foreign:
         model_id = "000000"
-        layered, profile, warm_up = True, codec.profile, codec.warm_up
+        layered, predicts, profile, warm_up, model = True, False, codec.profile, codec.warm_up, codec.model
 
         def encode(self, *arguments, **options):
             stream = read_stream(codec.encode(*arguments, **options))

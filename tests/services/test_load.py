@@ -7,34 +7,18 @@ import pytest
 
 from roadcast.client import Credentials, OverLimit
 from roadcast.media.pictures import picture_bytes
-from roadcast.service.receiver.uplink import Uplink
 from roadcast.service.sender import service
-from roadcast.service.sender.turnstile import Turnstile
-from roadcast.v1 import link_pb2, sender_pb2, sender_pb2_grpc
+from roadcast.service.sender.uploads import UploadLimiter
+from roadcast.v1 import sender_pb2, sender_pb2_grpc
 from tests.services.rig import PATIENCE_S, picture, rig, status_of
 
 
-async def test_an_unchanged_report_waits_for_the_heartbeat():
-    now_ms, report = 0.0, link_pb2.Report(sinr_db=20)
-    uplink = Uplink(lambda: report, lambda: now_ms)
-    assert (await uplink.take()).report.sinr_db == 20
-    waiting = asyncio.create_task(uplink.take())
-    await asyncio.sleep(0.25)
-    assert not waiting.done()
-    report.sinr_db = 7
-    assert (await waiting).report.sinr_db == 7
-    uplink.frames_read += 1
-    assert (await uplink.take()).frames_read == 1
-    now_ms = 400.0
-    assert (await uplink.take()).ping_ms == 400
-
-
 async def test_uploads_take_turns():
-    turnstile, inside, most = Turnstile(2, turn_s=PATIENCE_S), set(), 0
+    limiter, inside, most = UploadLimiter(2, turn_s=PATIENCE_S), set(), 0
 
     async def upload(number):
         nonlocal most
-        async with turnstile.turn():
+        async with limiter.turn():
             inside.add(number)
             most = max(most, len(inside))
             await asyncio.sleep(0)
@@ -45,13 +29,13 @@ async def test_uploads_take_turns():
 
 
 async def test_a_stalled_upload_gives_up_its_place_once():
-    turnstile = Turnstile(1, turn_s=0.01)
-    async with turnstile.turn(), turnstile.turn():
+    limiter = UploadLimiter(1, turn_s=0.01)
+    async with limiter.turn(), limiter.turn():
         pass
     order = []
 
     async def upload(name):
-        async with turnstile.turn():
+        async with limiter.turn():
             order.append(name)
             await asyncio.sleep(0)
             order.append(name)

@@ -7,10 +7,12 @@ import pytest
 from roadcast.codec import read_stream
 from roadcast.radio import Link
 from roadcast.service.clocks import monotonic_ms
-from roadcast.service.histories import Histories
-from roadcast.service.sender import Settings
+from roadcast.service.sender import Datagrams, Settings
 from roadcast.v1 import link_pb2, sender_pb2
 from tests.services.rig import picture, rig, subscriber, take, until
+
+NO_UDP = Datagrams(enabled=False)
+"""Their timers need a clock that runs."""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ class FrameClock:
 async def test_a_stream_is_predicted_and_shows_exactly_what_the_codec_gives(codec, drive):
     encoder, decoder = codec.video_encoder(), codec.video_decoder()
     async with rig() as live:
-        sender = await live.sender(clock=FrameClock())
+        sender = await live.sender(clock=FrameClock(), datagrams=NO_UDP)
         watch, outcomes = (await live.receiver(sender)).client.watch(), sender.client.outcomes()
         await sender.client.sender_status()
         frames = [*drive[:3], drive[3][:64], drive[4][:64], 255 - drive[5][:64][::-1]]
@@ -73,7 +75,7 @@ async def test_a_reference_is_cut_to_what_every_covered_receiver_holds(codec, dr
 
 async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive):
     async with rig() as live:
-        sender = await live.sender(clock=FrameClock())
+        sender = await live.sender(clock=FrameClock(), datagrams=NO_UDP)
         outcomes = sender.client.outcomes()
         async with subscriber(sender.address, "slow") as (_, say):
             report, receipts = link_pb2.Report(sinr_db=25, decode_factor=500), []
@@ -102,7 +104,7 @@ async def test_either_end_can_turn_prediction_off(drive, sender_predicts, asked)
 async def test_a_newcomer_is_refreshed_and_a_silent_receiver_forces_few_stills(drive):
     clock = FrameClock()
     async with rig() as live:
-        sender = await live.sender(clock=clock)
+        sender = await live.sender(clock=clock, datagrams=NO_UDP)
         await live.receiver(sender, "old")
 
         async def answers(name):
@@ -155,20 +157,10 @@ async def test_a_restarted_sender_starts_from_a_still(drive):
 async def test_a_first_layer_that_cannot_be_in_time_is_cut_short():
     noise = np.random.default_rng(0).integers(0, 256, (45, 80, 3), np.uint8).repeat(16, 0).repeat(16, 1)
     async with rig() as live:
-        # A slot a second, of 142 bytes, and five of them before the deadline.
+        # A slot a second, of 158 bytes, and under five of them before the deadline.
         sender = await live.sender(
             Link(direct=True), Settings(deadline_ms=4900, flows=1000), clock=FrameClock()
         )
         receipt = await sender.client.publish(noise, sinr_db=-10)
     assert (receipt.reason_code, receipt.sent_depth) == ("cut", 1)
-    assert 500 < receipt.size_bytes <= 5 * 142
-
-
-def test_histories_go_to_the_streams_that_came_first_until_they_fall_idle():
-    histories = Histories(object)
-    first = [histories.of(str(stream), 720, 1280, 0) for stream in range(5)]
-    assert [each is not None for each in first] == [True] * 4 + [False]
-    assert histories.of("0", 720, 1280, 4000) is first[0]
-    assert histories.of("4", 720, 1280, 6000) is not None
-    assert histories.of("0", 700, 1280, 6000) not in (None, first[0])
-    assert Histories(object).of("4k", 2160, 3840, 0) is None
+    assert 500 < receipt.size_bytes <= 5 * 158

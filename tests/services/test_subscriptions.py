@@ -9,12 +9,17 @@ import grpc
 import pytest
 
 from roadcast.client import connection
+from roadcast.protocol import subscribers
 from roadcast.service import host
 from roadcast.service.clocks import monotonic_ms
-from roadcast.service.sender import roster
-from roadcast.service.sender.subscriber import Subscriber
 from roadcast.v1 import link_pb2
 from tests.services.rig import picture, rig, status_of, subscriber, take, until
+
+
+async def announced(call):
+    while not (frames := (await call.read()).frames):
+        pass
+    return [each.frame for each in frames]
 
 
 async def ending(call):
@@ -60,23 +65,14 @@ async def test_a_subscriber_that_does_not_read_is_sent_no_backlog_and_every_fram
                 await sender.client.publish(picture(), depth=1)
                 skew_ms[0] += 600
             await until(lambda: sender.metrics()["roadcast_sender_drops_total", "lagging"] == 3)
-            assert [each.frame for each in (await call.read()).frames] == [1]
+            assert await announced(call) == [1]
             say(link_pb2.Uplink(frames_read=1, acks=[link_pb2.Ack(frame=1, depth=1, latency_ms=40_000)] * 2))
             await until(lambda: sender.metrics()["roadcast_sender_deliveries_total", "true", "late"])
             await sender.client.publish(picture(), depth=1, deadline_ms=500)
-            assert [each.frame for each in (await call.read()).frames] == [5]
+            assert await announced(call) == [5]
             await until(lambda: sender.metrics()["roadcast_sender_drops_total", "unanswered"])
             tally = (await sender.client.sender_status()).all
             assert (tally.on_time, tally.late, tally.dropped, tally.pending) == (0, 1, 4, 0)
-
-
-def test_a_subscriber_that_lags_gets_one_frame_at_a_time_until_it_is_quick_again():
-    each = Subscriber("car", 1, frozenset(), 0)
-    assert [each.admit_frame(ms) for ms in (0, 100, 700)] == [True, True, False]
-    each.has_read(2, 1000)
-    assert [each.admit_frame(ms) for ms in (1000, 1010)] == [True, False]
-    each.has_read(3, 1020)
-    assert [each.admit_frame(ms) for ms in (1030, 1040)] == [True, True]
 
 
 async def test_a_decoder_that_can_never_be_in_time_does_not_cost_the_others_depth():
@@ -125,7 +121,7 @@ async def test_a_bad_uplink_ends_only_its_own_subscription(uplink, field):
 
 
 async def test_names_and_numbers_of_receivers_are_limited(monkeypatch):
-    monkeypatch.setattr(roster, "MAX_RECEIVERS", 1)
+    monkeypatch.setattr(subscribers, "MAX_RECEIVERS", 1)
     async with rig() as live:
         sender = await live.sender()
         for name in ("x" * 65, "two\nlines"):
@@ -197,7 +193,7 @@ async def test_after_a_partition_delivery_resumes_with_fresh_frames():
 
     async with rig() as live, await asyncio.start_server(relay, "127.0.0.1", 0) as network:
         sender = await live.sender()
-        receiver = await live.receiver(f"127.0.0.1:{network.sockets[0].getsockname()[1]}")
+        receiver = await live.receiver(f"127.0.0.1:{network.sockets[0].getsockname()[1]}", datagrams=False)
         watch = receiver.client.watch()
         cut = True
         await sender.client.publish(picture(1), depth=1)

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,16 +6,11 @@ import pytest
 from roadcast.codec.profile import DepthProfile
 from roadcast.radio import (
     SCENARIOS,
-    Conditions,
-    Group,
     Link,
     Policy,
     ProcessingTime,
-    Reassembler,
     Scenario,
     Trace,
-    Transmitter,
-    decode_step,
 )
 from roadcast.scenarios.traces import read_trace
 from roadcast.simulation.codecs import load_codec, paper_codec, profiled_codec
@@ -87,7 +81,7 @@ def test_worked_case_and_closed_form_harq():
     codec = steady(profiled_codec((DepthProfile(1, 4120, 30, 0, 0, 0.5),)))
     scenario = Scenario("worked", (1, 1), 4.87, (10, 10), 1000, sinr_spread_db=0)
     settings = SimulationSettings(
-        scenario, codec, Policy("fixed", 1), Link(chase_combining=False), trials=2500
+        scenario, codec, Policy("fixed", 1), Link(chase_combining=False, feedback_ms=0), trials=2500
     )
     run = measure(settings)
     assert run.attempts_per_block.value == pytest.approx(1.111, abs=0.01)
@@ -132,41 +126,6 @@ def test_paper_codec_takes_one_depth_in_each_scenario(codec):
     ]
     assert [round(run.mean_depth.value) for run in runs] == [16, 8, 4]
     assert runs[-1].mean_bytes.value == 4120
-
-
-def shown_by_live_parts(menu, rng):
-    """One frame through the objects that the services use, a receiver at a time."""
-    link, pace, deadline_ms = Link(), ProcessingTime(1, 0), COLLISION.deadline_ms
-    sinr_db = dict(enumerate(COLLISION.draw_sinr_db(rng, 20).tolist()))
-    conditions = Conditions(Group.of(sinr_db), 10, deadline_ms, encode=pace, decode=pace)
-    depth = Policy().plan(link, menu, conditions).sent_depth
-    now_ms = menu.encode_ms[depth - 1]
-    plan = Policy().plan(
-        link, menu.encoded(depth, menu.size_bytes[:depth]), replace(conditions, spent_ms=now_ms)
-    )
-    transmitter, reserve_ms = Transmitter(link), pace.reserve_ms(menu.decode_ms)
-    transmitter.submit(0, bytes(16_000), plan, now_ms, deadline_ms)
-    boxes, starts = {name: Reassembler() for name in sinr_db}, dict.fromkeys(sinr_db, (math.inf, 0))
-    while sent := transmitter.next_due(math.inf):
-        for name, box in boxes.items():
-            if not box.wants(sent.block) or starts[name][0] < sent.slot_ms:
-                continue
-            if link.loses(sinr_db[name], sent.mcs, sent.attempt, rng):
-                transmitter.nack(name, 0, sent.block.number, sent.attempt, sent.slot_ms)
-            elif (held := box.add(sent.block)).depth:
-                layers, wait_ms = decode_step(*held, deadline_ms - sent.slot_ms, reserve_ms)
-                starts[name] = sent.slot_ms + wait_ms, layers
-    return [layers * (ms + menu.decode_ms[layers - 1] <= deadline_ms) for ms, layers in starts.values()]
-
-
-def test_array_receivers_agree_with_the_live_parts(codec):
-    rng = np.random.default_rng(0)
-    shown = np.array([shown_by_live_parts(codec.menu, rng) for _ in range(400)])
-    run = measure(
-        SimulationSettings(replace(COLLISION, receivers=(20, 20), flows=(10, 10)), steady(codec), trials=1000)
-    )
-    assert (shown > 0).mean() == pytest.approx(run.deadline_meet_ratio_all.value, abs=0.01)
-    assert shown[shown > 0].mean() == pytest.approx(run.mean_shown_depth.value, abs=0.1)
 
 
 def test_a_seed_fixes_the_figures(codec):

@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from roadcast.backports import timeout
 from roadcast.bench.material import to_and_fro
 from roadcast.bench.processes import Service, cpu_ms, resident_mb, ticks, until, until_subscribed
 from roadcast.bench.results import Check, Result, Row
@@ -18,7 +19,6 @@ from roadcast.client import Credentials
 from roadcast.radio import TransportBlock
 from roadcast.service import tuning
 from roadcast.service.clocks import monotonic_ms
-from roadcast.service.receiver.uplink import Uplink
 from roadcast.service.tasks import alongside
 from roadcast.v1 import link_pb2, link_pb2_grpc
 
@@ -29,6 +29,8 @@ _DEPTH = 4
 _DEADLINE_MS = 10_000.0
 """So that an overloaded sender shows as a delay, and does not lighten its load by cutting layers."""
 _REPORT = link_pb2.Report(sinr_db=20)
+Uplinks = asyncio.Queue[link_pb2.Uplink]
+_HEARTBEAT_S = 0.4
 _TARGET_SUBSCRIBERS, _TARGET_SPREAD_MS, _TARGET_MB = 200, 20, 500
 
 
@@ -49,37 +51,47 @@ class _Crowd:
         self._door = asyncio.Semaphore(_CONNECTING)
 
     async def subscribe(self, number: int) -> None:
-        uplink = Uplink(lambda: _REPORT, monotonic_ms)
-        uplink.next().hello.name = f"car-{number}"
         async with Credentials().aio_channel(self._address) as channel:
             async with self._door:
                 await channel.channel_ready()
             stub: Any = link_pb2_grpc.LinkStub(channel)
-            call = stub.Subscribe()
+            call, uplinks = stub.Subscribe(), Uplinks()
+            uplinks.put_nowait(link_pb2.Uplink(hello=link_pb2.Hello(name=f"car-{number}"), report=_REPORT))
             with suppress(grpc.RpcError):  # the frames that it then misses are counted
-                async with alongside(uplink.talk(call)):
-                    await self._listen(call, uplink)
+                async with alongside(_talk(call, uplinks)):
+                    await self._listen(call, uplinks)
 
-    async def _listen(self, call: Any, uplink: Uplink) -> None:
+    async def _listen(self, call: Any, uplinks: Uplinks) -> None:
         received_ms: dict[int, float] = {}
+        frames_read = 0
         while (downlink := await call.read()) is not grpc.aio.EOF:
             now_ms = monotonic_ms()
             for announcement in downlink.frames:
-                uplink.frames_read += 1
+                frames_read += 1
                 received_ms[announcement.frame] = announcement.received_ms
             for sent in downlink.blocks:
                 block = TransportBlock.from_bytes(sent.block)
                 if block.number + 1 == block.total:
                     self.served_ms[block.frame_id].append(now_ms)
                     latency_ms = now_ms + self._decode_ms - received_ms.pop(block.frame_id)
-                    asyncio.get_running_loop().call_later(
-                        self._decode_ms / 1000, self._acknowledge, uplink, block, latency_ms
+                    ack = link_pb2.Ack(
+                        frame=block.frame_id,
+                        depth=block.depth,
+                        latency_ms=latency_ms,
+                        decode_ms=self._decode_ms,
                     )
+                    uplink = link_pb2.Uplink(frames_read=frames_read, acks=[ack])
+                    asyncio.get_running_loop().call_later(self._decode_ms / 1000, uplinks.put_nowait, uplink)
 
-    def _acknowledge(self, uplink: Uplink, last: TransportBlock, latency_ms: float) -> None:
-        uplink.next().acks.add(
-            frame=last.frame_id, depth=last.depth, latency_ms=latency_ms, decode_ms=self._decode_ms
-        )
+
+async def _talk(call: Any, uplinks: Uplinks) -> None:
+    with suppress(grpc.RpcError, asyncio.InvalidStateError):
+        while True:
+            uplink = link_pb2.Uplink(report=_REPORT, ping_ms=monotonic_ms())
+            with suppress(TimeoutError):
+                async with timeout(_HEARTBEAT_S):
+                    uplink = await uplinks.get()
+            await call.write(uplink)
 
 
 async def _feed(setup: Setup, count: int) -> Row:

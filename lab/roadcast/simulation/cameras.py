@@ -8,9 +8,9 @@ import numpy as np
 from typing_extensions import Self
 
 from roadcast.codec.inter.video import FRAMES_HELD
+from roadcast.protocol.costs import SizeForecast
 from roadcast.protocol.references import Reference, ReferenceSelector
 from roadcast.radio.arrival import Floats, Integers
-from roadcast.radio.menu import followed
 from roadcast.simulation.codecs import Camera, FrameCosts
 
 _MEASURED_INTERVAL_MS = 100.0
@@ -80,7 +80,7 @@ class _Roadcast(Camera):
         self._footage, self._start = footage, int(start * len(footage.still_factors))
         self._references = ReferenceSelector(FRAMES_HELD)
         self._sent: dict[int, tuple[float, Floats]] = {}
-        self._detail = {True: 1.0, False: 1.0}
+        self._sizes = SizeForecast()
 
     def offer(self, step: int, covered: Integers, uncovered: Integers, now_ms: float) -> FrameCosts:
         drawn, prediction = next(self._drawn), self._footage.prediction
@@ -104,13 +104,13 @@ class _Roadcast(Camera):
                 quality=quality,
             )
         actual = replace(usual, size_bytes=np.ceil(sizes * factor))
-        self._real_detail = actual.size_bytes / usual.size_bytes
-        forecast = usual.scaled(self._detail[reference is None])
+        self._usual, forecast = usual, self._sizes.applied(usual, reference is not None)
         return FrameCosts(forecast, actual, drawn.encode_factor, quality, reference)
 
-    def sent(self, step: int, option: int, quality: Floats) -> None:
-        still = self._reference is None
-        self._detail[still] = followed(self._detail[still], self._real_detail[option])
+    def encoded(self, depth: int, layer_ends: Floats, max_bytes: int | None) -> None:
+        self._sizes.learn(self._usual, self._reference is not None, depth, layer_ends.tolist(), max_bytes)
+
+    def sent(self, step: int, quality: Floats) -> None:
         self._references.sent(step, self._reference, self._covered, self._now_ms)
         self._sent[step] = self._now_ms, quality
 
@@ -167,7 +167,7 @@ class _X265(Camera):
         actual = replace(menu, size_bytes=np.ceil(np.maximum.accumulate(sizes)), quality=quality)
         return FrameCosts(actual, actual, drawn.encode_factor, quality, reference)
 
-    def sent(self, step: int, option: int, quality: Floats) -> None:
+    def sent(self, step: int, quality: Floats) -> None:
         self._previous, self._quality = step, float(quality[0])
 
     def answered(self, step: int, layers: Integers, overdue: bool) -> None:

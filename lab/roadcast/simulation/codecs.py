@@ -10,7 +10,6 @@ import numpy as np
 from typing_extensions import Self
 
 from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
-from roadcast.codec.stream import MAX_DEPTH
 from roadcast.protocol.references import Reference
 from roadcast.radio import Menu, ProcessingTime
 from roadcast.radio.arrival import Floats, Integers
@@ -44,8 +43,11 @@ class Camera:
     def offer(self, step: int, covered: Integers, uncovered: Integers, now_ms: float) -> FrameCosts:
         return next(self._drawn)
 
-    def sent(self, step: int, option: int, quality: Floats) -> None:
-        """The frame on offer was encoded as far as `option`, and its layers have this quality."""
+    def encoded(self, depth: int, layer_ends: Floats, max_bytes: int | None) -> None:
+        """What came out of the encoder for the frame on offer."""
+
+    def sent(self, step: int, quality: Floats) -> None:
+        """The frame on offer was sent, and its layers have this quality."""
 
     def answered(self, step: int, layers: Integers, overdue: bool) -> None:
         """What each receiver has so far said that it holds; `overdue` once the frame's deadline is past."""
@@ -134,9 +136,9 @@ def profiled_codec(profile: Profile, *, layered: bool = True, name: str = "roadc
 
 
 def load_codec(model: Path | None = None) -> CodecModel:
-    """From a model folder's profile alone. Only a layered model offers every depth."""
+    """From a model folder's profile alone. Only a layered model offers every depth from 1."""
     profile = read_profile(model or SHIPPED_MODEL)
-    return profiled_codec(profile, layered=len(profile) == MAX_DEPTH)
+    return profiled_codec(profile, layered=len(profile) > 1 and profile[-1].depth == len(profile))
 
 
 def paper_codec(ours: CodecModel) -> CodecModel:

@@ -1,4 +1,4 @@
-"""The Monte Carlo: the live sender's policy and transmitter, driven by a clock that jumps."""
+"""The Monte Carlo: the live sender's `SidelinkScheduler` on a clock that jumps, and receivers as arrays."""
 
 import math
 from collections import deque
@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadcast.protocol.planning import EncodeOrder, FrameDemand
 from roadcast.protocol.references import Reference
-from roadcast.radio import Conditions, Group, Menu, TransmissionPlan, Transmitter
+from roadcast.protocol.sidelink import SidelinkScheduler
+from roadcast.radio import Group, TransmissionPlan
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
@@ -108,7 +110,8 @@ class _Simulation:
         receivers = self._starts[first + 1] - self._starts[first]
         offsets_s = self._places.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
         self._camera = footage.camera(self._costs, self._scenes.random()) if footage else Camera(self._costs)
-        self._transmitter = Transmitter(settings.link)
+        self._scheduler = SidelinkScheduler(settings.link)
+        self._transmitter = self._scheduler.transmitter
         self._first = first
         self._flights: dict[int, _Flight] = {}
         self._unanswered: deque[_Flight] = deque()
@@ -126,7 +129,7 @@ class _Simulation:
             self._record(flight, *self._receive(flight, busy_ms))
 
     def _send(self, frame: int, offsets_s: Floats | None, received_ms: float, now_ms: float) -> float:
-        """Plan, encode, plan again on the real sizes, and queue. Returns when the encoder is free."""
+        """Stands in for the encoder until the scheduler takes the frame. Returns when the encoder is free."""
         settings = self._settings
         if settings.trace and offsets_s is not None:
             reported_db = settings.trace.at(offsets_s + (now_ms - settings.report_age_ms) / 1000)
@@ -139,22 +142,33 @@ class _Simulation:
         covered = settings.link.covered(len(who))
         costs = self._camera.offer(frame - self._first, who[:covered], who[covered:], now_ms)
 
-        plan = self._plan(frame, costs.forecast, group, received_ms, now_ms)
-        while True:
-            option = costs.actual.option(plan.sent_depth)
+        deadline_ms, codec = settings.scenario.deadline_ms, settings.codec
+        demand = FrameDemand(
+            frame,
+            settings.policy,
+            received_ms,
+            deadline_ms,
+            group,
+            self._flows[frame],
+            codec.encode,
+            codec.decode,
+        )
+        self._transmit(now_ms)
+        step: EncodeOrder | TransmissionPlan = self._scheduler.order(demand, costs.forecast, now_ms)
+        while isinstance(step, EncodeOrder):
+            option = costs.actual.option(step.depth)
             now_ms += float(costs.actual.encode_ms[option]) * costs.encode_factor
             ends = costs.actual.size_bytes[: option + 1]
             quality = costs.quality[0 if costs.actual.layered else option : option + 1]
-            if plan.max_bytes is not None and plan.max_bytes < ends[0]:
-                ends, quality = np.array([plan.max_bytes]), quality * cut_quality(plan.max_bytes / ends)
-            menu = costs.actual.encoded(plan.sent_depth, ends)
-            plan = self._plan(frame, menu, group, received_ms, now_ms)
-            if plan.max_bytes is None:
-                break
-        self._camera.sent(frame - self._first, option, quality)
+            if step.max_bytes is not None and step.max_bytes < ends[0]:
+                ends, quality = np.array([step.max_bytes]), quality * cut_quality(step.max_bytes / ends)
+            self._camera.encoded(step.depth, ends, step.max_bytes)
+            menu = costs.actual.encoded(step.depth, ends)
+            self._transmit(now_ms)
+            step = self._scheduler.submit(demand, menu, _NO_PICTURE, now_ms)
+        self._camera.sent(frame - self._first, quality)
 
-        deadline_at_ms = received_ms + settings.scenario.deadline_ms
-        blocks = self._transmitter.submit(frame, _NO_PICTURE, plan, now_ms, deadline_at_ms)
+        plan, blocks = step, self._transmitter.blocks_of(frame)
         arrived_ms = np.empty((blocks, len(who)))
         arrived_ms.fill(np.inf)
         self._flights[frame] = flight = _Flight(
@@ -187,22 +201,6 @@ class _Simulation:
             if past_ms >= _LATE_ANSWER_MS:
                 self._unanswered.popleft()
                 self._answered_busy_ms[:] = busy_ms
-
-    def _plan(
-        self, frame: int, menu: Menu, group: Group, received_ms: float, now_ms: float
-    ) -> TransmissionPlan:
-        self._transmit(now_ms)
-        settings = self._settings
-        conditions = Conditions(
-            group,
-            self._flows[frame],
-            settings.scenario.deadline_ms,
-            now_ms - received_ms,
-            self._transmitter.backlog(now_ms),
-            settings.codec.encode,
-            settings.codec.decode,
-        )
-        return settings.policy.plan(settings.link, menu, conditions)
 
     def _transmit(self, until_ms: float) -> None:
         transmitter, link, trace = self._transmitter, self._settings.link, self._settings.trace

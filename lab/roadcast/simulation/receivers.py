@@ -1,4 +1,7 @@
-"""A whole group's end of the link, as arrays: the live receiver's rules, for every receiver at once."""
+"""A whole group's end of the link, as arrays, for speed.
+
+tests/protocol/test_simulator_agreement.py holds it equal to `ReceiverProtocol`, picture for picture.
+"""
 
 import numpy as np
 

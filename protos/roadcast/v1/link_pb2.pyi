@@ -197,8 +197,7 @@ class Ack(google.protobuf.message.Message):
     LATENCY_MS_FIELD_NUMBER: builtins.int
     DECODE_MS_FIELD_NUMBER: builtins.int
     LOSS_FIELD_NUMBER: builtins.int
-    FIRST_ARRIVAL_MS_FIELD_NUMBER: builtins.int
-    LAST_ARRIVAL_MS_FIELD_NUMBER: builtins.int
+    ARRIVALS_MS_FIELD_NUMBER: builtins.int
     frame: builtins.int
     depth: builtins.int
     """The depth that was decoded and is held; 0 for no picture."""
@@ -206,9 +205,12 @@ class Ack(google.protobuf.message.Message):
     """From `received_ms` to the decoded picture."""
     decode_ms: builtins.float
     loss: global___Ack.Loss.ValueType
-    first_arrival_ms: builtins.float
-    """On the gRPC stream: from `received_ms` to the arrival of the announcement, and of the last block."""
-    last_arrival_ms: builtins.float
+    @property
+    def arrivals_ms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """On the gRPC stream: from `received_ms` to the arrival of the announcement and, on a direct link, of each
+        block that came. The sender measures the path by them, or else more roughly by the latency.
+        """
+
     def __init__(
         self,
         *,
@@ -217,15 +219,9 @@ class Ack(google.protobuf.message.Message):
         latency_ms: builtins.float = ...,
         decode_ms: builtins.float = ...,
         loss: global___Ack.Loss.ValueType = ...,
-        first_arrival_ms: builtins.float | None = ...,
-        last_arrival_ms: builtins.float | None = ...,
+        arrivals_ms: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_first_arrival_ms", b"_first_arrival_ms", "_last_arrival_ms", b"_last_arrival_ms", "first_arrival_ms", b"first_arrival_ms", "last_arrival_ms", b"last_arrival_ms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_first_arrival_ms", b"_first_arrival_ms", "_last_arrival_ms", b"_last_arrival_ms", "decode_ms", b"decode_ms", "depth", b"depth", "first_arrival_ms", b"first_arrival_ms", "frame", b"frame", "last_arrival_ms", b"last_arrival_ms", "latency_ms", b"latency_ms", "loss", b"loss"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_first_arrival_ms", b"_first_arrival_ms"]) -> typing.Literal["first_arrival_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_last_arrival_ms", b"_last_arrival_ms"]) -> typing.Literal["last_arrival_ms"] | None: ...
+    def ClearField(self, field_name: typing.Literal["arrivals_ms", b"arrivals_ms", "decode_ms", b"decode_ms", "depth", b"depth", "frame", b"frame", "latency_ms", b"latency_ms", "loss", b"loss"]) -> None: ...
 
 global___Ack = Ack
 

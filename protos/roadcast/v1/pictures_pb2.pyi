@@ -113,6 +113,7 @@ class Picture(google.protobuf.message.Message):
     AGE_MS_FIELD_NUMBER: builtins.int
     SENT_AT_FIELD_NUMBER: builtins.int
     IN_SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    REFERENCES_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: global___Encoding.ValueType
     width: builtins.int
@@ -155,6 +156,12 @@ class Picture(google.protobuf.message.Message):
     def sent_at(self) -> roadcast.v1.session_pb2.Instant:
         """When the service wrote it. The SDK adds the time since to `age_ms`."""
 
+    @property
+    def references(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """With ENCODING_CODED, and seldom: streams to give the video decoder before `data`, and not to show. They
+        hold layers that came too late for their own picture, but that this one is predicted from.
+        """
+
     def __init__(
         self,
         *,
@@ -182,9 +189,10 @@ class Picture(google.protobuf.message.Message):
         age_ms: builtins.float = ...,
         sent_at: roadcast.v1.session_pb2.Instant | None = ...,
         in_shared_memory: builtins.bool = ...,
+        references: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "references", b"references", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload

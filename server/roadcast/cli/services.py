@@ -1,5 +1,6 @@
 """`roadcast sender`, `roadcast receiver` and `roadcast certs`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +10,8 @@ from roadcast.cli import options
 from roadcast.cli.options import RUNTIME, SERVING, LinkKind, LogLevel, Provider, option
 
 if TYPE_CHECKING:
+    from roadcast.protocol.sinr import SinrSource
     from roadcast.service.host import Ports, Service
-    from roadcast.service.receiver.sinr import Source
 
 app = typer.Typer()
 
@@ -33,6 +34,10 @@ Tokens = Annotated[Path | None, option("tokens", "Accept the bearer tokens in th
 Threads = Annotated[int, option("threads", "For each network.", RUNTIME, min=1)]
 LogJson = Annotated[bool, option("log-json", "Log each event as a JSON object.", RUNTIME)]
 Level = Annotated[LogLevel, option("log-level", "debug adds a line for each frame.", RUNTIME)]
+UseDatagrams = Annotated[
+    bool,
+    typer.Option(help="Carry a direct link's frames by UDP, where that passes.", envvar="ROADCAST_DATAGRAMS"),
+]
 UntilStdin = Annotated[bool, option("until-stdin-closes", "Stop with the parent process.", RUNTIME)]
 
 
@@ -40,6 +45,14 @@ UntilStdin = Annotated[bool, option("until-stdin-closes", "Stop with the parent 
 def sender(
     listen: Listen = "127.0.0.1:50051",
     link: Annotated[LinkKind, option("link", "emulated loses blocks as a radio would.")] = LinkKind.direct,
+    name: Annotated[str, option("name", "What pictures name it by. By default, its address.")] = "",
+    multicast: Annotated[
+        str | None, option("multicast", "Send each datagram once, to this IPv4 group.", metavar="GROUP:PORT")
+    ] = None,
+    max_kbps: Annotated[
+        float | None, option("max-kbps", "The most to send, headers and parity included.")
+    ] = None,
+    datagrams: UseDatagrams = True,
     policy: options.PolicyName = None,
     depth: options.Depth = None,
     scenario: Annotated[
@@ -69,6 +82,7 @@ def sender(
     log_json: LogJson = False,
     log_level: Level = LogLevel.info,
     until_stdin_closes: UntilStdin = False,
+    config: options.Config = None,
 ) -> None:
     """Take frames, and send each to every receiver at a depth that meets its deadline."""
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
@@ -78,13 +92,15 @@ def sender(
         from roadcast.codec import Codec
         from roadcast.radio import Link, Policy
         from roadcast.scenarios.scenario_file import find_scenario
-        from roadcast.service.sender import Sender, Settings
+        from roadcast.service.sender import Datagrams, Sender, Settings
+        from roadcast.transport.udp import parse_group
 
         scene = find_scenario(scenario) if scenario else None
         settings = Settings(
             Policy(options.policy_name(policy, depth), depth),
             (scene or Settings).deadline_ms if deadline_ms is None else deadline_ms,
             (scene or 1) if flows is None else flows,
+            max_kbps or math.inf,
         )
         radio = Link(
             coverage,
@@ -93,24 +109,45 @@ def sender(
             max_retransmissions=max_retransmissions,
             direct=link is LinkKind.direct,
         )
+        udp = Datagrams(datagrams, parse_group(multicast) if multicast else None)
         codec = Codec.load(model, threads=threads, provider=provider.value)
-        return Sender(codec, radio, settings, predict=predict, provider=provider.value, seed=seed)
+        return Sender(
+            codec,
+            radio,
+            settings,
+            name=name,
+            datagrams=udp,
+            predict=predict,
+            provider=provider.value,
+            seed=seed,
+        )
 
     run(make, ports, until_stdin_closes=until_stdin_closes)
 
 
 @app.command()
 def receiver(
-    sender: options.SenderAddress = "127.0.0.1:50051",
+    sender: Annotated[
+        list[str] | None,
+        option(
+            "sender", "A sender's address (127.0.0.1:50051), or none. May be repeated.", metavar="HOST:PORT"
+        ),
+    ] = None,
     name: Annotated[str, option("name", "By default the credential's, or a random one.")] = "",
     stream: Annotated[list[str] | None, option("stream", "Take only this camera. May be repeated.")] = None,
-    sinr: Annotated[str | None, option("sinr", "A constant in dB (by default 20), or modem.")] = None,
+    sinr: Annotated[str | None, option("sinr", "A constant in dB, or modem. By default, none.")] = None,
     scenario: Annotated[str | None, option("scenario", "Draw SINR from this scenario or file.")] = None,
     trace: Annotated[Path | None, option("trace", "Play SINR from this recording.")] = None,
     trace_column: Annotated[
         str | None, option("trace-column", "Its SINR column, if that is unclear.")
     ] = None,
+    trace_time_unit: Annotated[
+        str | None, option("trace-time-unit", "s, ms, us or ns, where the trace does not name it.")
+    ] = None,
+    datagrams: UseDatagrams = True,
     detector: options.DetectorPath = None,
+    min_score: Annotated[float, option("min-score", "Leave out boxes that score less.")] = 0.25,
+    classes: Annotated[str, option("classes", "Report only these, with commas between.")] = "",
     seed: options.Seed = None,
     listen: Listen = "127.0.0.1:50052",
     http: Http = None,
@@ -130,6 +167,7 @@ def receiver(
     log_json: LogJson = False,
     log_level: Level = LogLevel.info,
     until_stdin_closes: UntilStdin = False,
+    config: options.Config = None,
 ) -> None:
     """Subscribe to a sender, decode, detect, and serve the pictures."""
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
@@ -138,17 +176,20 @@ def receiver(
     credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
 
     def make() -> "Service":
+        from roadcast.client.connection import SENDER_ADDRESS
         from roadcast.codec import Codec
         from roadcast.perception import Detector
         from roadcast.service.receiver import Receiver, Upstream
 
-        upstream = Upstream(sender, credentials, name, tuple(stream or ()))
+        given = [each.strip() for text in sender or [SENDER_ADDRESS] for each in text.split(",")]
+        addresses = [each for each in given if each.lower() not in ("", "none")]
+        upstream = Upstream(addresses, credentials, name, tuple(stream or ()), datagrams)
         upstream.check()
-        source = _sinr_source(sinr, scenario, trace, trace_column)
+        source = _sinr_source(sinr, scenario, trace, trace_column, trace_time_unit)
         finder = None
         if (detector or "").lower() != "none":
             finder = Detector.load(
-                Path(detector) if detector else None, threads=threads, provider=provider.value
+                detector, threads=threads, provider=provider.value, min_score=min_score, classes=[classes]
             )
         codec = Codec.load(model, threads=threads, provider=provider.value)
         return Receiver(codec, finder, upstream, source, provider=provider.value, seed=seed)
@@ -200,7 +241,9 @@ def _prepare(
     )
 
 
-def _sinr_source(sinr: str | None, scenario: str | None, trace: Path | None, column: str | None) -> "Source":
+def _sinr_source(
+    sinr: str | None, scenario: str | None, trace: Path | None, column: str | None, time_unit: str | None
+) -> "SinrSource":
     from roadcast.scenarios.scenario_file import find_scenario
     from roadcast.scenarios.traces import read_trace
 
@@ -209,10 +252,10 @@ def _sinr_source(sinr: str | None, scenario: str | None, trace: Path | None, col
     if scenario is not None:
         return find_scenario(scenario)
     if trace is not None:
-        return read_trace(trace, column)
-    if sinr is not None and sinr.lower() == "modem":
+        return read_trace(trace, column, time_unit)
+    if sinr is None or sinr.lower() == "modem":
         return None
     try:
-        return 20.0 if sinr is None else float(sinr)
+        return float(sinr)
     except ValueError:
         raise ValueError(f"--sinr is a number of dB or modem, not {sinr!r}") from None

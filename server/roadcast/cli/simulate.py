@@ -52,12 +52,18 @@ def simulate(
         list[Path] | None, _option(_SCENE, "A file of recorded SINR. A report takes several, or a folder.")
     ] = None,
     trace_column: Annotated[str | None, _option(_SCENE, "The trace's SINR column.")] = None,
+    trace_time_unit: Annotated[
+        str | None, _option(_SCENE, "s, ms, us or ns, where the trace does not name it.")
+    ] = None,
     report_age_ms: Annotated[float, _option(_SCENE, "How old a trace's reports are when used.")] = 100.0,
     link: Annotated[str, _option(_LINK, "emulated, or direct: the same rate without loss.")] = "emulated",
     coverage: Annotated[float | None, _option(_LINK, "The share of receivers to serve (0.9).")] = None,
     target_bler: Annotated[float | None, _option(_LINK, "The block error rate to hold (0.1).")] = None,
     resource_share: Annotated[float | None, _option(_LINK, "The slots that all flows share (0.5).")] = None,
     max_retransmissions: Annotated[int | None, _option(_LINK, "Of each block (3).")] = None,
+    feedback_ms: Annotated[
+        float | None, _option(_LINK, "Between a receiver's reports, which take air time (100); 0 for free.")
+    ] = None,
     codec: Annotated[str, _option(_CODEC, "roadcast, or paper: its published sizes and times.")] = "roadcast",
     model: Annotated[Path | None, _option(_CODEC, "A model folder, for its profile.")] = None,
     peers: Annotated[bool, _option(_CODEC, "Run the peers too.")] = True,
@@ -108,6 +114,7 @@ def simulate(
         target_bler=target_bler,
         resource_share=resource_share,
         max_retransmissions=max_retransmissions,
+        feedback_ms=feedback_ms,
     )
     scene = find_scenario(scenario)
     scene_changes = _given(
@@ -130,7 +137,7 @@ def simulate(
         report_age_ms=report_age_ms,
         detect_ms=detect_ms,
     )
-    traces = read_traces(trace or [], trace_column)
+    traces = read_traces(trace or [], trace_column, trace_time_unit)
     if report:
         if scene_changes or policy or depth or as_json or codec == "paper" or scenario != "cruise":
             raise ValueError(

@@ -10,8 +10,8 @@ import numpy as np
 
 from roadcast.client import Picture
 from roadcast.demo.setup import Parts, Setup
+from roadcast.protocol.costs import PREDICTED_DECODING
 from roadcast.radio.processing import ProcessingTimeEstimator
-from roadcast.service.menus import PREDICTED_DECODING
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
 

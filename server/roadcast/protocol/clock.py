@@ -16,6 +16,8 @@ class SenderClock:
         self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES)
         self.offset_ms = 0.0
         """The sender's clock less our own."""
+        self.error_ms = 0.0
+        """Half of the quickest round trip, which is also the path's delay."""
 
     @property
     def known(self) -> bool:
@@ -24,4 +26,5 @@ class SenderClock:
     def sample(self, asked_ms: float, sender_ms: float, now_ms: float) -> None:
         """The sender's clock read `sender_ms` at some time between our `asked_ms` and `now_ms`."""
         self._samples.append((now_ms - asked_ms, sender_ms - (asked_ms + now_ms) / 2))
-        self.offset_ms = min(self._samples)[1]
+        round_trip_ms, self.offset_ms = min(self._samples)
+        self.error_ms = round_trip_ms / 2

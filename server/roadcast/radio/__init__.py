@@ -1,7 +1,7 @@
-"""The multicast link as pure code: no I/O and no clock, so the services and the simulator share it."""
+"""The sidelink model and the depth policies. Like `roadcast.protocol`, it has no I/O and no clock."""
 
 from roadcast.radio.blocks import BLOCK_OVERHEAD_BYTES, BlockError, TransportBlock, cut_blocks
-from roadcast.radio.group import Group, ReportBook
+from roadcast.radio.group import Group
 from roadcast.radio.link import Link
 from roadcast.radio.menu import Menu
 from roadcast.radio.plan import Backlog, Conditions, TransmissionPlan
@@ -25,7 +25,6 @@ __all__ = [
     "ProcessingTime",
     "ProcessingTimeEstimator",
     "Reassembler",
-    "ReportBook",
     "Scenario",
     "Trace",
     "Transmission",

@@ -41,20 +41,20 @@ class ArrivalModel(NamedTuple):
 @compiled
 def attempt_chances(model: ArrivalModel, mcs: int, audience: int) -> Floats:
     """The chance that a block needs exactly 1, 2, ... transmissions. What is missing from 1 is failure."""
-    odds = np.ones(len(model.gains_db))
+    attempts = np.ones(len(model.gains_db))
     for rank in range(audience - 1, -1, -1):
         margin_db = model.sinr_db[rank] - model.mcs_rows[THRESHOLD_DB, mcs]
         missing = 1.0
-        for attempt in range(len(odds)):
+        for attempt in range(len(attempts)):
             missing *= error_rate(margin_db + model.gains_db[attempt], model.fading_db)
             if missing < _NEGLIGIBLE:
                 break
-            odds[attempt] *= 1 - missing
+            attempts[attempt] *= 1 - missing
         if attempt == 0 and missing < _NEGLIGIBLE:
             break  # The rest are stronger still.
-    for attempt in range(len(odds) - 1, 0, -1):
-        odds[attempt] -= odds[attempt - 1]
-    return odds
+    for attempt in range(len(attempts) - 1, 0, -1):
+        attempts[attempt] -= attempts[attempt - 1]
+    return attempts
 
 
 @compiled
@@ -72,13 +72,13 @@ def arrival_chances(model: ArrivalModel, mcs: Integers, audience: Integers) -> t
     repeats[0] = 1.0
     low = high = blocks = 0
     sent_bytes = mean_slots = mean_attempts = 0.0
-    odds = repeats[:0]
+    attempts = repeats[:0]
     for option in range(options):
         if option == 0 or mcs[option] != mcs[option - 1] or audience[option] != audience[option - 1]:
-            odds = attempt_chances(model, mcs[option], audience[option])
+            attempts = attempt_chances(model, mcs[option], audience[option])
             mean_attempts = retries + 1.0
             for retry in range(retries):
-                mean_attempts -= odds[retry] * (retries - retry)
+                mean_attempts -= attempts[retry] * (retries - retry)
         while sent_bytes < model.size_bytes[option]:
             sent_bytes += model.mcs_rows[PAYLOAD_BYTES, mcs[option]]
             blocks += 1
@@ -87,7 +87,7 @@ def arrival_chances(model: ArrivalModel, mcs: Integers, audience: Integers) -> t
             for count in range(top, low - 1, -1):
                 total = 0.0
                 for retry in range(max(0, count - high), min(retries, count - low) + 1):
-                    total += repeats[count - retry] * odds[retry]
+                    total += repeats[count - retry] * attempts[retry]
                 repeats[count] = total
             high = top
             while high >= low and repeats[high] < _NEGLIGIBLE**2:

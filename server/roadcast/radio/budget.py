@@ -13,7 +13,7 @@ from roadcast.radio.menu import Menu
 from roadcast.radio.plan import Conditions
 
 ASSUMED_SINR_DB = 5.0
-"""Planned for when nobody has reported: a crowded scene's group SINR."""
+"""Stands in for a receiver with no SINR on the emulated link. It is the Collision scenario's group SINR."""
 
 
 class AirTimeBudget(NamedTuple):
@@ -21,6 +21,7 @@ class AirTimeBudget(NamedTuple):
     off_air_ms: Floats
     """Each option's expected latency, less its air time."""
     due_ms: Floats
+    """How long before the deadline each option must have arrived."""
     covered: int
     group_db: float
     group_mcs: int
@@ -32,15 +33,15 @@ def budget_for(link: Link, menu: Menu, conditions: Conditions) -> AirTimeBudget:
     sinr_db = conditions.group.sinr_db if conditions.group.names else np.array([ASSUMED_SINR_DB])
     covered = link.covered(len(sinr_db))
     group_db = float(sinr_db[covered - 1])
-    period_ms = link.slot_period_ms(conditions.flows)
+    period_ms = link.slot_period_ms(conditions.flows, len(conditions.group.names))
     encode, decode = conditions.encode, conditions.decode
     # A direct link's first block leaves at once, which gives one period back.
     spent_ms = conditions.spent_ms - period_ms * link.direct
-    paces = encode.factor, encode.spread, decode.factor, decode.spread
+    processing = encode.factor, encode.spread, decode.factor, decode.spread
     backlog = conditions.backlog
     queue_ms = backlog.first_layers_ms, backlog.promised_ms, _overtaking_ms(menu, conditions)
     # As one array of floats, so that whole numbers do not compile a second version.
-    numbers = np.array([*paces, *queue_ms, conditions.deadline_ms, spent_ms, conditions.streams], float)
+    numbers = np.array([*processing, *queue_ms, conditions.deadline_ms, spent_ms, conditions.streams], float)
     reserve_ms = decode.reserve_ms(menu.decode_ms)
     times = _times(menu.encode_ms, menu.decode_ms, reserve_ms, menu.layered, numbers)
     model = ArrivalModel(
@@ -59,7 +60,10 @@ def budget_for(link: Link, menu: Menu, conditions: Conditions) -> AirTimeBudget:
 
 
 def _overtaking_ms(menu: Menu, conditions: Conditions) -> float:
-    """First layers yet to come while this frame is on the air, taking the near future to mirror the past."""
+    """The air time of later frames' first layers, which go ahead of this frame's deeper ones.
+
+    As many are expected while this frame is on the air as came in the same time just past.
+    """
     if not conditions.backlog.recent:
         return 0.0
     encode_ms = menu.encode_ms[0] * conditions.encode.factor

@@ -15,6 +15,11 @@ from roadcast.radio.mcs import MCS_TABLE, THRESHOLD_SIGMAS, error_rate
 
 SLOT_MS = 0.5
 DATA_ELEMENTS_PER_RESOURCE_BLOCK = 108
+"""Of a slot's 168, what reference signals, control, the guard symbol and, on average, PSFCH leave."""
+_SUBCHANNEL_RESOURCE_BLOCKS = 10
+"""The least that a sidelink transmission can occupy (TS 38.331, sl-SubchannelSize)."""
+_MOST_FEEDBACK_SHARE = 0.5
+"""A group that would need more of the slots than this is taken to report less often."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,9 @@ class Link:
     round_trip_ms: float = 3.0
     chase_combining: bool = True
     direct: bool = False
-    """A real network carries the blocks: keep to the rate, but model no loss and no wait for a first slot."""
+    """A real network carries the frames. The model then gives only the rate that a reported SINR implies."""
+    feedback_ms: float = 100.0
+    """How often each receiver sends its report and acknowledgements; 0 to charge no air time for them."""
 
     def __post_init__(self) -> None:
         check_range("coverage", self.coverage, 0.01, 1)
@@ -42,6 +49,8 @@ class Link:
         check_range("fading_db", self.fading_db, 0.01, 20)
         check_range("max_retransmissions", self.max_retransmissions, 0, 31)
         check_range("round_trip_ms", self.round_trip_ms, 0, 1000)
+        if self.feedback_ms:
+            check_range("feedback_ms", self.feedback_ms, 1, 60_000)
 
     def covered(self, receivers: int) -> int:
         """How many receivers are covered. The rounding keeps 0.28 * 25 from counting as over 7."""
@@ -55,8 +64,23 @@ class Link:
         elements = self.resource_blocks * DATA_ELEMENTS_PER_RESOURCE_BLOCK
         return int(elements * MCS_TABLE[mcs].spectral_efficiency)
 
-    def slot_period_ms(self, flows: int) -> float:
-        return SLOT_MS * flows / self.resource_share
+    def feedback_share(self, receivers: int) -> float:
+        """The share of the flows' slots that feedback takes.
+
+        A receiver's message, which answers all the flows at once, fills one subchannel of one slot.
+        """
+        if not self.feedback_ms:
+            return 0.0
+        slots = receivers / (self.resource_blocks // _SUBCHANNEL_RESOURCE_BLOCKS)
+        return min(slots * SLOT_MS / self.resource_share / self.feedback_ms, _MOST_FEEDBACK_SHARE)
+
+    def slot_period_ms(self, flows: int, receivers: int = 0) -> float:
+        """The time from one of a flow's slots to its next."""
+        return SLOT_MS * flows / (self.resource_share * (1 - self.feedback_share(receivers)))
+
+    def rate_kbps(self, sinr_db: float, flows: int) -> float:
+        """What a flow carries at the MCS for this SINR."""
+        return self.block_bits(self.mcs_for(sinr_db)) / self.slot_period_ms(flows)
 
     def block_error_rate(self, sinr_db: float, mcs: int, attempt: int = 1) -> float:
         """The chance that a receiver still lacking a block fails on it at this attempt, counted from 1."""

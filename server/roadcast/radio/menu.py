@@ -1,8 +1,7 @@
 """What a codec can send for one frame, and what each choice costs."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,9 +9,12 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 _TRANSPARENT_PSNR_DB = 40.0
+"""Where a picture looks like its original, and so counts as a quality of 1."""
 _CUT_SHARES = (1.4, 1.0, 0.85, 0.7, 0.56, 0.42, 0.28)
-"""Of the profile's smallest option: at 720p, from ten blocks of the lowest MCS down to two."""
+"""The sizes tried below depth 1, as multiples of its profiled size. At 720p they run from ten transport
+blocks of the lowest MCS down to two."""
 _LEAST_CUT_BYTES = 64
+"""Room for a stream's header and a few codewords."""
 
 
 class ProfiledDepth(Protocol):
@@ -105,6 +107,15 @@ class Menu:
                 quality = self.quality[0] * cut_quality(size / self.size_bytes[0])
                 yield Menu(self.depths[:1], size, quality, *times_ms, False, self.quality_span)
 
+    def up_to(self, option: int) -> "Menu":
+        """Without the options past this one."""
+        kept = slice(option + 1)
+        columns = self.size_bytes[kept], self.quality[kept], self.encode_ms[kept], self.decode_ms[kept]
+        menu = Menu(self.depths[kept], *columns, self.layered, self.quality_span)
+        return replace(
+            menu, forecast=self.forecast, cut_unit_bytes=self.cut_unit_bytes, recut_ms=self.recut_ms
+        )
+
     def only(self, option: int) -> "Menu":
         """That one option, sent whole."""
         kept = slice(option, option + 1)
@@ -124,8 +135,3 @@ def cut_quality(share: NDArray[np.float64]) -> NDArray[np.float64]:
     It is not measured, so it falls as steeply as HEVC's AP does between its two smallest settings.
     """
     return np.square(share)
-
-
-def followed(detail: float, measured: float) -> float:
-    """A camera's bytes over the profile's, after one more frame. Traffic changes quickly, so it does too."""
-    return math.sqrt(detail * measured)

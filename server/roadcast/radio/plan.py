@@ -15,7 +15,7 @@ class Backlog(NamedTuple):
     first_layers_ms: float = 0.0
     promised_ms: float = 0.0
     recent: tuple[tuple[float, float], ...] = ()
-    """The age and the air time of each recent first layer: the forecast of those that will overtake."""
+    """The age and the air time of each recent first layer, from which those to come are forecast."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Conditions:
     group: Group
     flows: int
     deadline_ms: float
-    """From the sender's receipt of the frame."""
+    """From the sender's receipt of the frame to the decoded picture."""
     spent_ms: float = 0.0
     """How much of that has gone."""
     backlog: Backlog = field(default_factory=Backlog)

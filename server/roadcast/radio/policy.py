@@ -18,13 +18,17 @@ from roadcast.radio.reliable import search
 POLICIES = ("reliable", "paper", "fixed")
 
 _QUALITY_WEIGHT, _LATENCY_WEIGHT = 0.8, 0.2
+"""The paper's own weights (Luo et al., arXiv 2610.10886)."""
 _LEAST_GUARD_DB, _MOST_GUARD_DB = 3.0, 7.0
+"""The first layer's margin below the group SINR. 3 dB is two deviations of fading; by 7 dB the layer takes
+over twice the slots."""
 _SPARE_LAYERS = 2
 """Encoded beyond the forecast, in case the frame comes out small. They cost little time."""
 _PICTURE_WORTH = 3.5
-"""What any picture in time is worth, beside its quality of up to 1. A cut costs everyone most of the
-quality, so it must save about one covered receiver in eight."""
+"""The utility of any picture in time, to which its quality of up to 1 is added. Cutting the first layer
+short loses about 0.45 of quality for everyone, so it pays if it saves one covered receiver in eight."""
 _HOPELESS = 0.1 * _PICTURE_WORTH
+"""A cut that gives less than a tenth of one picture is not worth encoding."""
 
 
 class _Choice(NamedTuple):
@@ -36,7 +40,7 @@ class _Choice(NamedTuple):
     air_ms: float
     why: str
     worth: float = 0.0
-    """For `reliable`: that of the pictures which it counts on bringing in time."""
+    """For `reliable`: the expected utility of the pictures that arrive in time."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Policy:
                 other = _most_reliable(link, cut, cut_budget, self.target)
                 if other.worth > max(choice.worth, _HOPELESS):
                     menu, budget, max_bytes = cut, cut_budget, int(cut.size_bytes[0])
-                    choice = other._replace(why=f"cut to {max_bytes} bytes {other.why}")
+                    choice = other._replace(why=f"is cut to {max_bytes} bytes, and {other.why}")
         else:
             choice = _at_group_mcs(link, menu, budget, conditions.deadline_ms, self.depth)
         sent = slice(0 if menu.layered else choice.last, choice.last + 1)
@@ -82,7 +86,7 @@ class Policy:
         heard = f"{covered} of {reported} receivers covered at" if reported else "no SINR report, so assuming"
         reason = (
             f"depth {depth} {choice.why} ({heard} {budget.group_db:.1f} dB, MCS {budget.group_mcs}, "
-            f"a slot every {period_ms:g} ms, deadline {conditions.deadline_ms:g} ms)"
+            f"a slot every {period_ms:.3g} ms, {conditions.deadline_ms:.0f} ms to plan with)"
         )
         latency_ms = float(budget.off_air_ms[choice.option] + choice.air_ms)
         chance = min(choice.chance, 1.0)
@@ -109,10 +113,7 @@ def _most_reliable(link: Link, menu: Menu, budget: AirTimeBudget, target: float)
         audience_array.tolist(),
     )
     worth = audience[option] * chance * (_PICTURE_WORTH + float(menu.quality[option]))
-    if chance >= target:
-        why = f"is the best with a {target * 100:g}% chance of being in time"
-    else:
-        why = f"is the smallest, and has only a {int(chance * 100)}% chance of being in time"
+    why = "is the best that is safe" if chance >= target else "is the smallest, and may be late"
     if audience[option] < covered:
         why += f" for the strongest {audience[option]}; nothing reaches all the covered safely"
         chance = float(uniform_chances(model, option + 1, mcs[0], covered)[0][option])
@@ -130,14 +131,15 @@ def _at_group_mcs(
     block_ms = link.nominal_attempts * budget.model.period_ms
     air_ms = np.ceil(menu.size_bytes / link.payload_bytes[mcs]) * block_ms
     if depth is None:
-        option, why = _highest_utility(menu, (budget.off_air_ms + air_ms) / deadline_ms)
+        option, why = highest_utility(menu, (budget.off_air_ms + air_ms) / deadline_ms)
     else:
         option, why = menu.option(depth), "was asked for"
     chance = float(uniform_chances(budget.model, option + 1, mcs, covered)[0][option])
     return _Choice(option, option, [mcs] * options, [covered] * options, chance, air_ms[option], why)
 
 
-def _highest_utility(menu: Menu, share_of_deadline: Floats) -> tuple[int, str]:
+def highest_utility(menu: Menu, share_of_deadline: Floats) -> tuple[int, str]:
+    """The paper's rule, given each option's expected latency over the deadline: the option, and why."""
     utility = _QUALITY_WEIGHT / menu.quality_span * menu.quality - _LATENCY_WEIGHT * share_of_deadline
     utility[share_of_deadline > 1] = -np.inf
     best = int(utility.argmax())

@@ -1,5 +1,6 @@
-"""How long this machine takes beside the profile, and so when a receiver must start to decode."""
+"""How long this machine takes to code beside the profile, and so when a receiver must start to decode."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,18 @@ from numpy.typing import NDArray
 from roadcast.cache.machine_code import compiled
 from roadcast.radio.limits import check_range
 
-_RESERVE_SPREADS = 3.5
-_TIMER_SLOP_MS = 1.0
+RESERVE_SPREADS = 3.5
+"""Standard deviations kept in reserve. Processing times have a longer tail than the normal distribution."""
+TIMER_SLOP_MS = 1.0
+"""The event loop's timers fire up to this late."""
 _SPREAD_PER_MEAN_DEVIATION = 1.25
+"""The ratio for a normal distribution, sqrt(pi / 2)."""
 _MEMORY_FRAMES = 12
+"""About a second of video, so that a change of load is followed within that time."""
+_TAIL_FRAMES = 128
+"""The second longest of this many times is exceeded by about one frame in 65."""
+_STALL_RATIO = 3.0
+"""A time this far over the mean is a stall, which no reserve within a deadline could have covered."""
 _MAX_FACTOR = 1e6
 
 
@@ -26,40 +35,47 @@ class ProcessingTime:
     spread: float = 0.1
 
     def __post_init__(self) -> None:
-        check_range("the pace's factor", self.factor, 0, _MAX_FACTOR)
-        check_range("the pace's spread", self.spread, 0, _MAX_FACTOR)
+        check_range("a processing time's factor", self.factor, 0, _MAX_FACTOR)
+        check_range("a processing time's spread", self.spread, 0, _MAX_FACTOR)
 
     @property
     def cautious_factor(self) -> float:
         """Seldom exceeded."""
-        return self.factor + _RESERVE_SPREADS * self.spread
+        return self.factor + RESERVE_SPREADS * self.spread
 
     def reserve_ms(self, profiled_ms: NDArray[np.float64]) -> NDArray[np.float64]:
         """How long before the deadline each of these jobs has to start."""
-        return profiled_ms * self.cautious_factor + _TIMER_SLOP_MS
+        return profiled_ms * self.cautious_factor + TIMER_SLOP_MS
+
+
+UNMEASURED = ProcessingTime(1.0, 0.25)
 
 
 class ProcessingTimeEstimator:
-    """A running mean and mean deviation, as TCP keeps for round trips: one stall is soon forgotten."""
+    """A running mean and mean deviation, as TCP keeps for round trips (RFC 6298).
 
-    def __init__(self) -> None:
-        self._samples = 0
-        self.estimate = ProcessingTime(1.0, 0.25)
+    On shared cores most frames are quick and a few wait for a core, which a short memory forgets. So the
+    spread is widened until the reserve covers the second longest recent time. One stall is soon forgotten.
+    """
+
+    def __init__(self, first: ProcessingTime = UNMEASURED) -> None:
+        self.estimate = first
+        self._mean, self._spread = first.factor, first.spread
+        self._recent: deque[float] = deque(maxlen=_TAIL_FRAMES)
 
     def add(self, measured_ms: float, profiled_ms: float) -> None:
         """`measured_ms` should include any wait for a thread or a core."""
         check_range("a measured time", measured_ms, 0, 1e9)
-        factor = min(measured_ms / max(profiled_ms, 1e-3), _MAX_FACTOR / 2)
-        self._samples += 1
-        if self._samples == 1:
-            self.estimate = ProcessingTime(factor, self.estimate.spread * factor)
-            return
-        weight = 1 / min(self._samples, _MEMORY_FRAMES)
-        error = factor - self.estimate.factor
-        self.estimate = ProcessingTime(
-            self.estimate.factor + weight * error,
-            self.estimate.spread + weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self.estimate.spread),
-        )
+        factor = float(min(measured_ms / max(profiled_ms, 1e-3), _MAX_FACTOR / 2))
+        self._recent.append(factor)
+        if len(self._recent) == 1:
+            self._mean, self._spread = factor, UNMEASURED.spread * factor
+        else:
+            weight, error = 1 / min(len(self._recent), _MEMORY_FRAMES), factor - self._mean
+            self._mean += weight * error
+            self._spread += weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self._spread)
+        tail = min(sorted(self._recent)[-2:][0], _STALL_RATIO * self._mean)
+        self.estimate = ProcessingTime(self._mean, max(self._spread, (tail - self._mean) / RESERVE_SPREADS))
 
 
 @compiled
@@ -76,6 +92,6 @@ def decode_step(
         if wait_ms > 0:
             return layers, wait_ms
     # Once the deadline is past there is nothing to gain by leaving layers out.
-    while layers > 1 and 0 < left_ms < reserve_ms[layers - 1] - _TIMER_SLOP_MS:
+    while layers > 1 and 0 < left_ms < reserve_ms[layers - 1] - TIMER_SLOP_MS:
         layers -= 1
     return layers, 0.0

@@ -9,6 +9,7 @@ from roadcast.radio.limits import MAX_FRAME_BYTES
 _BOOKKEEPING_BYTES = 256
 """Charged for each stored block, so that a flood of tiny ones is bounded as well."""
 _CLOSED_FRAMES = 1024
+"""How many finished frames are remembered, so that their late blocks are ignored."""
 
 
 class WholeLayers(NamedTuple):

@@ -1,4 +1,8 @@
-"""The search behind the `reliable` policy: promise a depth, guard its first layer, then add extras."""
+"""The search behind the `reliable` policy.
+
+It finds the deepest option that is safe (the promise), lowers the first layer's MCS (the guard), and fills
+the slots that retransmissions will probably leave with deeper layers (the extras).
+"""
 
 import numpy as np
 
@@ -16,16 +20,18 @@ from roadcast.radio.arrival import (
 from roadcast.radio.mcs import error_rate
 
 _MCS_STEPS_DOWN = 6
+"""About 5 dB, at which the block error rate is negligible: a lower MCS would only take more slots."""
 _WORTH_SENDING = 0.1
 """An extra layer with less chance than this is not even encoded."""
 _GUARD_WORTH = 0.02
 """The share of served receivers that a guard is taken to save from a fade since their last report."""
 _LEAST_GAIN = 1e-3
-"""A deeper layer never hurts, though a profile measured on few frames may say so."""
+"""The least quality that a layer is taken to add. A profile measured on few frames may show a loss."""
 
 
 @compiled
 def _hearing(model: ArrivalModel, sinr_db: float, among: int) -> int:
+    """How many of the strongest `among` receivers have at least this SINR."""
     while among and model.sinr_db[among - 1] < sinr_db:
         among -= 1
     return among
@@ -56,7 +62,7 @@ def _rescue(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int, int
     best_mcs, best_audience, most = group_mcs, covered, 0.01
     for mcs in range(max(group_mcs - _MCS_STEPS_DOWN, 0), model.mcs_rows.shape[1]):
         tried = 0
-        for margin_db in range(-7, 4):
+        for margin_db in range(-7, 4):  # from what four combined copies can just decode, to nearly no loss
             audience = _hearing(model, model.mcs_rows[THRESHOLD_DB, mcs] + margin_db, covered)
             if audience <= most:
                 break

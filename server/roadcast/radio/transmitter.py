@@ -1,4 +1,4 @@
-"""The sending end of the link: handed frames, NACKs and the time, it hands back blocks and when to wake."""
+"""The sidelink's scheduler and HARQ: handed frames, NACKs and the time, it hands back transport blocks."""
 
 import math
 from bisect import bisect_right, insort
@@ -68,6 +68,9 @@ class Transmitter:
             if len(self._frames) > MAX_FRAMES or now_ms > old.deadline_at_ms + LATE_MS:
                 del self._frames[old_id]
         return count
+
+    def blocks_of(self, frame_id: int) -> int:
+        return len(self._frames[frame_id].blocks)
 
     def nack(self, receiver: str, frame_id: int, number: int, attempt: int, now_ms: float) -> bool:
         """Whether this NACK earned a retransmission; any number for one attempt earn a single one."""

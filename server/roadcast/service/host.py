@@ -37,7 +37,7 @@ class Service(Protocol):
     @property
     def servicers(self) -> Mapping[ServiceDescriptor, object]: ...
 
-    def running(self) -> AbstractAsyncContextManager[object]:
+    def running(self, ports: "Ports") -> AbstractAsyncContextManager[object]:
         """Entered before the service is called healthy. Leaving it drains, and ends the streams."""
 
     def describe(self) -> Mapping[str, object]:
@@ -87,12 +87,13 @@ async def hosted(service: Service, ports: Ports, calling: Credentials | None = N
         stack.push_async_callback(server.stop, _GRACE_S)
         stack.callback(sessions.close)
         await stack.enter_async_context(alongside(report_expiry(certificates)))
-        await stack.enter_async_context(service.running())
+        bound = Ports(_at(ports.listen, port), http, ports.access)
+        await stack.enter_async_context(service.running(bound))
         for name in ("", *names):
             await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
         await server.start()
         stack.push_async_callback(checks.enter_graceful_shutdown)
-        yield Ports(_at(ports.listen, port), http, ports.access)
+        yield bound
 
 
 def run(

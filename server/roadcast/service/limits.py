@@ -1,26 +1,25 @@
-"""What the services refuse. docs/services.md lists the same figures."""
+"""What the services refuse, the protocol's own limits included. docs/services.md lists the same figures."""
 
 import math
 import time
 
 import grpc
 
-MAX_RECEIVERS = 2000
-MAX_STREAMS = 16
+from roadcast.protocol.limits import MAX_NAME_CHARACTERS as MAX_NAME_CHARACTERS
+from roadcast.protocol.limits import MAX_RECEIVERS as MAX_RECEIVERS
+from roadcast.protocol.limits import MAX_STREAMS as MAX_STREAMS
+from roadcast.protocol.limits import SILENCE_MS as SILENCE_MS
+from roadcast.protocol.limits import checked_name as checked_name
+
 MAX_WATCHERS = 32
-MAX_NAME_CHARACTERS = 64
 MAX_FOCUS_BOXES = 1000
 MAX_CALLS_PER_S = 2000
 """For each credential at each host. A message on a stream counts as a call."""
 MAX_WAITING_BYTES = 96 * 2**20
 """Of frames that wait for the encoder."""
-MAX_PREDICTED_PIXELS = 4 * 640 * 360
-"""As coded, over all predicted streams: four of 720p, whose histories take about 32 MB each at either end."""
 MAX_UPLOADS = 3
 """Frames of single calls that are read at once. gRPC gives a message's size only once it holds it all."""
 MAX_PUBLISH_STREAMS = 2 * MAX_STREAMS
-SILENCE_MS = 3000.0
-"""Either end of a subscription gives up on the other after this long."""
 
 
 class Refusal(Exception):
@@ -33,12 +32,6 @@ class Refusal(Exception):
 
 def over_limit(message: str) -> Refusal:
     return Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
-
-
-def checked_name(field: str, name: str) -> str:
-    if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable():
-        raise ValueError(f"{field} must be 1 to {MAX_NAME_CHARACTERS} printable characters")
-    return name
 
 
 class RateLimit:

@@ -1,6 +1,7 @@
 """The metrics that both services export, and a way to export live state."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -10,25 +11,24 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.metrics_core import Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from roadcast.codec.stream import MAX_DEPTH
-from roadcast.v1 import link_pb2
+from roadcast.v1 import pictures_pb2
 
-RESULTS = ("on_time", "late", "dropped")
-LOSSES = {value: name.removeprefix("LOSS_").lower() for name, value in link_pb2.Ack.Loss.items() if value}
 _SECONDS = tuple(
     ms / 1000 for ms in (0.25, 0.5, 1, 2, 4, 7, 10, 15, 20, 30, 40, 50, 65, 80, 100, 120, 150, 200)
 )
 _SECONDS += (0.3, 0.5, 1.0, 2.0)
+_REJECTIONS = "malformed", "unauthentic", "replayed", "unknown"
 _BYTES = tuple(round(250 * 2 ** (step / 2)) for step in range(21))
 
 
 class Metrics:
     """Every series is made at start-up, since `rate()` misses the first event of one that appears later."""
 
-    def __init__(self, service: str, stages: Iterable[str], drops: Iterable[str], **info: str) -> None:
+    def __init__(self, service: str, stages: Iterable[str], **info: str) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._prefix = f"roadcast_{service}_"
@@ -41,7 +41,6 @@ class Metrics:
         )
         self.depth = self._histogram("depth", "Layers chosen, or decoded.", range(1, MAX_DEPTH + 1))
         self.size = self._histogram("frame_bytes", "Coded size of a frame.", _BYTES)
-        self.drops = self.counters("drops", "Frames that gave a receiver no picture.", "cause", drops)
 
     def gauge(self, name: str, about: str, *labels: str) -> Gauge:
         return Gauge(self._prefix + name, about, labels, registry=self.registry)
@@ -53,12 +52,39 @@ class Metrics:
         family = self.counter(name, about, label)
         return {value: family.labels(value) for value in values}
 
+    def counts(self, name: str, about: str, values: Mapping[Any, float], *labels: str) -> Metric:
+        """For `live`. A key is a label's value, or a tuple of them."""
+        return _filled(CounterMetricFamily(self._prefix + name, about, labels=labels), values)
+
+    def levels(self, name: str, about: str, values: Mapping[Any, float | None], *labels: str) -> Metric:
+        """The same for gauges. One whose value is None is left out."""
+        return _filled(GaugeMetricFamily(self._prefix + name, about, labels=labels), values)
+
+    def drops(self, counts: Mapping[str, int], causes: Iterable[str]) -> Metric:
+        values = {cause: counts.get(cause, 0) for cause in causes}
+        return self.counts("drops", "Frames that gave a receiver no picture.", values, "cause")
+
+    def rejections(self, counts: Mapping[str, int]) -> Metric:
+        values = dict.fromkeys(_REJECTIONS, 0) | dict(counts)
+        return self.counts("rejected_datagrams", "Datagrams that were dropped unread.", values, "cause")
+
     def live(self, collect: Callable[[], Iterable[Metric]]) -> None:
         """Series read from state at each scrape, which therefore go when their subject does."""
         self.registry.register(_Live(collect))
 
     def _histogram(self, name: str, about: str, buckets: Iterable[float], *labels: str) -> Histogram:
         return Histogram(self._prefix + name, about, labels, registry=self.registry, buckets=tuple(buckets))
+
+
+def optional(link: pictures_pb2.LinkStatistics, field: Any, scale: float = 1.0) -> float | None:
+    return scale * float(getattr(link, field)) if link.HasField(field) else None
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[Any, float | None]) -> Metric:
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(key if isinstance(key, tuple) else [key], value)
+    return family
 
 
 class _Live(Collector):

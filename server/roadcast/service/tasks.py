@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from roadcast.backports import BaseExceptionGroup, TaskGroup
+
 T = TypeVar("T")
 
 
@@ -12,7 +14,7 @@ T = TypeVar("T")
 async def alongside(*jobs: Coroutine[Any, Any, T]) -> AsyncIterator[list[asyncio.Task[T]]]:
     """Cancels the jobs on leaving. One that fails takes the scope down, rather than leave it half alive."""
     try:
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]
             yield tasks
             for task in tasks:

@@ -1,26 +1,36 @@
-"""The Receiver service, and the life of the parts behind it."""
+"""The Receiver service: drives the receiver's state machine, and answers modems and operators."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import logging
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
-import numpy as np
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
-
-from roadcast.codec import Codec
+from roadcast.codec import Codec, MissingReferenceError
 from roadcast.perception import Detector
+from roadcast.protocol.costs import CodingCosts
+from roadcast.protocol.datagram.receiver import DatagramReceiver, ReceiverCounts
+from roadcast.protocol.receiver import ReceiverProtocol
+from roadcast.protocol.receiver_events import Decode, ReceiverEvent
+from roadcast.protocol.sinr import Measurement, SinrSource
 from roadcast.radio import SCENARIOS
-from roadcast.service import gallery
+from roadcast.service import pictures
 from roadcast.service.access import Role
 from roadcast.service.clocks import Clock, monotonic_ms
-from roadcast.service.metrics import LOSSES, Metrics
-from roadcast.service.receiver.decoder import Decoder
-from roadcast.service.receiver.lookout import Lookout
-from roadcast.service.receiver.sinr import Measurement, Sinr, Source
-from roadcast.service.receiver.subscription import Subscription, Upstream
+from roadcast.service.host import Ports
+from roadcast.service.limits import RateLimit
+from roadcast.service.logs import event
+from roadcast.service.receiver.decoding import DecodeWorker, Pixels
+from roadcast.service.receiver.detection import DetectionWorker
+from roadcast.service.receiver.metrics import ReceiverMetrics
+from roadcast.service.receiver.senders import SenderConnection, Upstream
+from roadcast.service.refusals import refusing
 from roadcast.service.rpc import Call, allow
 from roadcast.service.tasks import alongside
-from roadcast.v1 import receiver_pb2
+from roadcast.transport.driver import Driver
+from roadcast.v1 import link_pb2, receiver_pb2
 
 
 class Receiver:
@@ -29,7 +39,7 @@ class Receiver:
         codec: Codec,
         detector: Detector | None,
         upstream: Upstream,
-        sinr: Source,
+        sinr: SinrSource = None,
         *,
         provider: str = "cpu",
         seed: int | None = None,
@@ -37,52 +47,107 @@ class Receiver:
     ) -> None:
         upstream.check()
         self._info = {"provider": provider, "detector": detector.path.name if detector else "none"}
-        metrics = Metrics("receiver", ("decode", "detect"), LOSSES.values(), **self._info)
-        fading, errors = np.random.default_rng(seed).spawn(2)
-        self._sinr = Sinr(sinr, fading, clock)
-        self._gallery = gallery.Gallery(has_detector=detector is not None)
-        self._decoder = Decoder(codec, metrics, self._decoded)
-        self._lookout = Lookout(detector, metrics, self._gallery.show) if detector else None
-        self._subscription = Subscription(upstream, self._sinr, self._decoder.sink, errors, clock)
-        metrics.live(self._collect)
-        self.registry = metrics.registry
+        self._upstream, self._first_sinr, self._clock = upstream, sinr, clock
+        packets = ReceiverCounts()
+        self._protocol = ReceiverProtocol(
+            CodingCosts.of(codec),
+            sinr,
+            clock(),
+            instance=secrets.randbits(64),
+            name=upstream.name,
+            streams=upstream.streams,
+            connect=partial(DatagramReceiver, streams=upstream.streams, counts=packets)
+            if upstream.datagrams
+            else None,
+            seed=seed,
+        )
+        self._driver = Driver(self._protocol, self._handle, clock)
+        self._connections: dict[str, SenderConnection] = {}
+        self._pictures = pictures.PictureService(
+            clock, has_detector=bool(detector), ask_for_still=self._ask_for_still
+        )
+        self._decoder = DecodeWorker(codec, self._decoded, self._decode_failed)
+        self._detection = (
+            DetectionWorker(detector, self._pictures, clock, self._detected) if detector else None
+        )
+        searches = self._detection.counts if self._detection else None
+        self._metrics = ReceiverMetrics(
+            self._protocol, self._pictures, searches, packets, clock, **self._info
+        )
+        self._log_rate = RateLimit(1)
+        self.registry = self._metrics.registry
         self.servicers = {
             receiver_pb2.DESCRIPTOR.services_by_name["Receiver"]: self,
-            gallery.SERVICE: self._gallery,
+            pictures.SERVICE: self._pictures,
         }
 
     def describe(self) -> dict[str, object]:
         return {"service": "receiver", **self._info}
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, ports: Ports) -> AsyncIterator[None]:
         """On leaving, what has arrived is still decoded, searched and shown."""
         async with AsyncExitStack() as stack:
-            stack.callback(self._gallery.close)
-            for stage in (self._lookout, self._decoder):
-                if stage:
-                    await stack.enter_async_context(_working(stage))
-            await stack.enter_async_context(alongside(self._subscription.run()))
-            yield
+            stack.callback(self._pictures.close)
+            if self._detection:
+                await stack.enter_async_context(self._detecting(self._detection))
+            await stack.enter_context(self._decoder.thread).run(self._decoder.warm_up)
+            await stack.enter_async_context(alongside(self._driver.run()))
+            try:
+                for address in self._upstream.addresses:
+                    self._add(address)
+                yield
+                await self._driver.until(lambda: self._protocol.decoder.idle)
+            finally:
+                for address in list(self._connections):
+                    await self._drop(address)
 
     @allow(Role.RECEIVER)
     async def ReportSinr(self, call: Call[receiver_pb2.SinrReport]) -> receiver_pb2.ReceiverStatus:
-        call.identity.require_name(self._subscription.name)
+        call.identity.require_name(self._name)
         report = await call.request()
-        if not report.HasField("sinr_db"):
-            raise ValueError("sinr_db is missing")
-        self._sinr.follow(Measurement(report.sinr_db))
+        with refusing():
+            if not report.HasField("sinr_db"):
+                raise ValueError("sinr_db is missing")
+            self._protocol.sinr.follow(Measurement(report.sinr_db), self._clock())
         return self._status()
 
     @allow()
     async def Configure(self, call: Call[receiver_pb2.ReceiverSettings]) -> receiver_pb2.ReceiverStatus:
         settings = await call.request()
-        if settings.HasField("sinr_db"):
-            self._sinr.follow(settings.sinr_db)
-        elif settings.HasField("scenario"):
-            if settings.scenario.lower() not in SCENARIOS:
-                raise ValueError(f"scenario must be one of {', '.join(SCENARIOS)}")
-            self._sinr.follow(SCENARIOS[settings.scenario.lower()])
+        with refusing():
+            if settings.HasField("sinr_db"):
+                self._protocol.sinr.follow(settings.sinr_db, self._clock())
+            elif settings.HasField("scenario"):
+                if settings.scenario.lower() not in SCENARIOS:
+                    raise ValueError(f"scenario must be one of {', '.join(SCENARIOS)}")
+                self._protocol.sinr.follow(SCENARIOS[settings.scenario.lower()], self._clock())
+            elif settings.restore:
+                self._protocol.sinr.follow(self._first_sinr, self._clock())
+        return self._status()
+
+    @allow()
+    async def AddSender(self, call: Call[receiver_pb2.SenderAddress]) -> receiver_pb2.ReceiverStatus:
+        address = (await call.request()).address
+        if address not in self._connections:
+            with refusing():
+                self._upstream.credentials.channel(address).close()
+                self._add(address)
+            event("sender added", by=call.identity.name, sender=address)
+        return self._status()
+
+    @allow()
+    async def DropSender(self, call: Call[receiver_pb2.SenderAddress]) -> receiver_pb2.ReceiverStatus:
+        wanted = (await call.request()).address
+        addresses = {self._protocol.sender_name(each): each for each in self._connections}
+        address = wanted if wanted in self._connections else addresses.get(wanted)
+        with refusing():
+            if address is None:
+                raise ValueError(
+                    f"address: {wanted!r} is not among the senders ({', '.join(addresses) or 'none'})"
+                )
+        await self._drop(address)
+        event("sender dropped", by=call.identity.name, sender=address)
         return self._status()
 
     @allow(Role.VIEWER, Role.MONITOR)
@@ -90,39 +155,101 @@ class Receiver:
         await call.request()
         return self._status()
 
+    @property
+    def _name(self) -> str:
+        return next(
+            (each.name for each in self._protocol.subscriptions.values() if each.name), self._upstream.name
+        )
+
     def _status(self) -> receiver_pb2.ReceiverStatus:
+        now_ms, results = self._clock(), self._protocol.decoder.results
+        searches = self._detection.counts if self._detection else Counter[str]()
+        senders = [
+            receiver_pb2.Subscription(
+                address=address,
+                name=self._protocol.sender_name(address)
+                if each.subscription.subscribed
+                else each.subscription.sender,
+                subscribed=each.subscription.subscribed,
+                problem=each.problem,
+                link=each.subscription.statistics(now_ms),
+            )
+            for address, each in self._connections.items()
+        ]
         return receiver_pb2.ReceiverStatus(
-            name=self._subscription.name,
-            subscribed=self._subscription.live,
-            sinr_db=self._sinr.now_db(),
+            name=self._name,
+            subscribed=any(each.subscribed for each in senders),
+            senders=senders,
+            sinr_db=self._protocol.sinr.db(now_ms),
+            sinr_source=self._protocol.sinr.source_name,
             provider=self._info["provider"],
-            has_detector=self._lookout is not None,
-            frames_decoded=self._decoder.frames,
-            frames_searched=self._lookout.frames if self._lookout else 0,
-            detections=self._lookout.detections if self._lookout else 0,
+            has_detector=self._detection is not None,
+            frames_announced=results.total(),
+            frames_decoded=results["on_time"] + results["late"],
+            frames_searched=searches["searched"],
+            boxes_on_time=searches["on_time"],
+            detections=searches["found"],
         )
 
-    def _decoded(self, shown: gallery.Shown) -> None:
-        self._gallery.show(shown)
-        if self._lookout:
-            self._lookout.offer(shown)
+    @asynccontextmanager
+    async def _detecting(self, detection: DetectionWorker) -> AsyncIterator[None]:
+        with detection.threads[True] as thread, detection.threads[False]:
+            self._protocol.detected(await thread.run(detection.warm_up))
+            async with alongside(detection.run()) as tasks:
+                yield
+                detection.waiting.close()
+                await asyncio.wait(tasks)
 
-    def _collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily(
-            "roadcast_receiver_watchers", "Callers watching its pictures.", self._gallery.watchers
+    def _add(self, address: str) -> None:
+        subscription = self._protocol.add(address)
+        self._connections[address] = SenderConnection(
+            subscription, self._upstream.credentials, self._clock, self._driver
         )
-        yield GaugeMetricFamily(
-            "roadcast_receiver_subscribed", "1 while it hears a sender.", self._subscription.live
-        )
-        if (sinr_db := self._sinr.now_db()) is not None:
-            yield GaugeMetricFamily("roadcast_receiver_sinr_db", "Its own SINR.", sinr_db)
 
+    async def _drop(self, address: str) -> None:
+        connection = self._connections[address]
+        self._protocol.drop(connection.subscription, self._clock())
+        self._driver.step()
+        del self._connections[address]
+        await connection.close()
 
-@asynccontextmanager
-async def _working(stage: Decoder | Lookout) -> AsyncIterator[None]:
-    with stage.thread:
-        await asyncio.get_running_loop().run_in_executor(stage.thread, stage.warm_up)
-        async with alongside(stage.run()) as tasks:
-            yield
-            stage.waiting.close()
-            await asyncio.wait(tasks)
+    def _ask_for_still(self, address: str) -> None:
+        for subscription in self._protocol.subscriptions.values():
+            if address in ("", subscription.address):
+                subscription.ask_for_still(self._clock())
+        self._driver.step_soon()
+
+    def _handle(self, news: ReceiverEvent) -> None:
+        if isinstance(news, Decode):
+            self._decoder.decode(news)
+        elif connection := self._connections.get(news.subscription.address):
+            connection.handle(news)
+
+    def _decoded(self, pixels: Pixels | None) -> None:
+        self._driver.feed(self._show, pixels)
+
+    def _show(self, pixels: Pixels | None) -> None:
+        decoded = self._protocol.decoded(pixels.size_bytes if pixels else 0, self._clock())
+        if decoded and pixels:
+            picture = pictures.ShownPicture(decoded.picture, pixels.rgb, decoded.captured_ms)
+            self._pictures.show(picture, decoded)
+            if self._detection:
+                self._detection.offer(picture, urgent=decoded.frame.announcement.boxes_planned)
+            self._metrics.decoded(decoded)
+
+    def _decode_failed(self, error: Exception) -> None:
+        """Whatever a stream does to the decoder costs that frame alone."""
+        loss = link_pb2.Ack.LOSS_NO_REFERENCE
+        if not isinstance(error, MissingReferenceError):
+            loss = link_pb2.Ack.LOSS_UNDECODABLE
+            if self._log_rate.take():
+                event(
+                    "cannot decode",
+                    logging.ERROR,
+                    cause=error if isinstance(error, ValueError) else repr(error),
+                )
+        self._driver.feed(self._protocol.decode_failed, loss)
+
+    def _detected(self, waited_ms: float, detect_ms: float) -> None:
+        self._protocol.detected(waited_ms)
+        self._metrics.stages["detect"].observe(detect_ms / 1000)

@@ -1,6 +1,7 @@
 """The sender: takes frames, chooses a depth for each, encodes it once and sends it to every receiver."""
 
+from roadcast.protocol.settings import Settings
+from roadcast.service.sender.datagrams import Datagrams
 from roadcast.service.sender.service import Sender
-from roadcast.service.sender.settings import Settings
 
-__all__ = ["Sender", "Settings"]
+__all__ = ["Datagrams", "Sender", "Settings"]

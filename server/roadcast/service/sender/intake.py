@@ -1,10 +1,8 @@
-"""Checks a published frame, so that a bad one is refused before it can take a good one's place."""
+"""Turns a published message into a request for the state machine, or refuses it."""
 
-import asyncio
-from concurrent.futures import Executor
-from dataclasses import dataclass
+import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,69 +10,68 @@ from numpy.typing import NDArray
 from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes, read_picture
-from roadcast.radio import Menu, Policy
-from roadcast.radio.limits import check_deadline, check_sinr
-from roadcast.service.limits import MAX_FOCUS_BOXES, checked_name, over_limit
+from roadcast.protocol.sender_events import PublishRequest
+from roadcast.service.limits import MAX_FOCUS_BOXES, MAX_NAME_CHARACTERS, over_limit
 from roadcast.service.pixels import to_rgb
-from roadcast.service.sender.settings import Settings
+from roadcast.service.worker import Worker
 from roadcast.v1 import pictures_pb2, sender_pb2
 
 DEFAULT_STREAM = "main"
+_FILE_ENCODINGS = pictures_pb2.ENCODING_UNSPECIFIED, pictures_pb2.ENCODING_JPEG, pictures_pb2.ENCODING_PNG
+_MOST_DISTORTION_PARAMETERS = 14
+"""OpenCV's fullest model."""
 
 
-@dataclass(frozen=True, eq=False)
-class Order:
-    """A frame that is fit to encode."""
-
+class SourcePicture(NamedTuple):
     rgb: Rgb
-    stream: str
-    received_ms: float
-    deadline_ms: float
-    policy: Policy
-    sinr_db: float | None
     focus: bool | NDArray[Any]
-    predict: bool
 
 
-async def read_order(
-    request: ZeroCopyMessage[sender_pb2.Frame],
-    received_ms: float,
-    settings: Settings,
-    menu: Menu,
-    reader: Executor,
-    streamed: bool,
-) -> Order:
-    frame, data = request.message, request.data
-    stream = checked_name("stream", frame.stream or DEFAULT_STREAM)
-    deadline_ms = frame.deadline_ms if frame.HasField("deadline_ms") else settings.deadline_ms
-    check_deadline(deadline_ms)
-    check_sinr(frame.sinr_db)
-    policy = settings.policy
-    if frame.HasField("depth"):
-        menu.option(frame.depth)
-        policy = Policy("fixed", frame.depth)
+async def read_request(
+    message: ZeroCopyMessage[sender_pb2.Frame], received_ms: float, reader: Worker, *, streamed: bool
+) -> PublishRequest:
+    frame, data = message.message, message.data
     if not data:
         raise ValueError("data is empty")
+    _check_geometry(frame.pose, frame.calibration)
     if frame.encoding == pictures_pb2.ENCODING_RAW or (not frame.encoding and (frame.width or frame.height)):
         rgb = to_rgb(frame, data)
-    elif frame.encoding in (
-        pictures_pb2.ENCODING_UNSPECIFIED,
-        pictures_pb2.ENCODING_JPEG,
-        pictures_pb2.ENCODING_PNG,
-    ):
-        read = partial(read_picture, bytes(data), max_pixels=MAX_FRAME_PIXELS)
-        rgb = await asyncio.get_running_loop().run_in_executor(reader, read)
+    elif frame.encoding in _FILE_ENCODINGS:
+        rgb = await reader.run(partial(read_picture, bytes(data), max_pixels=MAX_FRAME_PIXELS))
     else:
         raise ValueError("encoding must be raw, JPEG or PNG")
-    sinr_db = frame.sinr_db if frame.HasField("sinr_db") else None
-    predict = frame.predict if frame.HasField("predict") else streamed or bool(frame.stream)
-    return Order(rgb, stream, received_ms, deadline_ms, policy, sinr_db, _focus(frame, rgb), predict)
+    optional = "deadline_ms", "depth", "max_bytes", "sinr_db", "captured_at_ns", "pose", "calibration"
+    return PublishRequest(
+        frame.stream or DEFAULT_STREAM,
+        rgb.shape[1],
+        rgb.shape[0],
+        received_ms,
+        SourcePicture(rgb, _focus(frame, rgb)),
+        frame.age_ms,
+        predict=frame.predict if frame.HasField("predict") else streamed or bool(frame.stream),
+        metadata=frame.metadata,
+        **{field.name: value for field, value in frame.ListFields() if field.name in optional},
+    )
 
 
 def warm_up_reading() -> None:
     """Pillow loads its readers on first use."""
     for kind in ("jpeg", "png"):
         read_picture(picture_bytes(np.zeros((8, 8, 3), np.uint8), kind))
+
+
+def _check_geometry(pose: pictures_pb2.Pose, calibration: pictures_pb2.Calibration) -> None:
+    if len(calibration.distortion) > _MOST_DISTORTION_PARAMETERS:
+        raise ValueError(f"calibration: distortion has at most {_MOST_DISTORTION_PARAMETERS} parameters")
+    if len(calibration.rectification) not in (0, 9) or len(calibration.projection) not in (0, 12):
+        raise ValueError("calibration: rectification has 9 numbers and projection 12, or else none")
+    for name, message in (("pose", pose), ("calibration", calibration)):
+        for field, value in message.ListFields():
+            if isinstance(value, str):
+                if len(value) > 2 * MAX_NAME_CHARACTERS:
+                    raise ValueError(f"{name}: {field.name} is over {2 * MAX_NAME_CHARACTERS} characters")
+            elif not all(map(math.isfinite, [value] if isinstance(value, int | float) else value)):
+                raise ValueError(f"{name}: {field.name} must be finite")
 
 
 def _focus(frame: sender_pb2.Frame, rgb: Rgb) -> bool | NDArray[Any]:

@@ -1,63 +1,64 @@
-"""The Sender service, and the life of the parts behind it."""
+"""The Sender service: drives the sender's state machine, and answers publishers and operators."""
 
 import asyncio
 import logging
 import secrets
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import grpc
-import numpy as np
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from roadcast.backports import timeout
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.codec import Codec
-from roadcast.radio import Link
-from roadcast.service import gallery
+from roadcast.protocol.costs import CodingCosts
+from roadcast.protocol.sender import SenderProtocol
+from roadcast.protocol.sender_events import (
+    Answered,
+    Encode,
+    PrepareReference,
+    PublishRequest,
+    SendDatagram,
+    SenderEvent,
+    Settled,
+)
+from roadcast.protocol.settings import Settings
+from roadcast.radio import Link, Policy
+from roadcast.radio.mcs import normal_tail
+from roadcast.service import pictures
 from roadcast.service.access import Role
 from roadcast.service.clocks import Clock, monotonic_ms
+from roadcast.service.host import Ports
 from roadcast.service.limits import (
     MAX_PUBLISH_STREAMS,
-    MAX_STREAMS,
     MAX_UPLOADS,
     MAX_WAITING_BYTES,
     Refusal,
+    checked_name,
     over_limit,
 )
 from roadcast.service.logs import event
-from roadcast.service.metrics import Metrics
-from roadcast.service.newest import Newest
 from roadcast.service.publishers import StreamOwners
+from roadcast.service.refusals import refusing
 from roadcast.service.rpc import Call, allow
-from roadcast.service.sender import roster
-from roadcast.service.sender.air import Air
-from roadcast.service.sender.encoder import Encoder, Stream
-from roadcast.service.sender.intake import Order, read_order, warm_up_reading
-from roadcast.service.sender.ledger import DROP_CAUSES, Ledger
-from roadcast.service.sender.settings import Settings
-from roadcast.service.sender.turnstile import Turnstile
+from roadcast.service.sender import link as link_service
+from roadcast.service.sender.datagrams import DatagramPort, Datagrams
+from roadcast.service.sender.encoding import EncodeWorker
+from roadcast.service.sender.intake import read_request, warm_up_reading
+from roadcast.service.sender.metrics import SenderMetrics
+from roadcast.service.sender.outcomes import OutcomeFeed
+from roadcast.service.sender.uploads import UploadLimiter
 from roadcast.service.tasks import alongside
+from roadcast.service.worker import Worker
+from roadcast.transport.driver import Driver
 from roadcast.v1 import pictures_pb2, sender_pb2
 
-_LAST_FRAME = 2**32 - 1
-_SHARING_MS = 1000.0
-"""A stream counts as using the link for this long after its last frame."""
-_FORGET_STREAM_MS = 60_000.0
-_TIDY_S = 0.25
 _DRAIN_S = 3.0
+"""How long a stopping sender waits for its last acknowledgements."""
 _MAX_UNREAD_RECEIPTS = 64
 
 Answer = asyncio.Future[sender_pb2.Receipt]
-
-
-class _Job(NamedTuple):
-    order: Order
-    stream: Stream
-    receipt: sender_pb2.Receipt
-    answer: Answer
+FrameMessage = ZeroCopyMessage[sender_pb2.Frame]
 
 
 class Sender:
@@ -67,65 +68,77 @@ class Sender:
         link: Link,
         settings: Settings,
         *,
+        name: str = "",
+        datagrams: Datagrams | None = None,
         predict: bool = True,
         provider: str = "cpu",
         seed: int | None = None,
         clock: Clock = monotonic_ms,
     ) -> None:
         self._info = {"provider": provider, "link": "direct" if link.direct else "emulated"}
-        metrics = Metrics("sender", ("queue", "encode", "air", "decode"), DROP_CAUSES, **self._info)
-        self._clock, self._rng = clock, np.random.default_rng(seed)
-        self._session = secrets.randbits(53)  # whole in JSON, too
-        self._ledger = Ledger(metrics)
-        self._air = Air(link, self._ledger, metrics, clock)
-        self._roster = roster.Roster(self._session, self._air, self._ledger, clock)
-        self._encoder = Encoder(codec, self._roster, self._air, self._ledger, metrics, clock, predict)
-        self._gallery = gallery.Gallery()
-        self._reader = ThreadPoolExecutor(1, "roadcast-read")
-        self._jobs: Newest[_Job] = Newest()
-        self._streams: dict[str, Stream] = {}
-        self._published = self._reading_bytes = self._publish_streams = 0
-        self._uploads = Turnstile(MAX_UPLOADS)
-        self._owners = StreamOwners()
+        self._codec, self._clock, self._first_settings = codec, clock, settings
+        self._costs = CodingCosts.of(codec)
+        self._protocol = SenderProtocol(
+            self._costs,
+            link,
+            settings,
+            session=secrets.randbits(53),  # whole in JSON, too
+            name=name and checked_name("name", name),
+            predict=predict and codec.predicts,
+            seed=seed,
+        )
+        self._driver = Driver(self._protocol, self._handle, clock)
+        self._link = link_service.LinkService(self._protocol, self._driver.step_soon, clock)
+        self._encoder = EncodeWorker(codec, self._encoded, self._encode_failed)
+        self._metrics = SenderMetrics(self._protocol, clock, **self._info)
+        self._pictures, self._outcomes = pictures.PictureService(clock), OutcomeFeed()
+        self._reader, self._uploads, self._owners = Worker("read"), UploadLimiter(MAX_UPLOADS), StreamOwners()
+        self._answers: dict[PublishRequest, Answer] = {}
+        self._reading_bytes = self._publish_streams = 0
         self._draining = False
-        self._adopt(settings)
-        metrics.live(self._collect)
-        self.registry = metrics.registry
+        self._datagrams = datagrams or Datagrams()
+        self._port: DatagramPort | None = None
+        if self._datagrams.group and not (link.direct and self._datagrams.enabled):
+            raise ValueError("--multicast needs datagrams on a direct link")
+        self.registry = self._metrics.registry
         self.servicers = {
             sender_pb2.DESCRIPTOR.services_by_name["Sender"]: self,
-            roster.SERVICE: self._roster,
-            gallery.SERVICE: self._gallery,
+            link_service.SERVICE: self._link,
+            pictures.SERVICE: self._pictures,
         }
 
     def describe(self) -> dict[str, object]:
-        return {"service": "sender", **self._info, "policy": self._settings.policy.name}
+        return {"service": "sender", **self._info, "policy": self._protocol.settings.policy.name}
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        with self._reader, self._encoder.thread:
-            await asyncio.get_running_loop().run_in_executor(self._encoder.thread, self._encoder.warm_up)
-            await asyncio.get_running_loop().run_in_executor(self._reader, warm_up_reading)
-            async with alongside(self._work(), self._tidy()) as (work, _):
-                try:
-                    yield
-                finally:
-                    self._draining = True
-                    self._jobs.close()
-                    await asyncio.wait([work])
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._ledger.settled(), _DRAIN_S)
-                    self._air.stop()
-                    for part in (self._ledger, self._roster, self._gallery):
-                        part.close()
+    async def running(self, ports: Ports) -> AsyncIterator[None]:
+        with self._reader, self._encoder.thread, ExitStack() as stack:
+            await self._encoder.thread.run(self._warm_up)
+            await self._reader.run(warm_up_reading)
+            if self._protocol.link.direct and self._datagrams.enabled:
+                self._port = DatagramPort(
+                    self._protocol, ports, self._datagrams.group, self._driver.step_soon, self._clock
+                )
+                stack.callback(self._port.socket.close)
+                self._metrics.count_datagrams(self._port.route.counts)
+            async with alongside(self._driver.run()):
+                yield
+                self._draining = True
+                await self._driver.until(lambda: not self._answers)
+                with suppress(TimeoutError):
+                    async with timeout(_DRAIN_S):
+                        await self._driver.until(lambda: self._protocol.idle)
+                self._protocol.close()
+                self._driver.step()
+                self._outcomes.put(None)
+                self._pictures.close()
 
     @allow(Role.PUBLISHER)
-    async def Publish(self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]) -> sender_pb2.Receipt:
+    async def Publish(self, call: Call[FrameMessage]) -> sender_pb2.Receipt:
         return await (await self._accept(call, await self._upload(call), streamed=False))
 
     @allow(Role.PUBLISHER)
-    async def PublishStream(
-        self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]
-    ) -> AsyncIterator[sender_pb2.Receipt]:
+    async def PublishStream(self, call: Call[FrameMessage]) -> AsyncIterator[sender_pb2.Receipt]:
         if self._publish_streams >= MAX_PUBLISH_STREAMS:
             raise over_limit(f"over the limit of {MAX_PUBLISH_STREAMS} open PublishStream calls")
         answers: asyncio.Queue[Answer | Exception | None] = asyncio.Queue(_MAX_UNREAD_RECEIPTS)
@@ -133,8 +146,8 @@ class Sender:
         async def read() -> None:
             """Reads ahead of the encoder, or a quick camera's frames would age in buffers."""
             try:
-                while (request := await call.read()) is not None:
-                    await answers.put(await self._accept(call, request, streamed=True))
+                while (message := await call.read()) is not None:
+                    await answers.put(await self._accept(call, message, streamed=True))
                 await answers.put(None)
             except Exception as error:  # raised in its turn, after the receipts of the frames before it
                 await answers.put(error)
@@ -153,29 +166,36 @@ class Sender:
     @allow()
     async def Configure(self, call: Call[sender_pb2.SenderSettings]) -> sender_pb2.SenderSettings:
         change = await call.request()
-        self._adopt(self._settings.changed(change))
+        with refusing():
+            self._protocol.configure(self._protocol.settings.changed(change, self._first_settings))
         if changes := {field.name: value for field, value in change.ListFields()}:
             event("configured", by=call.identity.name, **changes)
-        return self._settings.message()
+        return self._protocol.settings.message()
 
     @allow(Role.VIEWER, Role.MONITOR, Role.PUBLISHER)
     async def GetStatus(self, call: Call[sender_pb2.SenderStatusRequest]) -> sender_pb2.SenderStatus:
         await call.request()
-        fresh = self._roster.group().ranks
+        protocol, now_ms = self._protocol, self._clock()
+        receivers = [
+            sender_pb2.Subscriber(
+                name=name,
+                sinr_db=each.sinr_db(now_ms),
+                tally=sender_pb2.Tally(**each.tally),
+                link=protocol.statistics(each, now_ms),
+                lacks_model=each.lacks_model,
+            )
+            for name, each in protocol.registry.by_name.items()
+        ]
         return sender_pb2.SenderStatus(
-            session=self._session,
-            settings=self._settings.message(),
+            name=protocol.name,
+            session=protocol.session,
+            settings=protocol.settings.message(),
             link=self._info["link"],
             provider=self._info["provider"],
-            frames_published=self._published,
-            covered=_tally(self._ledger.covered),
-            all=_tally(self._ledger.all),
-            receivers=[
-                sender_pb2.Subscriber(
-                    name=name, sinr_db=each.sinr_db if name in fresh else None, tally=_tally(each.tally)
-                )
-                for name, each in self._roster.subscribers.items()
-            ],
+            frames_published=protocol.published,
+            covered=sender_pb2.Tally(**protocol.tracker.covered),
+            all=sender_pb2.Tally(**protocol.tracker.all),
+            receivers=receivers,
         )
 
     @allow(Role.VIEWER, Role.MONITOR)
@@ -183,133 +203,103 @@ class Sender:
         self, call: Call[sender_pb2.OutcomesRequest]
     ) -> AsyncIterator[sender_pb2.Outcome]:
         await call.request()
-        with self._ledger.watching() as outcomes:
+        with self._outcomes.watching() as outcomes:
             await call.confirm()
             async for outcome in outcomes:
                 yield outcome
 
-    def _adopt(self, settings: Settings) -> None:
-        if settings.policy.depth is not None:
-            self._encoder.menu.option(settings.policy.depth)
-        self._settings = settings
+    def _warm_up(self) -> None:
+        self._codec.warm_up()
+        profiled = self._costs.profiled
+        if self._protocol.link.direct:
+            normal_tail(0.0)
+            return
+        for menu in (profiled, profiled.encoded(profiled.depths[0], profiled.size_bytes[:1])):
+            Policy().warm_up(self._protocol.link, menu)
 
-    async def _upload(
-        self, call: Call[ZeroCopyMessage[sender_pb2.Frame]]
-    ) -> ZeroCopyMessage[sender_pb2.Frame]:
+    async def _upload(self, call: Call[FrameMessage]) -> FrameMessage:
         async with self._uploads.turn():
             return await call.request()
 
-    def _check_room(self, size: int) -> None:
-        waiting = self._reading_bytes + sum(job.order.rgb.nbytes for job in self._jobs.waiting)
-        if waiting + size > MAX_WAITING_BYTES:
+    def _check_room(self, size_bytes: int) -> None:
+        waiting = sum(each.picture.rgb.nbytes for each in self._protocol.pipeline.waiting.values())
+        if self._reading_bytes + waiting + size_bytes > MAX_WAITING_BYTES:
             raise over_limit(
                 f"over the limit of {MAX_WAITING_BYTES:,} bytes of frames that wait to be encoded"
             )
 
-    async def _accept(
-        self,
-        call: Call[ZeroCopyMessage[sender_pb2.Frame]],
-        request: ZeroCopyMessage[sender_pb2.Frame],
-        *,
-        streamed: bool,
-    ) -> Answer:
-        received_ms, size = self._clock(), len(request.data)
-        self._check_room(size)
-        self._reading_bytes += size
+    async def _accept(self, call: Call[FrameMessage], message: FrameMessage, *, streamed: bool) -> Answer:
+        received_ms, size_bytes = self._clock(), len(message.data)
+        self._check_room(size_bytes)
+        self._reading_bytes += size_bytes
         try:
-            order = await read_order(
-                request, received_ms, self._settings, self._encoder.menu, self._reader, streamed
-            )
+            with refusing():
+                request = await read_request(message, received_ms, self._reader, streamed=streamed)
         finally:
-            self._reading_bytes -= size
-        self._check_room(order.rgb.nbytes)  # a small file can hold a large picture
+            self._reading_bytes -= size_bytes
+        self._check_room(request.picture.rgb.nbytes)  # a small file can hold a large picture
         if self._draining:
             raise Refusal(grpc.StatusCode.UNAVAILABLE, "the sender is stopping")
-        if order.stream not in self._streams and len(self._streams) >= MAX_STREAMS:
-            raise over_limit(f"stream: over the limit of {MAX_STREAMS} in a minute")
-        if streamed or request.message.stream or order.predict:
-            self._owners.claim(order.stream, call)
-        stream = self._streams.setdefault(order.stream, Stream(received_ms))
-        stream.published_ms = received_ms
-        stream.frames += 1
-        frame = self._published % _LAST_FRAME + 1
-        self._published += 1
+        with refusing():
+            self._protocol.check(request)
+        if streamed or message.message.stream or request.predict:
+            self._owners.claim(request.stream, call)
+        self._protocol.publish(request, self._clock())
+        answer = self._answers[request] = asyncio.get_running_loop().create_future()
+        self._driver.step()
+        if self._pictures.watchers:
+            self._pictures.show(_source_picture(request, self._protocol.name))
+        return answer
 
-        receipt = sender_pb2.Receipt(
-            stream=order.stream, session=self._session, frame=frame, deadline_ms=order.deadline_ms
-        )
-        job = _Job(order, stream, receipt, asyncio.get_running_loop().create_future())
-        if old := self._jobs.put(order.stream, job):
-            old.receipt.reason_code, old.receipt.reason = (
-                "superseded",
-                "a newer frame came before it was encoded",
-            )
-            self._encoder.skip(old.order, old.receipt, "superseded")
-            _answer(old)
-        facts = pictures_pb2.Picture(
-            stream=order.stream, session=self._session, frame=frame, deadline_ms=order.deadline_ms
-        )
-        self._gallery.show(gallery.Shown(facts, order.rgb))
-        return job.answer
+    def _encoded(self, data: bytes) -> None:
+        self._driver.feed(self._protocol.encoded, data, self._clock())
 
-    async def _work(self) -> None:
-        while job := await self._jobs.take():
-            sharing = sum(
-                each.published_ms >= job.order.received_ms - _SHARING_MS for each in self._streams.values()
-            )
-            flows = self._settings.draw_flows(self._rng)
-            try:
-                await self._encoder.encode(job.order, job.receipt, job.stream, flows, max(sharing, 1))
-            except Exception as error:  # one frame's failure is its caller's, and the service goes on
-                job.receipt.reason_code, job.receipt.reason = "failed", str(error)
-                self._encoder.skip(job.order, job.receipt, "failed")
-                _answer(job, error)
-            else:
-                receipt = job.receipt
-                event(
-                    "frame", logging.DEBUG, frame=receipt.frame, stream=receipt.stream, reason=receipt.reason
-                )
-                _answer(job)
-            del job  # or its pixels would stay until the next frame
+    def _encode_failed(self, error: Exception) -> None:
+        self._driver.feed(self._protocol.encode_failed, error, self._clock())
 
-    async def _tidy(self) -> None:
-        while True:
-            await asyncio.sleep(_TIDY_S)
-            now_ms = self._clock()
-            self._roster.drop_silent()
-            self._ledger.expire(now_ms)
-            self._streams = {
-                name: each
-                for name, each in self._streams.items()
-                if now_ms - each.published_ms < _FORGET_STREAM_MS
-            }
+    def _handle(self, news: SenderEvent) -> None:
+        if isinstance(news, SendDatagram):
+            assert self._port is not None
+            self._port.socket.send(*news)
+        elif isinstance(news, Encode):
+            self._encoder.encode(news)
+        elif isinstance(news, PrepareReference):
+            self._encoder.prepare(news)
+        elif isinstance(news, Answered):
+            self._answer(*news)
+        elif isinstance(news, Settled):
+            self._metrics.settled(news.outcome)
+            self._outcomes.put(news.outcome)
+        else:
+            self._link.handle(news)
 
-    def _collect(self) -> Iterator[Metric]:
-        yield from self._roster.collect()
-        yield GaugeMetricFamily(
-            "roadcast_sender_deadline_seconds",
-            "For frames that bring none.",
-            self._settings.deadline_ms / 1000,
-        )
-        yield CounterMetricFamily("roadcast_sender_frames", "Frames accepted.", self._published)
-        frames = CounterMetricFamily(
-            "roadcast_sender_stream_frames", "Its frames accepted.", labels=["stream"]
-        )
-        size = CounterMetricFamily("roadcast_sender_stream_bytes", "Its coded bytes.", labels=["stream"])
-        for name, stream in self._streams.items():
-            frames.add_metric([name], stream.frames)
-            size.add_metric([name], stream.size_bytes)
-        yield from (frames, size)
+    def _answer(self, request: PublishRequest, error: Exception | None) -> None:
+        """One frame's failure is its caller's, and the service goes on."""
+        answer, receipt = self._answers.pop(request), request.receipt
+        if receipt.reason_code not in ("superseded", "failed"):
+            self._metrics.sent(receipt)
+            event("frame", logging.DEBUG, frame=receipt.frame, stream=receipt.stream, reason=receipt.reason)
+        if answer.done():
+            return  # its caller has gone
+        if isinstance(error, ValueError) and request.max_bytes is not None:
+            answer.set_exception(Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"max_bytes: {error}"))
+        elif error:
+            answer.set_exception(error)
+        else:
+            answer.set_result(receipt)
 
 
-def _answer(job: _Job, error: Exception | None = None) -> None:
-    if job.answer.done():
-        return  # its caller has gone
-    if error:
-        job.answer.set_exception(error)
-    else:
-        job.answer.set_result(job.receipt)
-
-
-def _tally(counts: Counter[str]) -> sender_pb2.Tally:
-    return sender_pb2.Tally(**counts)
+def _source_picture(request: PublishRequest, sender: str) -> pictures.ShownPicture:
+    receipt = request.receipt
+    header = pictures_pb2.Picture(
+        sender=sender,
+        stream=receipt.stream,
+        session=receipt.session,
+        frame=receipt.frame,
+        deadline_ms=receipt.deadline_ms,
+        captured_at_ns=request.captured_at_ns,
+        metadata=request.metadata,
+        pose=request.pose,
+        calibration=request.calibration,
+    )
+    return pictures.ShownPicture(header, request.picture.rgb, request.received_ms - request.age_ms)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 
 
-class Turnstile:
+class UploadLimiter:
     def __init__(self, places: int, turn_s: float = 0.5) -> None:
         self._places, self._turn_s = asyncio.Semaphore(places), turn_s
 

@@ -1,0 +1,73 @@
+"""What the codec costs in bytes and time, as both ends forecast it for a frame of any size."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from roadcast.codec import Codec
+from roadcast.codec.picture import work_scale
+from roadcast.codec.profile import PROFILE_PIXELS, Profile, size_scale
+from roadcast.radio import Menu
+
+PREDICTED_DECODING = 0.4
+"""Inter decode time divided by intra decode time. It is 0.3 on slow processors and 0.5 on fast ones."""
+_PREDICTED_SIZE = 0.3
+"""A predicted frame's bytes divided by a still's, at the shallow depths where a wrong forecast matters."""
+_FIXED_SHARE = 0.05
+"""The share of a profiled time that even a one-pixel frame takes. Without it, a tiny frame's time would
+make the machine seem very slow."""
+_HAND_OVER_MS = 4.0
+"""From a decoded 720p picture to a watcher on the same machine holding it (`roadcast bench trips`)."""
+_FILLED = 0.9
+"""A stream this near its `max_bytes` was stopped by it."""
+
+
+class CodingCosts:
+    """A model's profile, and the ids that its streams carry."""
+
+    def __init__(self, profile: Profile, *, layered: bool = True, models: Collection[str] = ()) -> None:
+        self.profiled = Menu.from_profile(profile, layered=layered)
+        self.models = frozenset(models)
+        self.menu = lru_cache(64)(self._menu)
+
+    @classmethod
+    def of(cls, codec: Codec) -> "CodingCosts":
+        models = [variant.settings.model_id for variant in codec.model.variants.values()]
+        return cls(codec.profile, layered=codec.layered, models=models)
+
+    def _menu(self, height: int, width: int, predicted: bool = False) -> Menu:
+        work, size = work_scale(height, width, self.profiled.layered), size_scale(height, width)
+        menu = self.profiled.scaled(
+            size * (_PREDICTED_SIZE if predicted else 1), time=_FIXED_SHARE + (1 - _FIXED_SHARE) * work
+        )
+        decode_ms = menu.decode_ms * (PREDICTED_DECODING if predicted else 1)
+        return replace(menu, decode_ms=decode_ms, cut_unit_bytes=self.profiled.cut_unit_bytes * size)
+
+    def hand_over_ms(self, height: int, width: int) -> float:
+        return _HAND_OVER_MS * height * width / PROFILE_PIXELS
+
+
+def is_filled(size_bytes: int, max_bytes: int | None) -> bool:
+    return max_bytes is not None and size_bytes >= _FILLED * max_bytes
+
+
+class SizeForecast:
+    """One camera's recent frame sizes, as a multiple of the usual ones, for stills and predicted frames."""
+
+    def __init__(self) -> None:
+        self._factors = {False: 1.0, True: 1.0}
+
+    def applied(self, usual: Menu, predicted: bool) -> Menu:
+        return usual.scaled(self._factors[predicted])
+
+    def learn(
+        self, usual: Menu, predicted: bool, depth: int, layer_ends: Sequence[float], max_bytes: int | None
+    ) -> None:
+        """Moves half way, on a log scale: traffic changes quickly."""
+        option, size_bytes = usual.option(depth), layer_ends[-1]
+        if is_filled(int(size_bytes), max_bytes):  # only the layers before the last have their natural size
+            if not usual.layered or depth == 1:
+                return
+            option, size_bytes = option - 1, layer_ends[-2]
+        self._factors[predicted] = math.sqrt(self._factors[predicted] * size_bytes / usual.size_bytes[option])

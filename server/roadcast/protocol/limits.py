@@ -1,0 +1,25 @@
+"""What the protocol refuses. docs/services.md lists the same figures."""
+
+MAX_RECEIVERS = 2000
+MAX_SENDERS = 16
+"""That one receiver subscribes to."""
+MAX_STREAMS = 16
+"""Of one sender."""
+MAX_NAME_CHARACTERS = 64
+MAX_METADATA_BYTES = 1024
+MAX_PREDICTED_PIXELS = 4 * 640 * 360
+"""As coded, over all predicted streams: four of 720p, whose histories take about 32 MB each at either end."""
+FALL_BACK_MS = 1500.0
+"""If no datagram has passed this long after subscribing, each end says that frames go on the gRPC stream."""
+SILENCE_MS = 3000.0
+"""Either end of a subscription gives up on the other after this long."""
+
+
+class LimitError(Exception):
+    """One more would pass a limit."""
+
+
+def checked_name(field: str, name: str) -> str:
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable():
+        raise ValueError(f"{field} must be 1 to {MAX_NAME_CHARACTERS} printable characters")
+    return name

@@ -1,0 +1,149 @@
+"""What the sender and a link say to each other about one frame.
+
+The sender asks how to encode it, has it encoded, and hands over the result. The link then plans again, on the
+real sizes and the time really spent, and either sends the frame or asks for it again, smaller.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from roadcast.protocol.deliveries import OpenFrame
+from roadcast.protocol.route import CodedFrame
+from roadcast.protocol.subscribers import Subscriber
+from roadcast.radio import Group, Menu, Policy, ProcessingTime
+from roadcast.radio.processing import RESERVE_SPREADS
+from roadcast.v1 import link_pb2, pictures_pb2
+
+_SLACK_FOR_DEPTH = 0.5
+"""Of the time that depth 1 would leave, the share that deeper layers may take. The rest is a margin."""
+_MOST_LOAD = 0.7
+"""Of the time between frames, the share that an encoder or a decoder may be busy once frames have queued."""
+
+
+@dataclass(slots=True)
+class FrameDemand:
+    """All that a plan for one frame depends on, besides its sizes and the link's own state."""
+
+    frame: int
+    policy: Policy
+    received_ms: float
+    deadline_ms: float
+    """From `received_ms` to the decoded picture."""
+    group: Group
+    """The receivers' SINR, as far as it is known."""
+    flows: int
+    encode: ProcessingTime
+    decode: ProcessingTime
+    """The slowest covered receiver's."""
+    detect_ms: ProcessingTime | None = None
+    """Set when the boxes, too, are to meet the deadline."""
+    streams: int = 1
+    """The sender's live streams, which share its encoder and its link."""
+    interval_ms: float = math.inf
+    """The mean time from one frame to the next, over all those streams."""
+    backlogged: bool = False
+    """Frames of this stream have lately waited for the encoder."""
+    max_bytes: int | None = None
+    max_kbps: float = math.inf
+    audience: Sequence[Subscriber] = ()
+    uncovered: Collection[str] = ()
+    announcement: link_pb2.Announcement = field(default_factory=link_pb2.Announcement)
+
+    @property
+    def deadline_at_ms(self) -> float:
+        return self.received_ms + self.deadline_ms
+
+    def affordable(self, menu: Menu, now_ms: float) -> Menu:
+        """Without the depths that the processors have no safe time for, however fast the link."""
+        if self.policy.name != "reliable" or not menu.layered:
+            return menu
+        # The streams' frames may all come at once, and then the last waits for the others.
+        work_ms = self.streams * (
+            menu.encode_ms * self.encode.cautious_factor + menu.decode_ms * self.decode.cautious_factor
+        )
+        left_ms = self.deadline_at_ms - now_ms - (self.detect_ms.factor if self.detect_ms else 0)
+        safe = work_ms - work_ms[0] <= _SLACK_FOR_DEPTH * (left_ms - work_ms[0] / self.streams)
+        if self.backlogged:
+            safe &= menu.encode_ms * self.encode.factor <= _MOST_LOAD * self.interval_ms
+            safe &= menu.decode_ms * self.decode.factor <= _MOST_LOAD * self.interval_ms
+        return menu if safe.all() else menu.up_to(max(int(safe.argmin()) - 1, 0))
+
+    def boxes_reserve_ms(self, other_spread_ms: float) -> float:
+        """What the detector adds to a reserve for other work. Independent deviations add as squares."""
+        if self.detect_ms is None:
+            return 0.0
+        added_ms = math.hypot(other_spread_ms, self.detect_ms.spread) - other_spread_ms
+        return self.detect_ms.factor + RESERVE_SPREADS * added_ms
+
+
+class EncodeOrder(NamedTuple):
+    depth: int
+    max_bytes: int | None = None
+    bound: str = ""
+    """The reason code of what set `max_bytes`."""
+
+
+class Dispatch(NamedTuple):
+    """How a frame was sent."""
+
+    depth: int
+    """What the covered receivers can count on; 0 if nothing was sent."""
+    sent_depth: int
+    size_bytes: int
+    chance: float
+    """That a covered receiver has a picture by the deadline."""
+    expected_latency_ms: float
+    reason: str
+    group_sinr_db: float | None
+    presumed: Mapping[str, int] = {}
+    """See `Forecast.presumed`."""
+    unsent: Collection[str] = ()
+    """Receivers whose paths are so far behind that they were sent nothing."""
+
+
+class StreamWrite(NamedTuple):
+    """Transport blocks that are due on the gRPC stream."""
+
+    frame: int
+    downlink: bytes
+    """Serialised. The frame's announcement is put before the first write, which may hold nothing else."""
+    receivers: Collection[str] | None = None
+    """None for all of the frame's."""
+
+
+class Carrier(Protocol):
+    """The emulated sidelink, or a real network."""
+
+    @property
+    def blocks(self) -> Mapping[str, int]:
+        """Transport blocks written to the gRPC stream, by attempt: "first" or "repeat"."""
+
+    def uncovered(self, audience: Sequence[Subscriber], group: Group) -> Collection[str]:
+        """The receivers that frames are not planned for."""
+
+    def has_time(self, demand: FrameDemand, menu: Menu, spare_ms: float, now_ms: float) -> bool:
+        """Whether the smallest option is expected to be decoded `spare_ms` before the deadline."""
+
+    def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
+        """On forecast sizes."""
+
+    def send(
+        self, demand: FrameDemand, menu: Menu, frame: CodedFrame, now_ms: float
+    ) -> Dispatch | EncodeOrder:
+        """On the real sizes."""
+
+    def answered(
+        self, subscriber: Subscriber, ack: link_pb2.Ack, frame: OpenFrame, now_ms: float
+    ) -> None: ...
+
+    def nack(self, subscriber: Subscriber, nack: link_pb2.Nack, now_ms: float) -> None: ...
+
+    def remove(self, subscriber: Subscriber) -> None: ...
+
+    def statistics(self, subscriber: Subscriber, now_ms: float) -> pictures_pb2.LinkStatistics: ...
+
+    def poll(self, now_ms: float) -> list[StreamWrite]: ...
+
+    def wake_ms(self) -> float | None: ...

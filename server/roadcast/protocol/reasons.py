@@ -1,0 +1,73 @@
+"""Why a frame has its depth, in one word and in a sentence."""
+
+from roadcast.protocol.planning import Dispatch, FrameDemand
+from roadcast.protocol.timing import is_expired
+from roadcast.radio import Menu
+from roadcast.v1 import sender_pb2
+
+BOUNDS = {
+    "requested": "the depth was asked for",
+    "expired": "it was past its deadline when it came",
+    "no_report": "no receiver has reported an SINR",
+    "at_risk": "nothing smaller can be sent",
+    "cut": "the link has no room for a whole first layer",
+    "max_bytes": "bounded by max_bytes",
+    "max_kbps": "bounded by max_kbps",
+    "deepest": "the codec has no more layers",
+    "processing": "bounded by the processors",
+    "link": "bounded by the link",
+}
+"""By reason code."""
+
+_AT_RISK = 0.9
+
+
+def reason_code(
+    demand: FrameDemand,
+    menu: Menu,
+    sent: Dispatch,
+    encoded_depth: int,
+    bound: str,
+    now_ms: float,
+    *,
+    emulated: bool,
+) -> str:
+    """`bound` is the code of the limit on bytes that stopped the encoder, if one did."""
+    if bound in ("max_bytes", "max_kbps") and sent.sent_depth == encoded_depth:
+        return bound
+    if demand.policy.depth is not None:
+        return "requested"
+    if is_expired(demand.announcement):
+        return "expired"
+    if bound == "cut":
+        return bound
+    if emulated and not demand.group.names:
+        return "no_report"
+    if sent.depth == menu.depths[-1] and len(menu.depths) > 1:
+        return "deepest"
+    option = menu.option(sent.depth or encoded_depth)
+    processing_ms = now_ms - demand.received_ms + float(demand.decode.reserve_ms(menu.decode_ms)[option])
+    if processing_ms + demand.boxes_reserve_ms(0.0) > demand.deadline_ms / 2:
+        return "processing"
+    wanted = demand.policy.target if emulated and demand.policy.name == "reliable" else _AT_RISK
+    if not option and sent.chance < wanted:
+        return "at_risk"
+    if bound and encoded_depth == 1:
+        return "cut"
+    all_sent = sent.depth == encoded_depth and not bound
+    return (
+        "processing"
+        if all_sent and not emulated and menu.layered and demand.policy.name == "reliable"
+        else "link"
+    )
+
+
+def explain(receipt: sender_pb2.Receipt, plan: str, *, lacks_time_for_boxes: bool) -> str:
+    parts = [plan, BOUNDS[receipt.reason_code]]
+    if receipt.HasField("chance"):
+        parts.append(f"a {int(100 * receipt.chance)}% chance of being in time")
+    if receipt.boxes_planned:
+        parts.append("time is kept for the boxes")
+    elif lacks_time_for_boxes:
+        parts.append("planned for the picture, as not even depth 1 leaves time for the boxes")
+    return "; ".join(parts)

@@ -1,0 +1,137 @@
+"""The receiver's connections: for each subscription, its gRPC calls and its sockets."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from roadcast.client.connection import SENDER_ADDRESS, Credentials
+from roadcast.protocol.receiver_events import (
+    ReceiverEvent,
+    RouteChanged,
+    SendFeedbackDatagram,
+    SendUplink,
+    Silent,
+    Subscribed,
+)
+from roadcast.protocol.subscription import Subscription
+from roadcast.service.clocks import Clock, on_clock
+from roadcast.service.limits import checked_name
+from roadcast.service.logs import event
+from roadcast.transport.driver import Driver
+from roadcast.transport.grpc_stream import SubscriptionCalls
+from roadcast.transport.udp import ReceiverSockets
+from roadcast.v1 import datagram_pb2
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The senders to subscribe to, and as whom."""
+
+    address: str | Sequence[str] = SENDER_ADDRESS
+    credentials: Credentials = field(default_factory=Credentials)
+    name: str = ""
+    """If empty, each sender gives one."""
+    streams: tuple[str, ...] = ()
+    datagrams: bool = True
+    """False to take every frame on the gRPC stream."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.address] if isinstance(self.address, str) else list(dict.fromkeys(self.address))
+
+    def check(self) -> None:
+        if self.name:
+            checked_name("name", self.name)
+        for stream in self.streams:
+            checked_name("stream", stream)
+        for address in self.addresses:
+            self.credentials.channel(address).close()
+
+
+class SenderConnection:
+    def __init__(
+        self,
+        subscription: Subscription,
+        credentials: Credentials,
+        clock: Clock,
+        driver: Driver[ReceiverEvent],
+    ) -> None:
+        self.subscription = subscription
+        self._calls = SubscriptionCalls(subscription, credentials, clock, driver.step, self._call_ended)
+        self._clock, self._driver = clock, driver
+        self._cause: str | None = None
+        self._sockets: ReceiverSockets | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._unsent: deque[bytes] = deque(maxlen=1)
+        self._task = asyncio.create_task(self._calls.run())
+
+    @property
+    def problem(self) -> str:
+        if self.subscription.subscribed and (missing := self.subscription.missing_models):
+            return (
+                f"this receiver lacks the sender's model ({', '.join(missing)}): give both the same --model"
+            )
+        return "" if self.subscription.subscribed else self._cause or "it has not answered yet"
+
+    async def close(self) -> None:
+        self._close_sockets()
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    def handle(self, news: SendUplink | SendFeedbackDatagram | Subscribed | RouteChanged | Silent) -> None:
+        address = self.subscription.address
+        if isinstance(news, SendUplink):
+            self._calls.send(news.uplink)
+        elif isinstance(news, SendFeedbackDatagram):
+            (self._sockets.send if self._sockets else self._unsent.append)(news.datagram)
+        elif isinstance(news, Silent):
+            self._calls.give_up()
+        elif isinstance(news, Subscribed):
+            self._cause = None
+            self._close_sockets()
+            if news.offer is not None:
+                self._opening = asyncio.create_task(self._open_sockets(news.offer))
+            event("subscribed", sender=address, name=self.subscription.name)
+            if self.problem:
+                event("cannot decode", logging.ERROR, sender=address, cause=self.problem)
+        elif news.on_datagrams:
+            event("on datagrams", sender=address)
+        else:
+            event(
+                "falling back to the gRPC stream", logging.WARNING, sender=address, cause="UDP does not pass"
+            )
+
+    async def _open_sockets(self, offer: datagram_pb2.DatagramOffer) -> None:
+        address = self.subscription.address
+        try:
+            self._sockets = await ReceiverSockets.open(offer, address, self._receive)
+        except OSError as error:
+            event("cannot use datagrams", logging.WARNING, sender=address, cause=error)
+            return
+        if self._sockets.group_error:
+            event(
+                "not in the multicast group", logging.WARNING, sender=address, cause=self._sockets.group_error
+            )
+        while self._unsent:
+            self._sockets.send(self._unsent.pop())
+
+    def _close_sockets(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+        if self._sockets:
+            self._sockets.close()
+        self._opening = self._sockets = None
+        self._unsent.clear()
+
+    def _receive(self, datagram: bytes, arrived_ms: float, multicast: bool) -> None:
+        self.subscription.receive(datagram, on_clock(arrived_ms, self._clock), multicast=multicast)
+        self._driver.step_soon()
+
+    def _call_ended(self, cause: str) -> None:
+        """A fault is logged once, however often it is met."""
+        if cause != self._cause:
+            name = "control connection lost" if self.subscription.subscribed else "not subscribed"
+            event(name, logging.WARNING, sender=self.subscription.address, cause=cause)
+        self._cause = cause

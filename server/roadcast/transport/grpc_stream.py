@@ -1,0 +1,133 @@
+"""The two ends of a `Link.Subscribe` call."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from roadcast.client.connection import Credentials
+from roadcast.client.errors import InvalidRequest, NotAllowed, RoadcastError, typed_errors
+from roadcast.protocol.limits import LimitError
+from roadcast.protocol.subscription import Subscription
+from roadcast.v1 import link_pb2, link_pb2_grpc
+
+_MOST_WAITING = 4096
+_SEPARATE_MESSAGES = 6
+"""A frame's messages stay apart, so that the receiver can time them and use the first without the last."""
+_RETRY_S = 0.25
+_REFUSED_RETRY_S = 5.0
+
+
+class DownlinkQueue:
+    """What waits to be written to one receiver. Serialised downlinks can be joined by concatenation."""
+
+    def __init__(self, *, always_join: bool) -> None:
+        self._separate = 0 if always_join else _SEPARATE_MESSAGES
+        self._waiting: deque[bytes] = deque()
+        self._changed = asyncio.Event()
+        self._ended = False
+        self._error: Exception | None = None
+
+    def put(self, downlink: bytes) -> None:
+        if len(self._waiting) >= _MOST_WAITING:
+            self.end(LimitError("the receiver does not read what it is sent"))
+        else:
+            self._waiting.append(downlink)
+            self._changed.set()
+
+    def end(self, error: Exception | None = None) -> None:
+        self._ended, self._error = True, self._error or error
+        self._changed.set()
+
+    async def take(self) -> bytes | None:
+        """None at a farewell. A backlog goes as one message: the busier the sender, the fewer the writes."""
+        while not (self._waiting or self._ended):
+            self._changed.clear()
+            await self._changed.wait()
+        if self._error:
+            raise self._error
+        if self._ended:
+            return None
+        if len(self._waiting) <= self._separate:
+            return self._waiting.popleft()
+        joined = b"".join(self._waiting)
+        self._waiting.clear()
+        return joined
+
+
+class SubscriptionCalls:
+    """Keeps a call open for a subscription, whatever becomes of the sender or the network."""
+
+    def __init__(
+        self,
+        subscription: Subscription,
+        credentials: Credentials,
+        clock: Callable[[], float],
+        step: Callable[[], None],
+        ended: Callable[[str], None],
+    ) -> None:
+        """`ended` is told why each call ended."""
+        self._subscription, self._credentials = subscription, credentials
+        self._clock, self._step, self._ended = clock, step, ended
+        self._uplinks: asyncio.Queue[link_pb2.Uplink] = asyncio.Queue()
+        self._silence: asyncio.Future[None] | None = None
+
+    def send(self, uplink: link_pb2.Uplink) -> None:
+        self._uplinks.put_nowait(uplink)
+
+    def give_up(self) -> None:
+        """On the present call."""
+        if self._silence and not self._silence.done():
+            self._silence.set_result(None)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        address = self._subscription.address
+        while True:
+            pause_s, cause, farewell = _RETRY_S, "the sender ended the subscription", False
+            try:
+                # A new connection each time: after an outage, TCP's own back-off can last many seconds.
+                async with self._credentials.aio_channel(address) as channel:
+                    with typed_errors(address, self._credentials):
+                        farewell = await self._call(channel)
+                cause = cause if farewell else "the sender is silent"
+            except (RoadcastError, ValueError, OSError) as error:
+                cause = str(error)
+                if isinstance(error, NotAllowed | InvalidRequest):
+                    pause_s = _REFUSED_RETRY_S
+            self._subscription.call_ended(self._clock(), farewell=farewell)
+            self._ended(cause)
+            self._step()
+            await asyncio.sleep(pause_s)
+
+    async def _call(self, channel: grpc.aio.Channel) -> bool:
+        """Whether the sender ended it in good order."""
+        stub: Any = link_pb2_grpc.LinkStub(channel)
+        call = stub.Subscribe(metadata=self._credentials.metadata)
+        self._uplinks, self._silence = asyncio.Queue(), asyncio.get_running_loop().create_future()
+        self._subscription.call_started(self._clock())
+        self._step()
+        reader, writer = asyncio.create_task(self._read(call)), asyncio.create_task(self._write(call))
+        try:
+            endings: list[asyncio.Future[Any]] = [reader, self._silence]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            return reader.done() and reader.result()
+        finally:
+            reader.cancel()
+            writer.cancel()
+            call.cancel()
+
+    async def _read(self, call: Any) -> bool:
+        while (downlink := await call.read()) is not grpc.aio.EOF:
+            self._subscription.hear(downlink, self._clock())
+            self._step()
+        return True
+
+    async def _write(self, call: Any) -> None:
+        """The reading side reports why the call ended."""
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while True:
+                await call.write(await self._uplinks.get())
