@@ -273,6 +273,7 @@ class FramePipeline:
             audience,
             uncovered,
             job.announcement,
+            len(request.metadata) + (request.pose.ByteSize() if request.pose else 0),
         )
 
     def _plan_for_boxes(self, job: _Job, demand: FrameDemand, menu: Menu, now_ms: float) -> None:

@@ -16,6 +16,7 @@ from roadcast.radio import Group, Menu, Policy, ProcessingTime
 from roadcast.radio.processing import RESERVE_SPREADS
 from roadcast.v1 import link_pb2, pictures_pb2
 
+_BARE = link_pb2.Announcement()
 _SLACK_FOR_DEPTH = 0.5
 """Of the time that depth 1 would leave, the share that deeper layers may take. The rest is a margin."""
 _MOST_LOAD = 0.7
@@ -49,7 +50,9 @@ class FrameDemand:
     max_kbps: float = math.inf
     audience: Sequence[Subscriber] = ()
     uncovered: Collection[str] = ()
-    announcement: link_pb2.Announcement = field(default_factory=link_pb2.Announcement)
+    announcement: link_pb2.Announcement = field(default_factory=lambda: _BARE)
+    extra_bytes: int = 0
+    """Of the announcement's metadata and pose."""
 
     @property
     def deadline_at_ms(self) -> float:
@@ -59,16 +62,18 @@ class FrameDemand:
         """Without the depths that the processors have no safe time for, however fast the link."""
         if self.policy.name != "reliable" or not menu.layered:
             return menu
-        # The streams' frames may all come at once, and then the last waits for the others.
-        work_ms = self.streams * (
-            menu.encode_ms * self.encode.cautious_factor + menu.decode_ms * self.decode.cautious_factor
-        )
+        encode, decode, last = self.encode.cautious_factor, self.decode.cautious_factor, len(menu.depths) - 1
+        least_ms = menu.encode_ms.item(0) * encode + menu.decode_ms.item(0) * decode
         left_ms = self.deadline_at_ms - now_ms - (self.detect_ms.factor if self.detect_ms else 0)
-        safe = work_ms - work_ms[0] <= _SLACK_FOR_DEPTH * (left_ms - work_ms[0] / self.streams)
-        if self.backlogged:
-            safe &= menu.encode_ms * self.encode.factor <= _MOST_LOAD * self.interval_ms
-            safe &= menu.decode_ms * self.decode.factor <= _MOST_LOAD * self.interval_ms
-        return menu if safe.all() else menu.up_to(max(int(safe.argmin()) - 1, 0))
+        # The streams' frames may all come at once, and then the last waits for the others.
+        most_ms = least_ms + _SLACK_FOR_DEPTH * (left_ms - least_ms) / self.streams
+        busy_ms = _MOST_LOAD * self.interval_ms if self.backlogged else math.inf
+        for option in range(last, 0, -1):
+            encode_ms, decode_ms = menu.encode_ms.item(option), menu.decode_ms.item(option)
+            load_ms = max(encode_ms * self.encode.factor, decode_ms * self.decode.factor)
+            if encode_ms * encode + decode_ms * decode <= most_ms and load_ms <= busy_ms:
+                return menu if option == last else menu.up_to(option)
+        return menu.up_to(0)
 
     def boxes_reserve_ms(self, other_spread_ms: float) -> float:
         """What the detector adds to a reserve for other work. Independent deviations add as squares."""

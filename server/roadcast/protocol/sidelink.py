@@ -34,11 +34,13 @@ class SidelinkScheduler:
 
     def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
         plan = self.plan(demand, demand.affordable(menu, now_ms), now_ms)
+        if not (plan.max_bytes or demand.max_bytes or demand.max_kbps < math.inf):
+            return EncodeOrder(plan.sent_depth)
         limits = [(plan.max_bytes, "cut"), (demand.max_bytes, "max_bytes")]
         if demand.max_kbps < math.inf:
             allowed_bytes = int(_PAYLOAD_SHARE * demand.max_kbps * demand.interval_ms / 8)
             limits.append((max(allowed_bytes, LEAST_STREAM_BYTES), "max_kbps"))
-        return EncodeOrder(plan.sent_depth, *min((each for each in limits if each[0]), default=()))
+        return EncodeOrder(plan.sent_depth, *min(each for each in limits if each[0]))
 
     def submit(
         self, demand: FrameDemand, menu: Menu, data: bytes, now_ms: float
@@ -73,12 +75,13 @@ class SidelinkScheduler:
 
     def _extras_ms(self, demand: FrameDemand) -> float:
         """The air time of the metadata and the pose, which go ahead of the first block."""
-        announcement = demand.announcement
-        if not (size_bytes := len(announcement.metadata) + announcement.pose.ByteSize()):
+        if not demand.extra_bytes:
             return 0.0
         group = demand.group.sinr_db
         sinr_db = group[self.link.covered(len(group)) - 1] if len(group) else ASSUMED_SINR_DB
-        return 8 * size_bytes * self.link.nominal_attempts / self.link.rate_kbps(sinr_db, demand.flows)
+        return (
+            8 * demand.extra_bytes * self.link.nominal_attempts / self.link.rate_kbps(sinr_db, demand.flows)
+        )
 
 
 @dataclass
