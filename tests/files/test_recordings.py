@@ -5,7 +5,7 @@ import pytest
 from mcap.reader import make_reader
 from mcap_protobuf.decoder import DecoderFactory
 
-from roadcast.codec import recording
+from roadcast.codec import read_stream, recording
 from roadcast.files.playback import Playback, read_coded
 from roadcast.files.recorder import Recorder
 from roadcast.media.pictures import read_picture
@@ -65,6 +65,17 @@ def test_a_recording_gives_back_what_was_shown_and_known(recorded, codec):
 def test_a_calibration_is_not_stored_with_every_frame(recorded):
     stored = [Picture.FromString(each.info) for each in recording.Reader(recorded[0].read_bytes())]
     assert [each.frame for each in stored if each.calibration.fx] == [1, 4]
+
+
+def test_layers_that_came_after_their_picture_still_serve_as_a_reference(codec, tmp_path):
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    still, predicted = (encoder.encode(cv2.blur(scene(index), (5, 5)), 3) for index in range(2))
+    with Recorder(tmp_path / "a.rcs") as recorder:
+        recorder.write(0, still[: read_stream(still).layer_ends[0]], None)
+        recorder.write(0.1, predicted, Picture(references=[still]))
+    first, second = read_coded(codec, tmp_path / "a.rcs", SourceOptions())
+    assert (first.load() == decoder.decode(still, 1)).all() and second.info.predicted
+    assert (second.load() == decoder.decode(predicted)).all()
 
 
 def test_each_camera_is_decoded_apart_and_one_is_chosen_to_play(recorded, decode, codec, tmp_path):

@@ -122,6 +122,10 @@ class Playback:
             info.ClearField("calibration")
             if calibration.ByteSize():
                 info.calibration.CopyFrom(calibration)
+            for reference in info.references:  # layers that came too late for their own pictures
+                with suppress(StreamError):  # then this frame fails too
+                    decoder.decode(reference)
+            info.ClearField("references")
             # A receiver may have had more layers to predict from than it had time to show.
             shown_depth = min(filter(None, (depth, info.depth)), default=None)
             try:
