@@ -148,7 +148,15 @@ _LADDERS: dict[str, tuple[type[Peer], dict[str, tuple[int, ...]]]] = {
 }
 _ROI_LADDERS: dict[str, tuple[type[HevcRoi], dict[tuple[str, int], tuple[int, ...]]]] = {
     HEVC_ROI: (HevcRoi, {(HALF, 12): (51, 46, 41, 36, 31), (FULL, 12): (51, 46, 41), (FULL, 20): (51, 46)}),
-    HEVC_VIDEO_ROI: (HevcVideoRoi, {(HALF, 12): (51, 47, 43, 39, 34, 29)}),
+    # On road clips a span of 12 serves people best, 6 vehicles, and none the PSNR.
+    HEVC_VIDEO_ROI: (
+        HevcVideoRoi,
+        {
+            (HALF, 12): (51, 47, 43, 39, 34, 29),
+            (HALF, 6): (46, 42, 38, 33, 28),
+            (HALF, 0): (46, 41, 36, 31, 26),
+        },
+    ),
 }
 
 

@@ -13,7 +13,7 @@ class Outcome(Enum):
 
     WINS = "wins"
     AHEAD = "seems ahead"
-    LEVEL = "is level"
+    LEVEL = "shows no sure difference"
     UNDECIDED = "is undecided"
     BEHIND = "seems behind"
     LOSES = "loses"
