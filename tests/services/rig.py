@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from queue import SimpleQueue
 from threading import Thread
+from types import SimpleNamespace
 
+import cv2
 import grpc
 import numpy as np
 from prometheus_client import generate_latest
@@ -19,6 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from roadcast.backports import timeout
 from roadcast.client import AsyncClient, Credentials
+from roadcast.client.connection import split_address
 from roadcast.codec import Codec
 from roadcast.radio import Link
 from roadcast.service.access import Access
@@ -76,6 +79,11 @@ class Running:
 
     async def names(self):
         return sorted(each.name for each in (await self.client.sender_status()).receivers)
+
+    async def serves_by(self, *transports):
+        return sorted(
+            each.link.transport for each in (await self.client.sender_status()).receivers
+        ) == sorted(transports)
 
     async def has(self, *names):
         return await self.names() == sorted(names)
@@ -151,6 +159,52 @@ async def status_of(awaitable):
     except grpc.aio.AioRpcError as error:
         return error.code(), error.details()
     raise AssertionError("the call succeeded")
+
+
+@asynccontextmanager
+async def relay(address, *, udp):
+    """Stands before a sender. While `stalled`, TCP carries nothing, and those connections stay dead."""
+    target, loop = split_address(address), asyncio.get_running_loop()
+    state, dead, closing = SimpleNamespace(stalled=False, datagrams=[]), set(), []
+
+    async def serve(reader, writer):
+        async def copy(source, sink):
+            with suppress(ConnectionError):
+                while data := await source.read(65536):
+                    if state.stalled:
+                        dead.add(writer)
+                    if writer not in dead:
+                        sink.write(data)
+
+        far_reader, far_writer = await asyncio.open_connection(*target)
+        closing.extend((writer, far_writer))
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    class Forwarder(asyncio.DatagramProtocol):
+        def datagram_received(self, data, source):
+            if source != target:
+                self.receiver = source
+            state.datagrams.append(data)
+            transport.sendto(data, self.receiver if source == target else target)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        near = server.sockets[0].getsockname()
+        state.address = f"127.0.0.1:{near[1]}"
+        if udp:
+            transport, _ = await loop.create_datagram_endpoint(Forwarder, near)
+            closing.append(transport)
+        try:
+            yield state
+        finally:
+            for each in closing:
+                each.close()
+
+
+def drive(frames=20):
+    """A pan over a texture, which is dear as a still and cheap to predict."""
+    blobs = np.random.default_rng(0).integers(0, 256, (6, 16, 3), np.uint8)
+    scene = cv2.resize(blobs, (256, 96), interpolation=cv2.INTER_CUBIC)
+    return [scene[:, frame : frame + 160].copy() for frame in range(frames)]
 
 
 def run(*arguments, **env):

@@ -24,6 +24,7 @@ def one_line_error(result):
     return line
 
 
+@pytest.mark.slow
 def test_publish_to_watch_over_tls_and_then_sigterm(tmp_path, detector_file):
     certs, frames, saved = tmp_path / "certs", tmp_path / "frames", tmp_path / "saved"
     assert run("certs", certs).returncode == 0
@@ -88,6 +89,7 @@ def test_publish_to_watch_over_tls_and_then_sigterm(tmp_path, detector_file):
         assert not any(file.read_text() in "".join(child.log) for file in certs.glob("*.token"))
 
 
+@pytest.mark.slow
 def test_a_stopped_receiver_is_dropped_and_comes_back():
     with Child("sender", *FREE) as sender:
         address = sender.wait_for("ready")["listen"]
@@ -129,6 +131,7 @@ def test_publishing_to_nobody_says_so(tmp_path):
         assert f"cannot reach {address}" in one_line_error(run("publish", tmp_path, "--sender", address))
 
 
+@pytest.mark.slow
 def test_the_demo_goes_on_without_a_network_and_says_what_is_missing(tmp_path):
     arguments = ("--receivers", 2, "--frames", 3, "--fps", 2, "--deadline-ms", 30_000, "--json")
     result = run("demo", *arguments, ROADCAST_CACHE=str(tmp_path), ROADCAST_DETECTOR="")
@@ -142,6 +145,7 @@ def test_the_demo_goes_on_without_a_network_and_says_what_is_missing(tmp_path):
     assert json.loads(simulated.stdout)["deadline_meet_ratio"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_cars_of_a_real_clip(shared):
     source, detector = shared / "data/clips/highway-720p.mp4", shared / "models/yolov8n-384x640.onnx"
     arguments = ("--receivers", 1, "--frames", 3, "--deadline-ms", 30_000, "--json")
@@ -149,6 +153,7 @@ def test_the_demo_finds_the_cars_of_a_real_clip(shared):
     assert summary["receivers"]["car-1"]["detections"]["car"] >= 2
 
 
+@pytest.mark.slow
 def test_a_killed_demo_leaves_no_services():
     command = [*COMMAND, "demo", "--receivers", "1", "--frames", "9999", "--fps", "1", "--detector", "none"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:

@@ -1,6 +1,5 @@
 """Live streams, predicted from what their receivers acknowledged."""
 
-import cv2
 import numpy as np
 import pytest
 
@@ -9,18 +8,15 @@ from roadcast.radio import Link
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.sender import Datagrams, Settings
 from roadcast.v1 import link_pb2, sender_pb2
-from tests.services.rig import picture, rig, subscriber, take, until
+from tests.services.rig import drive, picture, rig, subscriber, take, until
 
 NO_UDP = Datagrams(enabled=False)
 """Their timers need a clock that runs."""
 
 
-@pytest.fixture(scope="module")
-def drive():
-    """A pan over a texture, which is dear as a still and cheap to predict."""
-    blobs = np.random.default_rng(0).integers(0, 256, (6, 16, 3), np.uint8)
-    scene = cv2.resize(blobs, (256, 96), interpolation=cv2.INTER_CUBIC)
-    return [scene[:, frame : frame + 160].copy() for frame in range(20)]
+@pytest.fixture(scope="module", name="drive")
+def drive_fixture():
+    return drive()
 
 
 class FrameClock:

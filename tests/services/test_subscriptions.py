@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import threading
-from contextlib import suppress
 
 import grpc
 import pytest
@@ -13,7 +12,7 @@ from roadcast.protocol import subscribers
 from roadcast.service import host
 from roadcast.service.clocks import monotonic_ms
 from roadcast.v1 import link_pb2
-from tests.services.rig import picture, rig, status_of, subscriber, take, until
+from tests.services.rig import picture, relay, rig, status_of, subscriber, take, until
 
 
 async def announced(call):
@@ -44,6 +43,7 @@ async def test_receivers_start_first_and_outlive_a_restart_of_the_sender():
         assert seen[0] != seen[1]
 
 
+@pytest.mark.slow
 async def test_a_frozen_receiver_is_dropped_and_the_link_recovers():
     async with rig() as live:
         sender = await live.sender()
@@ -133,6 +133,7 @@ async def test_names_and_numbers_of_receivers_are_limited(monkeypatch):
             assert code is grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
+@pytest.mark.slow
 async def test_a_thousand_names_leave_no_series_tasks_or_threads():
     async def visit(name):
         async with subscriber(sender.address, name):
@@ -160,6 +161,7 @@ async def test_stopping_delivers_what_was_accepted():
         assert (await take(watch)).depth == 6
 
 
+@pytest.mark.slow
 async def test_two_minutes_of_silence_end_nothing(monkeypatch):
     """Keepalive runs 20 times as fast here. A server that disagreed would hang up after three pings."""
     paced = ("grpc.keepalive_time_ms", "grpc.http2.min_ping_interval_without_data_ms")
@@ -174,33 +176,16 @@ async def test_two_minutes_of_silence_end_nothing(monkeypatch):
         assert (await take(watch)).frame == 1
 
 
+@pytest.mark.slow
 async def test_after_a_partition_delivery_resumes_with_fresh_frames():
-    """A connection that has met the partition stays dead and says nothing, as when TCP backs off."""
-    cut, dead, writers = False, set(), []
-
-    async def relay(reader, writer):
-        async def copy(source, sink):
-            with suppress(ConnectionError):
-                while data := await source.read(65536):
-                    if cut:
-                        dead.add(writer)
-                    if writer not in dead:
-                        sink.write(data)
-
-        far_reader, far_writer = await asyncio.open_connection(*connection.split_address(sender.address))
-        writers.extend((writer, far_writer))
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    async with rig() as live, await asyncio.start_server(relay, "127.0.0.1", 0) as network:
+    async with rig() as live:
         sender = await live.sender()
-        receiver = await live.receiver(f"127.0.0.1:{network.sockets[0].getsockname()[1]}", datagrams=False)
-        watch = receiver.client.watch()
-        cut = True
-        await sender.client.publish(picture(1), depth=1)
-        await until(sender.has)
-        cut = False
-        await until(lambda: sender.has("car"))
-        receipt = await sender.client.publish(picture(2), depth=1)
-        assert (await take(watch)).frame == receipt.frame == 2
-        for writer in writers:
-            writer.close()
+        async with relay(sender.address, udp=False) as network:
+            watch = (await live.receiver(network.address)).client.watch()
+            network.stalled = True
+            await sender.client.publish(picture(1), depth=1)
+            await until(sender.has)
+            network.stalled = False
+            await until(lambda: sender.has("car"))
+            receipt = await sender.client.publish(picture(2), depth=1)
+            assert (await take(watch)).frame == receipt.frame == 2

@@ -307,8 +307,10 @@ class SenderProtocol:
     def _choose_transport(self, subscriber: Subscriber, now_ms: float) -> None:
         assert self._datagrams is not None
         reached = self._datagrams.reaches(subscriber.name, now_ms)
-        if reached != subscriber.on_datagrams or now_ms >= subscriber.fall_back_ms:
-            subscriber.on_datagrams, subscriber.fall_back_ms = reached, math.inf
+        if not (reached or subscriber.window):
+            self.unsubscribe(subscriber, "the connection closed, and its datagrams stopped")
+        elif reached != subscriber.on_datagrams or now_ms >= subscriber.fall_back_ms:
+            subscriber.on_datagrams, subscriber.fall_back_ms, subscriber.heard_ms = reached, math.inf, now_ms
             if reached:
                 self._carrier.remove(subscriber)  # what was measured of the stream is stale by its next use
             self._emit(TransportChanged(subscriber, subscriber.on_datagrams))
