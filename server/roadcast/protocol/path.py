@@ -3,6 +3,7 @@
 The path is modelled as one queue that drains at the bottleneck's rate, followed by a fixed delay. Our own
 packets are replayed through that queue to tell when it is free. Whatever they wait beyond that is other
 traffic, to which the sender yields. Loss sets the parity, and lowers the rate only when it is extreme.
+The fixed delay is the least that any packet took, so the sender must send a short one now and then.
 """
 
 import math
@@ -59,8 +60,6 @@ class SendLog:
         self._packets: deque[SentPacket] = deque()
         self.count = 0
         """The number that the next packet gets."""
-        self.interleaved = 1
-        """To how many destinations the sender's packets take turns."""
 
     def add(self, size_bytes: int, now_ms: float, *, starts_frame: bool = False) -> int:
         self._packets.append(SentPacket(size_bytes, now_ms, starts_frame))
@@ -104,8 +103,10 @@ class _Waits:
 
 @dataclass(slots=True)
 class _Delivered:
+    """The packets told of since the one numbered `first`."""
+
+    first: int
     since_ms: float
-    size_bytes: int = 0
     packets: int = 0
     lost: int = 0
     runs: int = 0
@@ -130,6 +131,8 @@ class PathEstimator:
         self._waits: deque[_Waits] = deque(maxlen=_FRAMES)
         self._gaps: list[Gap] = []
         self._delivered: _Delivered | None = None
+        self._goodputs: deque[float] = deque(maxlen=3)
+        """In bytes a millisecond, over the last periods of the breaker."""
         self._reported = self.log.count - 1
         self._newest: tuple[int, float, SentPacket] | None = None
         """The number, time of arrival and record of the last packet known to have arrived."""
@@ -197,7 +200,7 @@ class PathEstimator:
                 starts.append((number, arrived_ms, packet, earlier))
             elif earlier[0] == number - 1:
                 self._gaps.append(Gap(packet.size_bytes, arrived_ms - earlier[1]))
-            self._count_loss(arrived_ms, packet)
+            self._count_loss(number, arrived_ms, packet)
             self._newest = number, arrived_ms, packet
         self._measure_burst()
         # Only now, as a burst's own rate is needed to tell its time on the link from its wait.
@@ -255,19 +258,19 @@ class PathEstimator:
         earlier: tuple[int, float, SentPacket] | None,
     ) -> None:
         """For the first packet of a burst that arrived."""
-        on_link_ms = packet.size_bytes / (self._rate.peak_bytes_per_ms * self.log.interleaved)
-        self._forward.add(arrived_ms - packet.sent_ms - on_link_ms, packet.sent_ms)
+        self._forward.add(arrived_ms - packet.sent_ms, packet.sent_ms)
         base_ms, first = self._forward.value, max(number - _LOG_LEAST // 4, earlier[0] + 1 if earlier else 0)
         expected_ms = self._replay(earlier[1] - base_ms if earlier else -math.inf, first, number + 1)
         wait_ms = max(arrived_ms - base_ms - expected_ms, 0.0)
         if self._draining:
+            on_link_ms = packet.size_bytes / self.bytes_per_ms
             self._draining = arrived_ms - packet.sent_ms - base_ms - on_link_ms > _DRAINED_MS
         elif packet.starts_frame:
             self._waits.append(_Waits(wait_ms))
         elif self._waits:
             self._waits[-1].after_ms = max(self._waits[-1].after_ms, wait_ms)
 
-    def _count_loss(self, arrived_ms: float, packet: SentPacket) -> None:
+    def _count_loss(self, number: int, arrived_ms: float, packet: SentPacket) -> None:
         run, self._lost_run = self._lost_run, 0
         delay_ms = arrived_ms - packet.sent_ms
         if run and self._newest:
@@ -277,10 +280,16 @@ class PathEstimator:
             return
         self.losses.add(min(run, _LONGEST_RUN))
 
-        seen = self._delivered = self._delivered or _Delivered(packet.sent_ms)
-        seen.size_bytes, seen.packets = seen.size_bytes + packet.size_bytes, seen.packets + 1 + run
-        seen.lost, seen.runs = seen.lost + run, seen.runs + (run > 0)
-        if (span_ms := packet.sent_ms - seen.since_ms) >= _BREAKER_MS:
-            if seen.runs >= _BREAKER_RUNS and seen.lost > _BREAKER_LOSS * max(seen.packets, 4 * _LONGEST_RUN):
-                self._rate.limit(seen.size_bytes / span_ms, packet.sent_ms)
-            self._delivered = None
+        self._check_breaker(number, packet.sent_ms, run)
+
+    def _check_breaker(self, number: int, sent_ms: float, lost_before: int) -> None:
+        seen = self._delivered = self._delivered or _Delivered(number, sent_ms)
+        seen.packets, seen.lost = seen.packets + 1 + lost_before, seen.lost + lost_before
+        seen.runs += lost_before > 0
+        if (span_ms := sent_ms - seen.since_ms) < _BREAKER_MS:
+            return
+        sent_bytes = sum(each.size_bytes for each in self.log.between(seen.first, number))
+        self._goodputs.append(sent_bytes * (1 - seen.lost / seen.packets) / span_ms)
+        if seen.runs >= _BREAKER_RUNS and seen.lost > _BREAKER_LOSS * max(seen.packets, 4 * _LONGEST_RUN):
+            self._rate.limit(max(self._goodputs), sent_ms)
+        self._delivered = None

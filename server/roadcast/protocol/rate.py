@@ -19,6 +19,8 @@ _GROWTH = 1.3
 """At most, from one burst to the next: from 150 to 1,000 kbit/s in eight frames."""
 _KNEE, _KNEE_GAP_MS = 4.0, 2.0
 """A token bucket ran dry if a burst's last gaps are this many times slower than its first, and this long."""
+_POLICED_BURSTS = 150
+"""For which the rate is held after a policer showed. Each new try costs about a second of frames."""
 _SHAPED_MS = 30_000.0
 _SHAPED_ACCELERATION = 0.001
 """Behind a token bucket, bursts that fit it pass at line rate and say nothing. The estimate then grows by
@@ -53,10 +55,6 @@ class RateEstimator:
     def measured(self) -> bool:
         return bool(self._samples)
 
-    @property
-    def peak_bytes_per_ms(self) -> float:
-        return max(self._samples, default=float("inf"))
-
     def add(self, gaps: Sequence[Gap], sent_ms: float) -> bool:
         """The gaps so far of the burst sent at `sent_ms`; a later call may bring more. True for a drop."""
         size_bytes = sum(gap.size_bytes for gap in gaps)
@@ -88,6 +86,7 @@ class RateEstimator:
         """No more than this got through, as behind a policer, which drops packets and delays none."""
         self._bottlenecks_ms.extend((now_ms, now_ms))
         self._restart(max(min(bytes_per_ms, self.bytes_per_ms), _LEAST_KBPS / 8), None)
+        self._rising = -_POLICED_BURSTS
 
     def _restart(self, bytes_per_ms: float, before_drop: float | None) -> None:
         self._samples.clear()
@@ -95,10 +94,10 @@ class RateEstimator:
         self.bytes_per_ms, self._before_drop, self._rising = bytes_per_ms, before_drop, 0
 
     def _follow(self, median: float, now_ms: float) -> None:
-        self._rising = self._rising + 1 if median > self.bytes_per_ms else 0
+        self._rising = self._rising + 1 if median > self.bytes_per_ms else min(self._rising, 0)
         # One knee may be a link whose rate changed during a burst; two are a token bucket.
         shaped = len(self._bottlenecks_ms) == 2 and now_ms - self._bottlenecks_ms[0] < _SHAPED_MS
-        growth = min(1 + _SHAPED_ACCELERATION * self._rising, _GROWTH) if shaped else _GROWTH
+        growth = min(1 + _SHAPED_ACCELERATION * max(self._rising, 0), _GROWTH) if shaped else _GROWTH
         self.bytes_per_ms = min(median, growth * self.bytes_per_ms)
 
     @staticmethod

@@ -93,7 +93,7 @@ class Flow:
         self.queued_bytes = 0
         self.frames: dict[int, SentFrame] = {}
         """By the low two bytes of their numbers."""
-        self._counts = counts
+        self._counts, self._padded_ms = counts, -math.inf
         self._queue: deque[_Queued] = deque()
         self._trailers: deque[_Queued] = deque()
         self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.1, 40.0)
@@ -118,14 +118,15 @@ class Flow:
         for position in range(packets):
             self._push(self._shard(frame, "data" if position < frame.layout.needed else "parity", True))
         self._trailers = deque(self._shard(frame, "parity") for _ in range(packets, frame.planned))
-        if probe and not self._trailers:
+        if (probe and not self._trailers) or frame.sent_ms > self._padded_ms + _IDLE_MS:
             self._trailers.append(_Queued(downlink.Padding(), "control"))
         self.frames.pop(frame.number & 0xFFFF, None)
         self.frames[frame.number & 0xFFFF], self.frame_ms = frame, frame.sent_ms
 
     def send_train(self, packets: int, size_bytes: int, now_ms: float) -> None:
-        for _ in range(packets):
-            self._push(_Queued(downlink.Padding(size_bytes), "control"))
+        """It starts with a short packet, which gives the path's least delay."""
+        for each in (0, *[size_bytes] * packets):
+            self._push(_Queued(downlink.Padding(each), "control"))
         self.frame_ms = now_ms
 
     def repair(self, want: Want, receiver: str, now_ms: float, *, covered: bool) -> int | None:
@@ -219,6 +220,8 @@ class Flow:
         self.log.add(len(datagram) + IP_UDP_BYTES, now_ms, starts_frame=starts_frame)
         self._counts.add(kind, datagram)
         self.sent_ms = now_ms
+        if isinstance(message, downlink.Padding):
+            self._padded_ms = now_ms
         return datagram
 
     def _burst_ms(self) -> float:

@@ -79,7 +79,8 @@ class Prices(NamedTuple):
 def _rounded(model: LossModel) -> LossModel:
     """In steps of a fifth, so that tables can be kept."""
     loss = min(1.2 ** round(math.log(max(model.loss, _LEAST_LOSS), 1.2)), 0.6)
-    return LossModel(loss, min(max(round(model.persistence, 1), loss), 0.9))
+    # Rounded down a little, since a few runs of two come about by chance.
+    return LossModel(loss, min(loss + max(round(model.persistence - model.loss - 0.02, 1), 0), 0.9))
 
 
 @lru_cache(64)
@@ -129,9 +130,9 @@ def _choices(model: LossModel) -> _Choices:
     )
     packets, needed, base_needed = table[:3]
     repeated = np.diff(parity, axis=1, prepend=-1) == 0
-    # The base tier always has parity: no single lost packet may cost a frame.
+    # Both tiers always have parity: no single lost packet may cost a frame, or make the next one wait.
     usable = (
-        (base_needed >= 1) & (base_needed < packets) & (needed <= MAX_NEEDED) & (packets <= 2 * needed + 24)
+        (base_needed >= 1) & (needed < packets) & (needed <= MAX_NEEDED) & (packets <= 2 * needed + 24)
     )
     return _Choices(*table[:, usable & ~repeated[:, rest] & ~repeated[:, base]])
 

@@ -22,7 +22,7 @@ _REVIEW_MS = 50.0
 """Between looks at every flow, for paddings, packet trains and feedback intervals."""
 _MOST_FEEDBACK_PER_MS = 0.5
 """Packets from all receivers together, which takes about a tenth of a core."""
-_TRAIN_PACKETS, _TRAIN_BYTES, _TRAIN_GAP_MS = 4, 250, 500.0
+_TRAIN_PACKETS, _TRAIN_BYTES, _TRAIN_GAP_MS = 3, 250, 500.0
 """A packet train measures a new path, so that its first frame is planned on facts."""
 _GROUP_GRACE_MS = 150.0
 """A newcomer has this long to hear the group before a train is sent to it alone."""
@@ -129,7 +129,6 @@ class DatagramSender:
             receivers[self._peers[name].flow].add(name)
         loads = self._loads(window, now_ms)
         for flow, names in receivers.items():
-            flow.log.interleaved = len(receivers)
             share = feedback_share(flow, len(names), self._feedback_bytes, window.interval_ms)
             flow.fair_share.update(
                 flow.path, window.due_ms - now_ms - flow.path.delay_ms, window.interval_ms, share
@@ -172,7 +171,7 @@ class DatagramSender:
             self._cap.charge(len(sent[-1][0]) + IP_UDP_BYTES, now_ms)
         self._replies.clear()
         # The flows take turns, so that each receiver measures the share of a common link that is its own.
-        bursting = [flow for flow in self._busy if flow.release_ms() <= now_ms]
+        bursting = list(self._busy) if any(flow.release_ms() <= now_ms for flow in self._busy) else []
         while bursting and self._cap.release_ms() <= now_ms:
             released = [(flow, datagram) for flow in bursting if (datagram := flow.release(now_ms))]
             sent += [(datagram, flow.address) for flow, datagram in released]
