@@ -38,12 +38,14 @@ class Published(NamedTuple):
     at_s: float
     """When the frame was due to be handed to the SDK. A camera that is held up does not excuse lateness."""
     frame: int
-    depth: int
-    size_bytes: int
-    predicted: bool
-    chance: float | None
-    reason_code: str
-    encode_ms: float
+    """For one that was skipped, that of the frame before."""
+    depth: int = 0
+    size_bytes: int = 0
+    predicted: bool = False
+    chance: float | None = None
+    reason_code: str = ""
+    encode_ms: float = 0.0
+    skipped: bool = False
 
 
 class Seen(NamedTuple):
@@ -81,6 +83,9 @@ def _camera(client: Client, job: Job, path: Path) -> list[Published]:
     for number, index in enumerate(job.order):
         at_s = start_s + number * job.interval_s
         time.sleep(max(at_s - time.monotonic(), 0))
+        if time.monotonic() > at_s + job.interval_s:  # the next frame is here, so this one is missed
+            published.append(Published(at_s, published[-1].frame if published else 0, skipped=True))
+            continue
         got = client.publish(frames[index], stream="front", age_ms=max(1000 * (time.monotonic() - at_s), 0))
         published.append(
             Published(

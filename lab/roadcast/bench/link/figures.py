@@ -45,9 +45,8 @@ def pairs_of(case: Case, trace: Trace) -> list[Pair]:
                 (each for each in reversed(seen) if each.at_s <= deadline_s and each.frame <= frame.frame),
                 None,
             )
-            pairs.append(
-                Pair(sender, number, frame, 1000 * (seen_s.get(frame.frame, math.inf) - frame.at_s), held)
-            )
+            shown_s = math.inf if frame.skipped else seen_s.get(frame.frame, math.inf)
+            pairs.append(Pair(sender, number, frame, 1000 * (shown_s - frame.at_s), held))
     return pairs
 
 
