@@ -19,6 +19,16 @@ tests:
       - {series: 'roadcast_sender_choices_total{reason="at_risk"}', values: 0+10x40}
       - {series: 'roadcast_sender_drops_total{cause="incomplete"}', values: 0+100x40}
       - {series: 'roadcast_sender_drops_total{cause="undecodable"}', values: 0x40}
+      - {series: roadcast_sender_receivers_without_model, values: 0x40}
+      - {series: 'roadcast_receiver_boxes_total{result="on_time"}', values: 0+95x40}
+      - {series: 'roadcast_receiver_boxes_total{result="none"}', values: 0+5x40}
+      - {series: roadcast_sender_receiver_loss_ratio, values: 0.2x40}
+      - &deadline {series: roadcast_sender_deadline_seconds, values: 0.1x40}
+      - {series: 'roadcast_sender_receiver_delay_seconds{receiver="a"}', values: 0.04x40}
+      - {series: 'roadcast_sender_info{link="emulated"}', values: 1x40}
+      - &on_stream {series: 'roadcast_sender_receivers_by_transport{transport="stream"}', values: 3x40}
+      - {series: 'roadcast_receiver_rejected_datagrams_total{cause="replayed"}', values: 0+100x40}
+      - {series: roadcast_certificate_expiry_timestamp_seconds, values: 3000000x40}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
 
@@ -90,7 +100,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="RoadcastSenderDown"}', value: 1}
 
-  - name: a link too thin, and a model that receivers lack
+  - name: a link too thin, and frames that do not decode
     interval: 30s
     input_series:
       - *up
@@ -103,3 +113,38 @@ tests:
         exp_samples:
           - {labels: '{alertname="RoadcastLinkExhausted"}', value: 1}
           - {labels: '{alertname="RoadcastUndecodableFrames"}', value: 1}
+
+  - name: a bad network
+    interval: 30s
+    input_series:
+      - *up
+      - *deadline
+      - *on_stream
+      - {series: 'roadcast_sender_info{link="direct"}', values: 1x40}
+      - {series: 'roadcast_sender_receiver_loss_ratio{receiver="a"}', values: 0.4x40}
+      - {series: 'roadcast_sender_receiver_delay_seconds{receiver="b"}', values: 0.06x40}
+      - {series: 'roadcast_receiver_rejected_datagrams_total{cause="unauthentic"}', values: 0+100x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastPathLossy", receiver="a"}', value: 1}
+          - {labels: '{alertname="RoadcastPathSlow", receiver="b"}', value: 1}
+          - {labels: '{alertname="RoadcastDatagramsBlocked"}', value: 1}
+          - {labels: '{alertname="RoadcastDatagramsForged"}', value: 1}
+
+  - name: a slow detector, a missing model and an old certificate
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'roadcast_receiver_boxes_total{result="on_time"}', values: 0+50x40}
+      - {series: 'roadcast_receiver_boxes_total{result="late"}', values: 0+50x40}
+      - {series: roadcast_sender_receivers_without_model, values: 1x40}
+      - {series: roadcast_certificate_expiry_timestamp_seconds, values: 2000000x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastBoxesLate"}', value: 1}
+          - {labels: '{alertname="RoadcastModelMissing"}', value: 1}
+          - {labels: '{alertname="RoadcastCertificateExpiring"}', value: 1}

@@ -62,4 +62,58 @@ groups:
         expr: sum without (cause) (rate(roadcast_sender_drops_total{cause=~"undecodable|failed"}[5m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: Frames fail to encode or decode. Do all services have the same model?
+          summary: Frames fail to encode or decode; the services' logs have the cause.
+
+      - alert: RoadcastModelMissing
+        expr: roadcast_sender_receivers_without_model > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} receivers lack the sender's model, and get no pictures."
+
+      - alert: RoadcastBoxesLate
+        expr: |
+          sum without (result) (rate(roadcast_receiver_boxes_total{result="on_time"}[2m]))
+            / sum without (result) (rate(roadcast_receiver_boxes_total[2m])) < 0.9
+          unless on () ALERTS{alertname="RoadcastDeadlinesMissed"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver has boxes in time for only {{ $value | humanizePercentage }} of its frames.
+
+      # Parity carries a stream through a fifth lost, but takes the bytes that depth would have.
+      - alert: RoadcastPathLossy
+        expr: avg_over_time(roadcast_sender_receiver_loss_ratio[1m]) > 0.25
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver loses {{ $value | humanizePercentage }} of its packets.
+
+      - alert: RoadcastPathSlow
+        expr: avg_over_time(roadcast_sender_receiver_delay_seconds[1m]) > on (job, instance) group_left roadcast_sender_deadline_seconds / 2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver's path takes {{ $value | humanizeDuration }}, over half of the deadline.
+
+      - alert: RoadcastDatagramsBlocked
+        expr: roadcast_sender_receivers_by_transport{transport="stream"} > 0 unless on (job, instance) roadcast_sender_info{link="emulated"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: UDP does not reach {{ $value }} receivers, so one lost packet holds up their frames.
+
+      # Wi-Fi repeats a packet now and then, so replays are left out.
+      - alert: RoadcastDatagramsForged
+        expr: |
+          rate(roadcast_sender_rejected_datagrams_total{cause="unauthentic"}[2m]) > 1
+          or rate(roadcast_receiver_rejected_datagrams_total{cause="unauthentic"}[2m]) > 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Altered or forged datagrams keep arriving, and are dropped.
+
+      - alert: RoadcastCertificateExpiring
+        expr: roadcast_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} expires in {{ $value | humanizeDuration }}."

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from roadcast.client import Credentials
-from roadcast.live import Fleet, feed, live_page
+from roadcast.live import Controls, Fleet, feed, live_page
 from roadcast.media.pictures import read_picture
 from roadcast.service.access import Access
 from tests.services.rig import ROOMY_MS, picture, rig, until
@@ -25,7 +25,7 @@ async def site(access=None, controls=True):
         cars = [await services.receiver(sender, name) for name in ("a", "b")]
         fleet = Fleet(sender.address, [car.address for car in cars])
         async with (
-            live_page(fleet, "127.0.0.1:0", access or Access(), fleet.apply if controls else None) as url,
+            live_page(fleet, "127.0.0.1:0", access or Access(), Controls(fleet) if controls else None) as url,
             aiohttp.ClientSession(url) as http,
         ):
             yield http, sender, cars
@@ -81,7 +81,7 @@ async def test_each_stream_has_its_own_pictures_and_none_is_sent_twice():
         assert found["streams"] == ["front", "rear"]
 
         async def nothing_new():
-            later = await news(http, stream="rear", after=(await news(http))["stamp"])
+            later = await news(http, stream="rear", after=(await news(http))["sequence"])
             return not later["frames"] and "picture" not in later["source"]
 
         await until(nothing_new)
@@ -95,6 +95,7 @@ async def test_settings_reach_the_services_and_bad_ones_change_nothing():
             '{"flows": 1.5}',
             '{"flows": true}',
             '{"deadline_ms": "9"}',
+            '{"kbps": 300}',
             '{"policy": "fixed"}',
             f'{{"sinr_db": 3, "receiver": "{sender.address}"}}',
             "[1]",
@@ -110,6 +111,18 @@ async def test_settings_reach_the_services_and_bad_ones_change_nothing():
         settings = (await sender.client.sender_status()).settings
         assert (settings.deadline_ms, settings.flows) == (80, 5)
         assert [(await car.client.receiver_status()).sinr_db for car in cars] == [25, 7]
+
+        assert (await news(http))["controls"]["moved"] == [
+            ["deadline_ms", ""],
+            ["flows", ""],
+            ["sinr_db", cars[1].address],
+        ]
+        undo = dict.fromkeys(("sinr_db", "deadline_ms", "flows"), "restore")
+        assert await status(http, "/settings", "POST", json=undo) == 204
+        settings = (await sender.client.sender_status()).settings
+        assert (settings.deadline_ms, settings.flows) == (ROOMY_MS, 1)
+        assert (await cars[1].client.receiver_status()).sinr_db == 25
+        assert (await news(http))["controls"]["moved"] == []
 
         await cars[0].stop()
         assert await status(http, "/settings", "POST", json={"sinr_db": 9}) == 502
@@ -199,3 +212,21 @@ async def test_it_says_when_the_sender_is_away_and_picks_up_when_it_returns():
             return any(len(frame["results"]) == 2 for frame in (await news(http))["frames"])
 
         await until(delivered)
+
+
+async def test_a_receivers_tile_shows_only_this_senders_pictures():
+    async with site() as (http, sender, cars), rig() as services:
+        other = await services.sender(name="other")
+        await cars[0].client.add_sender(other.address)
+        await until(lambda: other.has("a"))
+        widths = []
+
+        async def shown():
+            await sender.client.publish(picture(), stream="main")
+            await other.client.publish(picture(0, 64, 48), stream="main")
+            tiles = (await news(http))["receivers"]
+            widths.extend(tile["picture"]["width"] for tile in tiles[:1] if "picture" in tile)
+            return len(widths) > 5
+
+        await until(shown)
+        assert set(widths) == {160}

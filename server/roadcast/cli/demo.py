@@ -5,10 +5,17 @@ from typing import Annotated
 
 import typer
 
+from roadcast.backports import StrEnum
 from roadcast.cli import options
-from roadcast.cli.options import LinkKind, Provider
+from roadcast.cli.options import Provider
 
 app = typer.Typer()
+
+
+class DemoLink(StrEnum):
+    emulated = "emulated"
+    lossy = "lossy"
+    direct = "direct"
 
 
 @app.command()
@@ -28,7 +35,16 @@ def demo(
     fps: Annotated[
         float | None, typer.Option(help="By default 10, or what this machine can carry.", min=0.1, max=1000)
     ] = None,
-    link: Annotated[LinkKind, typer.Option(help="direct loses no blocks.")] = LinkKind.emulated,
+    link: Annotated[
+        DemoLink | None,
+        typer.Option(
+            help="A sidelink radio (the default), a narrow IP link that loses packets, or loopback."
+        ),
+    ] = None,
+    kbps: Annotated[
+        float | None, typer.Option(help="The lossy link's rate, for all; by default 600.")
+    ] = None,
+    loss: Annotated[float | None, typer.Option(help="Its share of packets lost; by default 0.05.")] = None,
     policy: options.PolicyName = None,
     depth: options.Depth = None,
     deadline_ms: Annotated[float | None, typer.Option(help="In place of the scenario's.")] = None,
@@ -49,13 +65,25 @@ def demo(
     from roadcast.demo.run import run_demo
     from roadcast.demo.setup import Setup
     from roadcast.demo.view import summary_text
+    from roadcast.protocol.channel import ChannelSettings
+    from roadcast.service import tuning
 
     if frames is None and not open_page:
         frames = Setup.frames
+    channel = None
+    if link is DemoLink.lossy or kbps is not None or loss is not None:
+        if link not in (None, DemoLink.lossy):
+            raise ValueError(f"--kbps and --loss are for the lossy link, and not the {link} one")
+        if scenario != Setup.scenario or flows is not None:
+            raise ValueError("--scenario and --flows are for the emulated link, and not the lossy one")
+        link = DemoLink.lossy
+        channel = ChannelSettings(600 if kbps is None else kbps, 0.05 if loss is None else loss)
     setup = Setup(
-        receivers, scenario, frames, source, fps, link.value, options.policy_name(policy, depth), depth,
-        deadline_ms, flows, detector, seed or 0, model, provider.value, http, open_page, predict,
+        receivers, scenario, frames, source, fps, (link or DemoLink.emulated).value, channel,
+        options.policy_name(policy, depth), depth, deadline_ms, flows, detector, seed or 0, model,
+        provider.value, http, open_page, predict,
     )  # fmt: skip
+    tuning.before_loading()
     summary = asyncio.run(run_demo(setup, Console(stderr=as_json, markup=False, highlight=False)))
     typer.echo(json.dumps(summary, indent=1) if as_json else summary_text(summary))
     if summary["errors"]:

@@ -17,7 +17,9 @@ def page(
         list[str] | None,
         option("receiver", "May be repeated. By default 127.0.0.1:50052.", metavar="HOST:PORT"),
     ] = None,
-    controls: Annotated[bool, option("controls", "Add sliders for SINR, deadline and load.")] = False,
+    controls: Annotated[
+        bool, option("controls", "Add sliders for the deadline and the link's conditions.")
+    ] = False,
     http: Annotated[str, option("http", "For the page.", SERVING, metavar="HOST:PORT")] = "127.0.0.1:50150",
     tls_cert: services.TlsCert = None,
     tls_key: services.TlsKey = None,
@@ -37,7 +39,7 @@ def page(
     import asyncio
 
     from roadcast.client.connection import RECEIVER_ADDRESS
-    from roadcast.live import Fleet, live_page
+    from roadcast.live import Controls, Fleet, live_page
     from roadcast.service.access import Access
     from roadcast.service.logs import event, start_logging
     from roadcast.service.signals import on_stop_signal
@@ -50,7 +52,7 @@ def page(
     async def serve() -> None:
         stop = asyncio.Event()
         with on_stop_signal(stop.set):
-            async with live_page(fleet, http, access, fleet.apply if controls else None) as url:
+            async with live_page(fleet, http, access, Controls(fleet) if controls else None) as url:
                 event("ready", service="page", url=url)
                 await stop.wait()
         event("stopped")

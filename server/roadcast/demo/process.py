@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 _STOP_S = 15.0
+"""A service drains for 5 s at most, and is killed after this long."""
 _INHERITED = ("ROADCAST_OFFLINE", "ROADCAST_CACHE")
 """Other settings in the environment are meant for a real service, and could open this one's ports."""
 
@@ -44,7 +45,7 @@ async def started(
     )
     assert child.stdin and child.stderr
     ready: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
-    name = str(options.get("name", command))
+    name = command if command == "sender" else str(options.get("name", command))
 
     async def read_log(lines: asyncio.StreamReader) -> None:
         last = "it said nothing"

@@ -1,4 +1,4 @@
-"""What the demo is asked for, and the parts that it finds to do it with."""
+"""What the demo is asked for, and the clip, detector and model that it finds to do it with."""
 
 import os
 import threading
@@ -12,11 +12,15 @@ from roadcast.demo.scene import road_frames
 from roadcast.media.live import shown
 from roadcast.media.sources import Frame, frames
 from roadcast.perception.downloads import HIGHWAY_CLIP, YOLOV8N, DownloadError, fetch
+from roadcast.protocol.channel import ChannelSettings
 from roadcast.radio import Scenario
 from roadcast.scenarios.scenario_file import find_scenario
 
 _MOST_FPS = 10.0
 _SOURCE_MS = 10.0
+"""To read or draw one frame."""
+_LOSSY_DEADLINE_MS = 150.0
+"""That of `roadcast bench link`, whose channel this is."""
 _CODEC_SHARE = 0.5
 """Of the machine. The rest absorbs bursts, and feeds the detectors."""
 
@@ -30,6 +34,8 @@ class Setup:
     source: str | None = None
     fps: float | None = None
     link: str = "emulated"
+    channel: ChannelSettings | None = None
+    """For the lossy link alone, which has no scenario."""
     policy: str = "reliable"
     depth: int | None = None
     deadline_ms: float | None = None
@@ -48,13 +54,14 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Parts:
+class Inputs:
     scenario: Scenario
     profile: Profile
     source: str | None
     """None for the drawn road."""
     detector: str
     fps: float
+    deadline_ms: float
     missing: list[str]
     """What the demo goes on without, and how to supply it. It grows if a file is passed over."""
 
@@ -70,7 +77,7 @@ class Parts:
         )
 
 
-def find_parts(setup: Setup) -> Parts:
+def find_inputs(setup: Setup) -> Inputs:
     scenario, profile = find_scenario(setup.scenario), read_profile(setup.model or SHIPPED_MODEL)
     source, detector, missing = setup.source, setup.detector, []
     if source:
@@ -86,12 +93,14 @@ def find_parts(setup: Setup) -> Parts:
         except DownloadError as error:
             detector = "none"
             missing.append(f"No detector, so nothing is detected. {error}, or give --detector.")
-    return Parts(
-        scenario, profile, source, detector, setup.fps or _bearable_fps(profile, setup.receivers), missing
-    )
+    fps = setup.fps or _sustainable_fps(profile, setup.receivers)
+    deadline_ms = _LOSSY_DEADLINE_MS if setup.channel else scenario.deadline_ms
+    if setup.deadline_ms is not None:
+        deadline_ms = setup.deadline_ms
+    return Inputs(scenario, profile, source, detector, fps, deadline_ms, missing)
 
 
-def _bearable_fps(profile: Profile, receivers: int) -> float:
+def _sustainable_fps(profile: Profile, receivers: int) -> float:
     """In the field each vehicle has its own computer. Here they share one."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     frame_ms = _SOURCE_MS + profile[-1].encode_ms + receivers * profile[-1].decode_ms

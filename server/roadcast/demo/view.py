@@ -10,15 +10,20 @@ from rich.text import Text
 from roadcast.demo.record import Record, on_time_ratio
 
 _RECENT_FRAMES = 1000
+"""A share is over these, so that a redraw costs no more after an hour."""
 
 
 def live_table(record: Record) -> Table:
     setup = record.setup
-    deadline_ms = record.receipts[-1].deadline_ms if record.receipts else record.deadline_ms
+    deadline_ms = record.receipts[-1].deadline_ms if record.receipts else record.inputs.deadline_ms
+    setting = f"{record.inputs.scenario.name}, {deadline_ms:g} ms deadline, {setup.link} link"
+    if setup.channel:
+        setting = (
+            f"{setup.channel.kbps:g} kbit/s with {setup.channel.loss:.0%} loss, {deadline_ms:g} ms deadline"
+        )
     table = Table(
         title=Text(
-            f"{record.parts.scenario.name}, {deadline_ms:g} ms deadline, {setup.link} link: "
-            f"frame {record.published}{_shown(setup.frames, ' of {}', ' (Ctrl-C ends it)')}",
+            f"{setting}: frame {record.published}{_shown(setup.frames, ' of {}', ' (Ctrl-C ends it)')}",
             "bold",
         ),
         caption=Text(record.receipts[-1].reason if record.receipts else ""),
@@ -27,24 +32,29 @@ def live_table(record: Record) -> Table:
         box=box.SIMPLE_HEAD,
     )
     table.add_column("receiver")
-    for heading in ("SINR", "depth", "bytes", "latency", "on time"):
-        table.add_column(heading, justify="right", min_width=7)
-    table.add_column("detections", min_width=16)
-    for name, seat in record.seats.items():
-        if not (seat.deliveries and seat.picture):
+    path = ("SINR",) if setup.link == "emulated" else ("kbit/s", "loss", "delay")
+    for heading in (*path, "depth", "bytes", "latency", "on time", *("boxes in time",) * record.detects):
+        table.add_column(heading, justify="right", min_width=5)
+    if record.detects:
+        table.add_column("detections", min_width=10)
+    for name, receiver in record.receivers.items():
+        if not (receiver.deliveries and receiver.picture):
             table.add_row(name)
             continue
-        picture, ratio = seat.picture, on_time_ratio(seat.deliveries[-_RECENT_FRAMES:]) or 0.0
-        found = _listed(Counter(each.label for each in picture.detections)) or "none"
-        table.add_row(
-            name,
-            _shown(picture.sinr_db, "{:.1f} dB"),
+        picture, link = receiver.picture, receiver.link
+        cells: list[str | Text] = [_shown(picture.sinr_db, "{:.1f} dB")]
+        if link:
+            cells = [f"{link.rate_kbps:,.0f}", f"{link.loss:.0%}", f"{link.delay_ms:.0f} ms"]
+        cells += [
             str(picture.depth),
             f"{picture.size_bytes:,}",
-            Text(f"{picture.latency_ms:.0f} ms", "" if picture.on_time else "red"),
-            Text(f"{ratio:.0%}", "green" if ratio >= 0.9 else "red"),
-            Text("no detector" if picture.detect_ms is None else found),
-        )
+            Text(f"{picture.latency_ms:.0f} ms", "" if picture.latency_ms <= picture.deadline_ms else "red"),
+            _graded(on_time_ratio(receiver.deliveries[-_RECENT_FRAMES:])),
+        ]
+        if record.detects:
+            found = _listed(Counter(each.label for each in picture.detections)) or "none"
+            cells += [_graded(record.boxes_ratio(receiver)), Text(found)]
+        table.add_row(name, *cells)
     return table
 
 
@@ -64,13 +74,22 @@ def summary_text(summary: dict[str, Any]) -> str:
         "Latency": _shown(summary["median_latency_ms"], "median {:.0f} ms")
         + _shown(summary["p99_latency_ms"], ", 99th percentile {:.0f} ms", ""),
     }
-    for name, seat in summary["receivers"].items():
-        if seat["frames_searched"]:
-            rows[name] = (
-                f"found {_listed(seat['detections']) or 'nothing'} in {seat['frames_searched']} pictures"
-            )
+    if summary["boxes_on_time_ratio"] is not None:
+        rows["Boxes"] = f"in time for {summary['boxes_on_time_ratio']:.1%} of frames"
+    if links := [each["link"] for each in summary["receivers"].values() if each["link"]]:
+        mended, resent = (sum(each[name] for each in links) for name in ("frames_mended", "packets_repaired"))
+        rows["Repair"] = f"{mended} frames mended from parity, {resent} packets sent again"
+    for name, receiver in summary["receivers"].items():
+        if receiver["frames_searched"]:
+            found = _listed(receiver["detections"]) or "nothing"
+            rows[name] = f"found {found} in {receiver['frames_searched']} pictures"
     lines = [f"{label:<11} {text}" for label, text in rows.items()]
     return "\n".join([*lines, *summary["missing"], *summary["errors"]])
+
+
+def _graded(ratio: float | None) -> Text:
+    """Rounded down, so that a miss never shows as 100%."""
+    return Text(f"{int(100 * (ratio or 0))}%", "green" if (ratio or 0) >= 0.9 else "red")
 
 
 def _listed(counts: dict[str, int]) -> str:

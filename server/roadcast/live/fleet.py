@@ -1,4 +1,4 @@
-"""The services that a page shows, and the settings that its sliders change."""
+"""The services that a page shows."""
 
 import asyncio
 import socket
@@ -7,27 +7,9 @@ from dataclasses import dataclass, field
 
 from roadcast.client import AsyncClient, Credentials
 from roadcast.client.connection import is_loopback, split_address
-from roadcast.radio.limits import MAX_FLOWS, check_deadline, check_range, check_sinr
 
-
-@dataclass(frozen=True)
-class Change:
-    sinr_db: float | None = None
-    receiver: str | None = None
-    """The address of the one whose SINR changes; all of them if None."""
-    deadline_ms: float | None = None
-    flows: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, kinds in (("sinr_db", (int, float)), ("deadline_ms", (int, float)), ("flows", (int,))):
-            if (value := getattr(self, name)) is not None and type(value) not in kinds:
-                raise ValueError(f"{name} must be a {'number' if float in kinds else 'whole number'}")
-        if self.sinr_db is not None:
-            check_sinr(self.sinr_db)
-        if self.deadline_ms is not None:
-            check_deadline(self.deadline_ms)
-        if self.flows is not None:
-            check_range("flows", self.flows, 1, MAX_FLOWS)
+_TIMEOUT_S = 3.0
+"""A service that takes longer over a status or a setting is shown as hung."""
 
 
 @dataclass(frozen=True)
@@ -42,28 +24,11 @@ class Fleet:
             self.credentials.channel(address).close()
 
     def client(self, address: str) -> AsyncClient:
-        return AsyncClient(address, self.credentials)
+        return AsyncClient(address, self.credentials, timeout_s=_TIMEOUT_S)
 
     async def find_receivers(self) -> list[str]:
         found = await asyncio.gather(*map(self._replicas, self.receivers))
         return list(dict.fromkeys(address for replicas in found for address in replicas))
-
-    async def apply(self, change: Change) -> None:
-        if change.sinr_db is not None:
-            chosen = [each for each in await self.find_receivers() if change.receiver in (None, each)]
-            if not chosen:
-                raise ValueError("receiver is not one of this page's")
-            settings = (self._set_sinr(address, change.sinr_db) for address in chosen)
-            for error in await asyncio.gather(*settings, return_exceptions=True):
-                if error:  # only now, so that a receiver that is away spoils nothing for the rest
-                    raise error
-        if change.deadline_ms is not None or change.flows is not None:
-            async with self.client(self.sender) as client:
-                await client.configure(deadline_ms=change.deadline_ms, flows=change.flows)
-
-    async def _set_sinr(self, address: str, sinr_db: float) -> None:
-        async with self.client(address) as client:
-            await client.set_sinr(sinr_db)
 
     async def _replicas(self, address: str) -> list[str]:
         """Compose gives all replicas one name. Under TLS a name must stay: the certificate is for it."""

@@ -1,16 +1,17 @@
 """The page's HTTP routes."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from roadcast.client import RoadcastError
+from roadcast.client import NotAllowed, RoadcastError
+from roadcast.live.controls import Change, Controls
 from roadcast.live.feed import Feed
-from roadcast.live.fleet import Change, Fleet
+from roadcast.live.fleet import Fleet
 from roadcast.service.access import Access, Role
 from roadcast.service.expiry import report_expiry
 from roadcast.service.rpc import allow
@@ -22,9 +23,9 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 
 @asynccontextmanager
 async def live_page(
-    fleet: Fleet, address: str, access: Access, adjust: Callable[[Change], Awaitable[None]] | None = None
+    fleet: Fleet, address: str, access: Access, controls: Controls | None = None
 ) -> AsyncIterator[str]:
-    """Yields the page's URL. It has sliders only if there is an `adjust` to take their changes."""
+    """Yields the page's URL. It has sliders only if there are `controls`."""
     access.check(address, calling=fleet.credentials)
     fleet.check()
     boxed, plain = Feed(fleet, boxes=True), Feed(fleet, boxes=False)
@@ -37,12 +38,12 @@ async def live_page(
             raise web.HTTPBadRequest(text="after must be a whole number\n") from None
         feed = plain if request.query.get("boxes") == "false" else boxed
         found = await feed.news(after, request.query.get("stream", ""))
-        return web.json_response(found | {"controls": adjust is not None})
+        return web.json_response(found | {"controls": controls.describe() if controls else None})
 
     app = guarded(access)
     app.router.add_get("/news", news)
-    if adjust:
-        app.router.add_post("/settings", _settings(adjust))
+    if controls:
+        app.router.add_post("/settings", _settings(controls))
     for file in (files(__package__) / "static").iterdir():
         handler = _fixed(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
         app.router.add_get("/" + file.name.removesuffix("index.html"), handler)
@@ -61,7 +62,7 @@ def _fixed(body: bytes, content_type: str) -> Handler:
     return serve
 
 
-def _settings(adjust: Callable[[Change], Awaitable[None]]) -> Handler:
+def _settings(controls: Controls) -> Handler:
     @allow()
     async def change(request: web.Request) -> web.Response:
         if request.content_type != "application/json":  # which no form on another site can send
@@ -71,9 +72,11 @@ def _settings(adjust: Callable[[Change], Awaitable[None]]) -> Handler:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"cannot use these settings: {error}\n") from None
         try:
-            await adjust(asked)
+            await controls.apply(asked)
         except ValueError as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
+        except NotAllowed as error:
+            raise web.HTTPForbidden(text=f"the page's own credential is refused: {error}\n") from None
         except RoadcastError as error:
             raise web.HTTPBadGateway(text=f"{error}\n") from None
         return web.Response(status=204)

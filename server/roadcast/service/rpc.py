@@ -147,7 +147,6 @@ class Dispatcher:
         handlers = {
             each.name: self._method(service.methods_by_name[each.name], each.server_streaming, servicer)
             for each in proto.method
-            if hasattr(servicer, each.name)  # gRPC answers the others with UNIMPLEMENTED
         }
         return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
@@ -204,8 +203,6 @@ class Dispatcher:
             return
         except Refusal as refusal:
             code, cause = refusal.code, str(refusal)
-        except ValueError as error:
-            code, cause = grpc.StatusCode.INVALID_ARGUMENT, str(error)
         except grpc.aio.InternalError:  # the caller went away in the middle of a write
             return
         except Exception:

@@ -1,5 +1,8 @@
 // Calls to the page's own server. The token lives in this tab alone, and never in a URL or a cookie.
 
+// Longer than the server waits for a hung service.
+const TIMEOUT_MS = 8000;
+
 export class Refused extends Error {
   constructor(status, message) {
     super(message);
@@ -10,11 +13,12 @@ export class Refused extends Error {
 export const token = {
   get: () => sessionStorage.getItem("token"),
   set: (text) => sessionStorage.setItem("token", text.trim()),
+  drop: () => sessionStorage.removeItem("token"),
 };
 
 async function call(path, { headers = {}, ...options } = {}) {
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
-  const response = await fetch(path, { headers, signal: AbortSignal.timeout(15000), ...options });
+  const response = await fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS), ...options });
   if (!response.ok) throw new Refused(response.status, await response.text());
   return response;
 }

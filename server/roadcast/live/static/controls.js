@@ -1,55 +1,110 @@
-// The sliders. Each follows the services, except while a person moves it.
+// The sliders. Each shows the value in force, except while a person moves it.
 import { sendSettings } from "./api.js";
-import { $, setOptions } from "./text.js";
+import { $, element, median, plural, rate, setOptions } from "./text.js";
 
-const HOLD_MS = 2500;
+const HOLD_MS = 2500, RETRY_MS = 1000;
+const UNITS = {
+  sinr_db: (value) => `${value} dB`,
+  deadline_ms: (value) => `${value} ms`,
+  flows: (value) => plural(value, "flow"),
+  kbps: rate,
+  loss: (value) => `${Math.round(100 * value)}%`,
+};
 const sliders = [...document.querySelectorAll("#controls input")];
-const movedAt = new Map(), sinrs = new Map();
-let unsent = {}, sending = false;
+const movedAt = new Map();
+// One for each setting of each service, so that a hung one holds up no other and keeps its own error.
+const requests = new Map();
+let receivers = [], moved = [], recentSinrs = [];
 
-function label(slider, value) {
-  const unit = value === 1 ? slider.dataset.unit.replace("flows", "flow") : slider.dataset.unit;
-  slider.nextElementSibling.textContent = value === null ? "varies" : `${value} ${unit}`;
+const labelOf = (id) => $(`label[for=${id}]`).textContent;
+const chosen = () => receivers.filter(({ address }) => [address, ""].includes($("#target").value));
+
+function showProblems() {
+  const texts = [...requests.values()].map((request) => request.problem).filter(Boolean);
+  const list = $("#controls .problem");
+  if (list.textContent !== texts.join("")) list.replaceChildren(...texts.map((text) => element("p", text)));
 }
 
-// One request at a time, with the newest values, so that a drag ends where it was let go.
-async function send(change) {
-  Object.assign(unsent, change);
-  if (sending) return;
-  sending = true;
-  while (Object.keys(unsent).length) {
-    const next = unsent;
-    unsent = {};
-    $("#controls .problem").textContent = await sendSettings(next).then(() => "", (error) => error.message);
+// Sends the newest value until the service has it. A refusal is final; a service that is away is tried again.
+async function send(id, value, address = "") {
+  const key = `${id} ${address}`, request = requests.get(key) ?? {};
+  requests.set(key, Object.assign(request, { id, value, address }));
+  if (request.busy) return;
+  request.busy = true;
+  for (let sent; sent !== request.value && requests.get(key) === request; ) {
+    const next = request.value;
+    try {
+      await sendSettings({ [id]: next, ...(address && { receiver: address }) });
+      [sent, request.problem] = [next, ""];
+    } catch (error) {
+      const final = error.status < 500, name = receivers.find((each) => each.address === address)?.name;
+      const cause = error.status ? error.message.trim() : "the page's server does not answer";
+      request.problem = `${labelOf(id)} is not set${name ? ` for ${name}` : ""}: ${cause}.${final ? "" : " Still trying."}`;
+      if (final) sent = next;
+    }
+    showProblems();
+    if (sent !== next) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
-  sending = false;
+  request.busy = false;
 }
 
 for (const slider of sliders) {
   slider.addEventListener("input", () => {
     movedAt.set(slider, performance.now());
-    label(slider, slider.valueAsNumber);
-    const whose = slider.id === "sinr_db" ? { receiver: $("#target").value || null } : {};
-    send({ [slider.id]: slider.valueAsNumber, ...whose });
+    slider.nextElementSibling.textContent = UNITS[slider.id](slider.valueAsNumber);
+    const addresses = slider.id === "sinr_db" ? chosen().map((each) => each.address) : [""];
+    for (const address of addresses) send(slider.id, slider.valueAsNumber, address);
   });
 }
 
-export function showControls({ controls, sender, receivers }) {
-  $("#controls").hidden = !controls;
-  setOptions($("#target"), [["", "All receivers"], ...receivers.map((each) => [each.address, each.name])]);
-  for (const { address, picture } of receivers) {
-    if (Number.isFinite(picture?.sinr_db)) sinrs.set(address, picture.sinr_db);
+$("#restore").addEventListener("click", () => {
+  const unsent = [...requests.values()].filter((each) => each.busy).map(({ id, address }) => [id, address]);
+  movedAt.clear();
+  for (const [key, request] of requests) if (!request.busy) requests.delete(key);
+  showProblems();
+  for (const [id, address] of [...moved, ...unsent]) send(id, "restore", address);
+});
+$("#target").addEventListener("change", () => (recentSinrs = []));
+
+export function forgetRequests() {
+  requests.clear();
+  showProblems();
+}
+
+// For each slider that bears on this link: its value, and whether that is only the middle of varying ones.
+function inForce({ controls, sender }, recent) {
+  const values = { deadline_ms: [sender.deadline_ms] };
+  if (controls.channel) Object.assign(values, { kbps: [controls.channel.kbps], loss: [controls.channel.loss] });
+  const sinrs = chosen().map((each) => each.sinr_db).filter(Number.isFinite);
+  if (sender.link === "emulated" || sinrs.length) {
+    const steady = chosen().every((each) => each.sinr_source === "constant" || each.problem) && new Set(sinrs).size === 1;
+    recentSinrs = [...recentSinrs.filter(([at]) => !steady && performance.now() - at < 3000), ...sinrs.map((each) => [performance.now(), each])];
+    values.sinr_db = [Math.round(median(recentSinrs.map(([, each]) => each))), !steady];
   }
-  const chosen = receivers
-    .filter(({ address }) => sinrs.has(address) && [address, ""].includes($("#target").value))
-    .map(({ address }) => sinrs.get(address));
-  // A scenario draws a new SINR for each frame, and the slider would jump about with it.
-  const steady = chosen.length && chosen.every((value) => value === chosen[0] && Number.isInteger(value));
-  const now = { ...sender, sinr_db: steady ? chosen[0] : null };
+  if (sender.link === "emulated") values.flows = [sender.flows ?? median(recent.map((frame) => frame.flows || NaN)), !sender.flows];
+  return values;
+}
+
+export function showControls(news, recent) {
+  $("#controls").hidden = !news.controls || !news.sender;
+  if ($("#controls").hidden) return;
+  ({ receivers, controls: { moved } } = news);
+  setOptions($("#target"), [["", "All receivers"], ...receivers.map((each) => [each.address, each.name])]);
+  for (const [key, { address }] of requests) {
+    if (address && !receivers.some((each) => each.address === address)) requests.delete(key);
+  }
+  showProblems();
+  $("#restore").disabled = !moved.length && !$("#controls .problem").childElementCount;
+  const values = inForce(news, recent);
+  $("#target").hidden = !values.sinr_db;
   for (const slider of sliders) {
-    const value = now[slider.id];
-    if (value === undefined || performance.now() - movedAt.get(slider) < HOLD_MS) continue;
-    if (value !== null) Object.assign(slider, { max: Math.max(slider.max, value), value });
-    label(slider, value);
+    const [value, varies] = values[slider.id] ?? [];
+    slider.parentNode.hidden = !values[slider.id];
+    if (!values[slider.id] || performance.now() - movedAt.get(slider) < HOLD_MS) continue;
+    slider.disabled = !Number.isFinite(value) && slider.id === "flows";
+    if (Number.isFinite(value)) {
+      Object.assign(slider, { min: Math.min(slider.min, value), max: Math.max(slider.max, value), value });
+    }
+    slider.nextElementSibling.textContent = Number.isFinite(value) ? `${varies ? "about " : ""}${UNITS[slider.id](value)}` : "unknown";
   }
 }

@@ -11,6 +11,24 @@ export const fixed = (value, unit = "", digits = 0) =>
 
 export const bytes = (size) => (size >= 1e6 ? fixed(size / 1e6, " MB", 1) : fixed(size / 1e3, " KB", 1));
 
+export const rate = (kbps) => (kbps >= 1e4 ? fixed(kbps / 1e3, " Mbit/s") : fixed(kbps, " kbit/s"));
+
+export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const total = (items, key) => items.reduce((sum, item) => sum + item[key], 0);
+
+export function median(values) {
+  const sorted = values.filter(Number.isFinite).sort((a, b) => a - b);
+  return sorted[sorted.length >> 1];
+}
+
+// Left alone if nothing changed, or a screen reader would say it again.
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 // Rounded down, so that a miss never shows as 100%.
 export const percent = (part, whole) => fixed(Math.floor((100 * part) / whole), "%");
 

@@ -1,7 +1,7 @@
 // The source and each receiver: a picture, its boxes and its figures.
-import { $, bytes, element, fixed, grade, percent } from "./text.js";
+import { QUIET_MS } from "./health.js";
+import { $, bytes, element, fixed, grade, percent, rate, sentence } from "./text.js";
 
-const STALE_MS = 3000;
 const tiles = new Map();
 
 const resultsOf = (name, frames) =>
@@ -10,6 +10,10 @@ const resultsOf = (name, frames) =>
 class Tile {
   node = $("#tile").content.firstElementChild.cloneNode(true);
   picture = null;
+
+  constructor() {
+    new ResizeObserver(([{ target }]) => placeLabels(target)).observe($(".picture", this.node));
+  }
 
   async update({ name, problem, picture }, frames) {
     if (picture) await this.#show(picture, name);
@@ -22,10 +26,12 @@ class Tile {
   async #show(picture, name) {
     const image = Object.assign(new Image(), { alt: name, src: `data:image/jpeg;base64,${picture.jpeg}` });
     await image.decode();
-    const surestLast = picture.detections.sort((a, b) => a.score - b.score);
+    const surestFirst = picture.detections.sort((a, b) => b.score - a.score);
     const frame = $(".picture", this.node);
     frame.style.setProperty("--aspect", picture.width / picture.height);
-    frame.replaceChildren(image, ...surestLast.map((found) => box(found, picture)));
+    const labels = surestFirst.map(({ label }) => element("span", label, "label"));
+    frame.replaceChildren(image, ...surestFirst.map((found) => box(found, picture)), ...labels);
+    placeLabels(frame);
     this.picture = picture;
     this.shownAt = performance.now();
   }
@@ -35,11 +41,11 @@ class Tile {
     const now = performance.now(), age = fixed((now - this.shownAt) / 1000, " s");
     let text = "";
     if (!this.picture) text = "Waiting for a picture";
-    else if (now - this.shownAt > STALE_MS) {
-      const decoding = this.picture.detect_ms !== null && now - this.decodedAt < STALE_MS;
+    else if (now - this.shownAt > QUIET_MS) {
+      const decoding = this.picture.detect_ms !== null && now - this.decodedAt < QUIET_MS;
       text = decoding ? `The detector is ${age} behind` : `No picture for ${age}`;
     }
-    $(".notice", this.node).textContent = this.problem || text;
+    $(".notice", this.node).textContent = sentence(this.problem ?? "") || text;
   }
 
   list(figures) {
@@ -58,8 +64,25 @@ function box({ label, score, box: [x1, y1, x2, y2] }, { width, height }) {
   const share = (pixels, of) => `${(100 * pixels) / of}%`;
   node.style.inset = [share(y1, height), share(width - x2, width), share(height - y2, height), share(x1, width)].join(" ");
   node.title = `${label} ${percent(score, 1)}`;
-  node.append(element("span", label));
   return node;
+}
+
+// Each label stands whole above or below its box. Where it would cover a surer one, it is left out.
+function placeLabels(frame) {
+  const boxes = frame.querySelectorAll(".box"), taken = [];
+  const { clientWidth, clientHeight } = frame;
+  const places = [...frame.querySelectorAll(".label")].map((label, index) => {
+    const { offsetWidth: width, offsetHeight: height } = label, box = boxes[index];
+    const left = Math.max(0, Math.min(box.offsetLeft, clientWidth - width));
+    const isFree = (top) =>
+      taken.every((other) => left >= other.right || left + width <= other.left || Math.abs(top - other.top) > height);
+    const top = [box.offsetTop - height, box.offsetTop + box.offsetHeight]
+      .map((each) => Math.max(0, Math.min(each, clientHeight - height)))
+      .find(isFree);
+    if (top !== undefined) taken.push({ left: left - 1, right: left + width + 1, top });
+    return [label, { left: `${left}px`, top: `${top ?? 0}px`, visibility: top === undefined ? "hidden" : "" }];
+  });
+  for (const [label, style] of places) Object.assign(label.style, style); // last, so that layout runs once
 }
 
 function sourceFigures(picture) {
@@ -70,15 +93,20 @@ function sourceFigures(picture) {
   ];
 }
 
-function receiverFigures(picture, name, frames) {
-  const results = resultsOf(name, frames);
+function receiverFigures(picture, { name, problem, path }, link, frames) {
+  if (problem) picture = path = null;
+  const results = problem ? [] : resultsOf(name, frames);
   const met = results.filter((result) => result === "on_time").length;
+  const channel =
+    link === "emulated"
+      ? [["SINR", fixed(picture?.sinr_db, " dB", 1)]]
+      : [["Rate", rate(path?.rate_kbps)], ["Loss", fixed(100 * (path?.loss ?? NaN), "%")], ["Delay", fixed(path?.delay_ms, " ms")]];
   return [
     ["Frame", fixed(picture?.frame)],
-    ["SINR", fixed(picture?.sinr_db, " dB", 1)],
+    ...channel,
     ["Depth", fixed(picture?.depth)],
     ["Size", bytes(picture?.size_bytes)],
-    ["Latency", fixed(picture?.latency_ms, " ms"), picture?.on_time === false ? "late" : ""],
+    ["Latency", fixed(picture?.latency_ms, " ms"), picture?.latency_ms > picture?.deadline_ms ? "late" : ""],
     ["On time", percent(met, results.length), grade(met, results.length)],
   ];
 }
@@ -88,7 +116,7 @@ export function rawBytes() {
   return 3 * picture?.width * picture?.height;
 }
 
-export async function showTiles({ source, receivers, frames: latest }, frames) {
+export async function showTiles({ source, sender, receivers, frames: latest }, frames) {
   const wanted = new Map([["", source], ...receivers.map((each) => [each.address, each])]);
   for (const [address, tile] of tiles) {
     if (wanted.has(address)) continue;
@@ -100,7 +128,7 @@ export async function showTiles({ source, receivers, frames: latest }, frames) {
       if (!tiles.has(address)) $("#tiles").append(tiles.set(address, new Tile()).get(address).node);
       const tile = tiles.get(address);
       await tile.update(news, latest);
-      tile.list(address ? receiverFigures(tile.picture, news.name, frames) : sourceFigures(tile.picture));
+      tile.list(address ? receiverFigures(tile.picture, news, sender?.link, frames) : sourceFigures(tile.picture));
       tile.notice();
     }),
   );

@@ -1,0 +1,91 @@
+"""Run by ros-python: a camera driver and a pose estimator on one side, and a planner on the other.
+
+Prints, as JSON, the four messages that the planner first has for one stamp.
+"""
+
+import json
+import sys
+import time
+from array import array
+from collections import defaultdict
+
+import cv2
+import numpy as np
+import rclpy
+from geometry_msgs.msg import PoseStamped
+from rclpy.qos import qos_profile_sensor_data as sensor_data
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from vision_msgs.msg import Detection2DArray
+
+WIDTH, HEIGHT, PADDING = 320, 192, 20
+K = [300.0, 0.0, 160.0, 0.0, 310.0, 96.0, 0.0, 0.0, 1.0]
+
+
+def main(kind):
+    bgr = np.full((HEIGHT, WIDTH, 3), 110, np.uint8)
+    bgr[:96, 160:] = 0, 0, 255
+    if kind == "compressed":
+        image = CompressedImage(format="jpeg", data=array("B", cv2.imencode(".jpg", bgr)[1].tobytes()))
+    else:
+        rows = np.pad(bgr.reshape(HEIGHT, -1), ((0, 0), (0, PADDING)))
+        image = Image(width=WIDTH, height=HEIGHT, encoding="bgr8", step=rows.shape[1])
+        image.data = array("B", rows.tobytes())
+    info = CameraInfo(
+        width=WIDTH, height=HEIGHT, k=K, distortion_model="plumb_bob", d=[0.1, 0.0, 0.0, 0.0, 0.0]
+    )
+    pose = PoseStamped()
+    pose.header.frame_id, image.header.frame_id = "map", "front_optical"
+    pose.pose.position.x, pose.pose.position.y = 100.0, 50.0
+
+    rclpy.init()
+    node = rclpy.create_node("vehicle")
+    topic = "/front/image_raw" + "/compressed" * (kind == "compressed")
+    outgoing = [("/pose", pose), ("/front/camera_info", info), (topic, image)]
+    publishers = [node.create_publisher(type(message), name, sensor_data) for name, message in outgoing]
+    seen, sent = defaultdict(dict), []
+    incoming = {
+        "image_raw": Image,
+        "camera_info": CameraInfo,
+        "pose": PoseStamped,
+        "detections": Detection2DArray,
+    }
+    for name, message_type in incoming.items():
+
+        def take(message, name=name):
+            seen[message.header.stamp.sec, message.header.stamp.nanosec][name] = message
+
+        node.create_subscription(message_type, f"/ahead/front_left/{name}", take, sensor_data)
+
+    def publish():
+        stamp = node.get_clock().now().to_msg()
+        sent.append((stamp.sec, stamp.nanosec))
+        for publisher, (_, message) in zip(publishers, outgoing, strict=True):
+            message.header.stamp = stamp
+            publisher.publish(message)
+
+    node.create_timer(0.2, publish)
+    give_up_s = time.monotonic() + 120
+    while not (whole := [each for each in seen.items() if len(each[1]) == 4 and each[1]["camera_info"].k[0]]):
+        assert time.monotonic() < give_up_s, f"the planner had only {[list(each) for each in seen.values()]}"
+        rclpy.spin_once(node, timeout_sec=0.1)
+    stamp, got = whole[0]
+    rgb = np.frombuffer(got["image_raw"].data, np.uint8).reshape(HEIGHT, WIDTH, 3)
+    place, turn = got["pose"].pose.position, got["pose"].pose.orientation
+    found = got["detections"].detections
+    report = {
+        "stamp_is_original": stamp in sent,
+        "frames": {name: message.header.frame_id for name, message in got.items()},
+        "error": float(np.abs(rgb - bgr[..., ::-1].astype(int)).mean()),
+        "k": got["camera_info"].k.tolist(),
+        "d": list(got["camera_info"].d),
+        "pose": [place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w],
+        "centres": [(each.bbox.center.position.x, each.bbox.center.position.y) for each in found],
+        "labels": sorted({each.results[0].hypothesis.class_id for each in found}),
+    }
+    print(json.dumps(report))
+    node.destroy_node()
+    rclpy.shutdown()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
