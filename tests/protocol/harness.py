@@ -12,13 +12,14 @@ import numpy as np
 from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.codec.profile import DepthProfile
 from roadcast.codec.stream import LAYER_OVERHEAD_BYTES, Header, read_stream, write_stream
-from roadcast.protocol import receiver_events, sender_events
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.protocol.datagram.sender import DatagramSender
-from roadcast.protocol.receiver import ReceiverProtocol
-from roadcast.protocol.sender import SenderProtocol
-from roadcast.protocol.settings import Settings
+from roadcast.protocol.receiver import events as receiver_events
+from roadcast.protocol.receiver.machine import ReceiverProtocol
+from roadcast.protocol.sender import events as sender_events
+from roadcast.protocol.sender.machine import SenderProtocol
+from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link
 from roadcast.v1 import link_pb2
 

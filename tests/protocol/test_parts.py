@@ -5,8 +5,8 @@ import pytest
 from roadcast.protocol.clock import SenderClock
 from roadcast.protocol.costs import CodingCosts, SizeForecast
 from roadcast.protocol.histories import Histories
-from roadcast.protocol.stream_feedback import StreamFeedback
-from roadcast.protocol.subscribers import ReadWindow, Subscriber
+from roadcast.protocol.receiver.stream_feedback import StreamFeedback
+from roadcast.protocol.sender.subscribers import ReadWindow, Subscriber
 from roadcast.v1 import link_pb2
 from tests.protocol.harness import PROFILE
 

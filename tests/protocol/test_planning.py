@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.settings import Settings
+from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import SCENARIOS, Link
 from roadcast.v1 import pictures_pb2
 from tests.protocol.harness import GROUP, PROFILE, Path, ReceiverNode, SenderNode, World, on_time, pair

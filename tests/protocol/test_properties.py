@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from roadcast.protocol.settings import Settings
+from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy
 from roadcast.v1 import sender_pb2
 from tests.protocol.harness import GROUP, Path, ReceiverNode, SenderNode, World, on_time, pair

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.settings import Settings
+from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy, ProcessingTime, ProcessingTimeEstimator, Scenario
 from roadcast.simulation.codecs import profiled_codec
 from roadcast.simulation.engine import simulate

@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from roadcast.client import connection
-from roadcast.protocol import subscribers
+from roadcast.protocol.sender import subscribers
 from roadcast.service import host
 from roadcast.service.clocks import monotonic_ms
 from roadcast.v1 import link_pb2

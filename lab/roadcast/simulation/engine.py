@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.protocol.planning import EncodeOrder, FrameDemand
 from roadcast.protocol.references import Reference
-from roadcast.protocol.sidelink import SidelinkScheduler
+from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand
+from roadcast.protocol.sender.sidelink import SidelinkScheduler
 from roadcast.radio import Group, TransmissionPlan
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import MAX_FRAME_BYTES

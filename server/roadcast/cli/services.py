@@ -10,7 +10,7 @@ from roadcast.cli import options
 from roadcast.cli.options import RUNTIME, SERVING, LinkKind, LogLevel, Provider, option
 
 if TYPE_CHECKING:
-    from roadcast.protocol.sinr import SinrSource
+    from roadcast.protocol.receiver.sinr import SinrSource
     from roadcast.service.host import Ports, Service
 
 app = typer.Typer()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from roadcast.protocol.decoding import DecodedFrame
-from roadcast.protocol.received_frames import ReceivedFrames, reference_of
+from roadcast.protocol.receiver.decoding import DecodedFrame
+from roadcast.protocol.receiver.received_frames import ReceivedFrames, reference_of
 from roadcast.service.limits import over_limit
 from roadcast.v1 import pictures_pb2
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes
-from roadcast.protocol.decoding import DecodedFrame
+from roadcast.protocol.receiver.decoding import DecodedFrame
 from roadcast.service.access import Role
 from roadcast.service.clocks import Clock
 from roadcast.service.coded_watch import CodedWatch

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import grpc
 
 from roadcast.protocol.limits import LimitError
-from roadcast.protocol.sender import SilenceError
-from roadcast.protocol.subscribers import NameInUseError
+from roadcast.protocol.sender.machine import SilenceError
+from roadcast.protocol.sender.subscribers import NameInUseError
 from roadcast.service.limits import Refusal, over_limit
 from roadcast.service.rpc import blaming_caller
 

@@ -11,7 +11,7 @@ import grpc
 from roadcast.client.connection import Credentials
 from roadcast.client.errors import InvalidRequest, NotAllowed, RoadcastError, typed_errors
 from roadcast.protocol.limits import LimitError
-from roadcast.protocol.subscription import Subscription
+from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.v1 import link_pb2, link_pb2_grpc
 
 _MOST_WAITING = 4096

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from prometheus_client.metrics_core import Metric
 
 from roadcast.protocol.datagram.receiver import ReceiverCounts
-from roadcast.protocol.decoding import DecodedFrame
-from roadcast.protocol.deliveries import LOSSES, RESULTS
-from roadcast.protocol.receiver import ReceiverProtocol
+from roadcast.protocol.receiver.decoding import DecodedFrame
+from roadcast.protocol.receiver.machine import ReceiverProtocol
+from roadcast.protocol.results import LOSSES, RESULTS
 from roadcast.service.clocks import Clock
 from roadcast.service.metrics import Metrics, optional
 from roadcast.service.pictures import PictureService

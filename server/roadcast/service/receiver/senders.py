@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from roadcast.client.connection import SENDER_ADDRESS, Credentials
-from roadcast.protocol.receiver_events import (
+from roadcast.protocol.receiver.events import (
     ReceiverEvent,
     RouteChanged,
     SendFeedbackDatagram,
@@ -15,7 +15,7 @@ from roadcast.protocol.receiver_events import (
     Silent,
     Subscribed,
 )
-from roadcast.protocol.subscription import Subscription
+from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.limits import checked_name
 from roadcast.service.logs import event

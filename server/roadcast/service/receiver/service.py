@@ -12,9 +12,9 @@ from roadcast.codec import Codec, MissingReferenceError
 from roadcast.perception import Detector
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.datagram.receiver import DatagramReceiver, ReceiverCounts
-from roadcast.protocol.receiver import ReceiverProtocol
-from roadcast.protocol.receiver_events import Decode, ReceiverEvent
-from roadcast.protocol.sinr import Measurement, SinrSource
+from roadcast.protocol.receiver.events import Decode, ReceiverEvent
+from roadcast.protocol.receiver.machine import ReceiverProtocol
+from roadcast.protocol.receiver.sinr import Measurement, SinrSource
 from roadcast.radio import SCENARIOS
 from roadcast.service import pictures
 from roadcast.service.access import Role

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from roadcast.client.connection import split_address
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.route import Address
-from roadcast.protocol.sender import SenderProtocol
+from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.host import Ports
 from roadcast.service.logs import event

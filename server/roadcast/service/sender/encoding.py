@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from roadcast.codec import Codec
 from roadcast.codec.inter.video import VideoEncoder
-from roadcast.protocol.sender_events import Encode, PrepareReference
-from roadcast.protocol.streams import ReferenceBuffer
+from roadcast.protocol.sender.events import Encode, PrepareReference
+from roadcast.protocol.sender.streams import ReferenceBuffer
 from roadcast.service.worker import Worker
 
 

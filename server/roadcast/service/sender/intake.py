@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes, read_picture
-from roadcast.protocol.sender_events import PublishRequest
+from roadcast.protocol.sender.events import PublishRequest
 from roadcast.service.limits import MAX_FOCUS_BOXES, MAX_NAME_CHARACTERS, over_limit
 from roadcast.service.pixels import to_rgb
 from roadcast.service.worker import Worker

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 
 import grpc
 
-from roadcast.protocol.sender import SenderProtocol
-from roadcast.protocol.sender_events import Left, SendDownlink, TransportChanged
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.events import Left, SendDownlink, TransportChanged
+from roadcast.protocol.sender.machine import SenderProtocol
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.service.access import ANY_NAME, Identity, Role
 from roadcast.service.clocks import Clock
 from roadcast.service.limits import RateLimit, checked_name

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from prometheus_client.metrics_core import Metric
 
 from roadcast.protocol.datagram.flow import SenderCounts
-from roadcast.protocol.deliveries import DROP_CAUSES, RESULTS
-from roadcast.protocol.reasons import BOUNDS
-from roadcast.protocol.sender import SenderProtocol
+from roadcast.protocol.results import RESULTS
+from roadcast.protocol.sender.deliveries import DROP_CAUSES
+from roadcast.protocol.sender.machine import SenderProtocol
+from roadcast.protocol.sender.reasons import BOUNDS
 from roadcast.service.clocks import Clock
 from roadcast.service.metrics import Metrics, optional
 from roadcast.v1 import sender_pb2

@@ -12,8 +12,7 @@ from roadcast.backports import timeout
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.codec import Codec
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.sender import SenderProtocol
-from roadcast.protocol.sender_events import (
+from roadcast.protocol.sender.events import (
     Answered,
     Encode,
     PrepareReference,
@@ -22,7 +21,8 @@ from roadcast.protocol.sender_events import (
     SenderEvent,
     Settled,
 )
-from roadcast.protocol.settings import Settings
+from roadcast.protocol.sender.machine import SenderProtocol
+from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy
 from roadcast.radio.mcs import normal_tail
 from roadcast.service import pictures

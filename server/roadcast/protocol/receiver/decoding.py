@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.deliveries import LOSSES
 from roadcast.protocol.histories import Histories
-from roadcast.protocol.incoming import IncomingFrame, Origin
 from roadcast.protocol.limits import MAX_SENDERS, MAX_STREAMS
-from roadcast.protocol.received_frames import ReceivedFrames, StoredFrame, reference_of
-from roadcast.protocol.receiver_events import Decode
+from roadcast.protocol.receiver.events import Decode
+from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
+from roadcast.protocol.receiver.received_frames import ReceivedFrames, StoredFrame, reference_of
 from roadcast.protocol.references import Reference
+from roadcast.protocol.results import LOSSES
 from roadcast.radio import ProcessingTimeEstimator
 from roadcast.v1 import link_pb2, pictures_pb2
 

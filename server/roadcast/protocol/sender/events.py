@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from roadcast.protocol.route import Address
-from roadcast.protocol.streams import ReferenceBuffer
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.streams import ReferenceBuffer
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.v1 import pictures_pb2, sender_pb2
 
 

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.decoding import DecodedFrame, DecodeScheduler
 from roadcast.protocol.limits import MAX_SENDERS, LimitError, checked_name
-from roadcast.protocol.receiver_events import ReceiverEvent
-from roadcast.protocol.sinr import Sinr, SinrSource
-from roadcast.protocol.subscription import EndpointFactory, ReceiverParts, Subscription
+from roadcast.protocol.receiver.decoding import DecodedFrame, DecodeScheduler
+from roadcast.protocol.receiver.events import ReceiverEvent
+from roadcast.protocol.receiver.sinr import Sinr, SinrSource
+from roadcast.protocol.receiver.subscription import EndpointFactory, ReceiverParts, Subscription
 from roadcast.radio import ProcessingTime, ProcessingTimeEstimator
 from roadcast.v1 import datagram_pb2, link_pb2
 

@@ -1,6 +1,6 @@
 """Holds the chance that a receipt states to what became of the frames before it."""
 
-from roadcast.protocol.deliveries import OpenFrame
+from roadcast.protocol.sender.deliveries import OpenFrame
 from roadcast.v1 import sender_pb2
 
 _MEMORY_FRAMES = 30

@@ -1,6 +1,6 @@
 """Why a frame has its depth, in one word and in a sentence."""
 
-from roadcast.protocol.planning import Dispatch, FrameDemand
+from roadcast.protocol.sender.planning import Dispatch, FrameDemand
 from roadcast.protocol.timing import is_expired
 from roadcast.radio import Menu
 from roadcast.v1 import sender_pb2

@@ -10,10 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from roadcast.codec.entropy.layers import LEAST_STREAM_BYTES
-from roadcast.protocol.chances import ChanceCalibrator
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.deliveries import DeliveryTracker, OpenFrame
-from roadcast.protocol.frame_pipeline import FramePipeline, PipelineParts
 from roadcast.protocol.limits import (
     FALL_BACK_MS,
     MAX_METADATA_BYTES,
@@ -22,10 +19,10 @@ from roadcast.protocol.limits import (
     LimitError,
     checked_name,
 )
-from roadcast.protocol.network import NetworkCarrier
-from roadcast.protocol.planning import Carrier, StreamWrite
 from roadcast.protocol.route import Address, DatagramRoute
-from roadcast.protocol.sender_events import (
+from roadcast.protocol.sender.chances import ChanceCalibrator
+from roadcast.protocol.sender.deliveries import DeliveryTracker, OpenFrame
+from roadcast.protocol.sender.events import (
     Left,
     PublishRequest,
     SendDatagram,
@@ -34,10 +31,13 @@ from roadcast.protocol.sender_events import (
     Settled,
     TransportChanged,
 )
-from roadcast.protocol.settings import Settings
-from roadcast.protocol.sidelink import SidelinkCarrier
-from roadcast.protocol.streams import StreamState
-from roadcast.protocol.subscribers import ReadWindow, Subscriber, SubscriberRegistry
+from roadcast.protocol.sender.network import NetworkCarrier
+from roadcast.protocol.sender.pipeline import FramePipeline, PipelineParts
+from roadcast.protocol.sender.planning import Carrier, StreamWrite
+from roadcast.protocol.sender.settings import Settings
+from roadcast.protocol.sender.sidelink import SidelinkCarrier
+from roadcast.protocol.sender.streams import StreamState
+from roadcast.protocol.sender.subscribers import ReadWindow, Subscriber, SubscriberRegistry
 from roadcast.radio import Link
 from roadcast.radio.limits import check_deadline, check_range, check_sinr
 from roadcast.v1 import link_pb2, pictures_pb2

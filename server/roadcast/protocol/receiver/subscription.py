@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadcast.protocol.assembly import FrameAssembler
 from roadcast.protocol.clock import SenderClock
-from roadcast.protocol.decoding import DecodeScheduler
-from roadcast.protocol.incoming import IncomingFrame, Origin
 from roadcast.protocol.limits import FALL_BACK_MS, MAX_STREAMS, SILENCE_MS, checked_name
-from roadcast.protocol.receiver_events import (
+from roadcast.protocol.receiver.assembly import FrameAssembler
+from roadcast.protocol.receiver.decoding import DecodeScheduler
+from roadcast.protocol.receiver.events import (
     ReceiverEvent,
     RouteChanged,
     SendFeedbackDatagram,
@@ -20,9 +19,10 @@ from roadcast.protocol.receiver_events import (
     Silent,
     Subscribed,
 )
+from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
+from roadcast.protocol.receiver.sinr import Sinr
+from roadcast.protocol.receiver.stream_feedback import StreamFeedback
 from roadcast.protocol.route import DatagramEndpoint
-from roadcast.protocol.sinr import Sinr
-from roadcast.protocol.stream_feedback import StreamFeedback
 from roadcast.radio import Link
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 

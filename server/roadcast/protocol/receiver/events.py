@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from roadcast.protocol.incoming import IncomingFrame
-from roadcast.protocol.received_frames import ReceivedFrames
+from roadcast.protocol.receiver.incoming import IncomingFrame
+from roadcast.protocol.receiver.received_frames import ReceivedFrames
 from roadcast.v1 import datagram_pb2, link_pb2
 
 if TYPE_CHECKING:
-    from roadcast.protocol.subscription import Subscription
+    from roadcast.protocol.receiver.subscription import Subscription
 
 
 class Decode(NamedTuple):

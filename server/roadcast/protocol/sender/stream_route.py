@@ -12,8 +12,8 @@ from statistics import fmean
 
 from roadcast.protocol.fair_share import FairShare
 from roadcast.protocol.path import Arrival, PathEstimator
-from roadcast.protocol.planning import StreamWrite
 from roadcast.protocol.route import ByteBudget, CodedFrame, Forecast, SendWindow
+from roadcast.protocol.sender.planning import StreamWrite
 from roadcast.radio import TransportBlock
 from roadcast.radio.transmitter import LATE_MS
 from roadcast.v1 import link_pb2, pictures_pb2

@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from roadcast.protocol.deliveries import OpenFrame
-from roadcast.protocol.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
 from roadcast.protocol.route import CodedFrame, DatagramRoute, Forecast, Route, SendWindow
-from roadcast.protocol.stream_route import StreamRoute
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.deliveries import OpenFrame
+from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
+from roadcast.protocol.sender.stream_route import StreamRoute
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio import Group, Link, Menu
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import normal_tail

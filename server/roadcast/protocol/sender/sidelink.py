@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from roadcast.codec.entropy.layers import LEAST_STREAM_BYTES
-from roadcast.protocol.deliveries import OpenFrame
-from roadcast.protocol.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
 from roadcast.protocol.route import CodedFrame
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.deliveries import OpenFrame
+from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio import Conditions, Group, Link, Menu, Policy, TransmissionPlan, Transmitter
 from roadcast.radio.budget import ASSUMED_SINR_DB
 from roadcast.v1 import link_pb2, pictures_pb2

@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from roadcast.codec.stream import StreamError, read_stream
-from roadcast.protocol.decoding import DecodeScheduler
-from roadcast.protocol.incoming import IncomingFrame, Origin
 from roadcast.protocol.limits import MAX_METADATA_BYTES, MAX_STREAMS, checked_name
+from roadcast.protocol.receiver.decoding import DecodeScheduler
+from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
 from roadcast.protocol.route import FrameProgress
 from roadcast.protocol.timing import time_allowed_ms
 from roadcast.radio import BlockError, Link, Reassembler, TransportBlock, decode_step

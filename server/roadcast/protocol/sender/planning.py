@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from roadcast.protocol.deliveries import OpenFrame
 from roadcast.protocol.route import CodedFrame
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.deliveries import OpenFrame
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio import Group, Menu, Policy, ProcessingTime
 from roadcast.radio.processing import RESERVE_SPREADS
 from roadcast.v1 import link_pb2, pictures_pb2

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
 from roadcast.protocol.references import Reference, ReferenceSelector
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.v1 import link_pb2
 
 _LIVE_MS = 1000.0

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roadcast.codec.stream import read_stream
-from roadcast.protocol.chances import ChanceCalibrator
 from roadcast.protocol.costs import CodingCosts, is_filled
-from roadcast.protocol.deliveries import DeliveryTracker, OpenFrame
 from roadcast.protocol.histories import Histories
-from roadcast.protocol.planning import Carrier, Dispatch, EncodeOrder, FrameDemand
-from roadcast.protocol.reasons import explain, reason_code
 from roadcast.protocol.references import Reference
 from roadcast.protocol.route import CodedFrame
-from roadcast.protocol.sender_events import (
+from roadcast.protocol.sender.chances import ChanceCalibrator
+from roadcast.protocol.sender.deliveries import DeliveryTracker, OpenFrame
+from roadcast.protocol.sender.events import (
     Answered,
     Encode,
     PrepareReference,
@@ -22,9 +20,11 @@ from roadcast.protocol.sender_events import (
     SendDownlink,
     SenderEvent,
 )
-from roadcast.protocol.settings import Settings
-from roadcast.protocol.streams import ReferenceBuffer, StreamState
-from roadcast.protocol.subscribers import Subscriber, SubscriberRegistry
+from roadcast.protocol.sender.planning import Carrier, Dispatch, EncodeOrder, FrameDemand
+from roadcast.protocol.sender.reasons import explain, reason_code
+from roadcast.protocol.sender.settings import Settings
+from roadcast.protocol.sender.streams import ReferenceBuffer, StreamState
+from roadcast.protocol.sender.subscribers import Subscriber, SubscriberRegistry
 from roadcast.protocol.timing import is_expired, time_allowed_ms
 from roadcast.radio import Group, Menu, Policy, ProcessingTime, ProcessingTimeEstimator
 from roadcast.radio.budget import ASSUMED_SINR_DB

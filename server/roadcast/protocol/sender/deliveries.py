@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from roadcast.protocol.subscribers import Subscriber
+from roadcast.protocol.results import LOSSES, RESULTS
+from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio.limits import check_range
 from roadcast.v1 import link_pb2, sender_pb2
 
-RESULTS = ("on_time", "late", "dropped")
-LOSSES = {value: name.removeprefix("LOSS_").lower() for name, value in link_pb2.Ack.Loss.items() if value}
 DROP_CAUSES = (
     "superseded",
     "failed",

@@ -1,0 +1,1 @@
+"""The receiving end. `machine.ReceiverProtocol` is the way in."""
