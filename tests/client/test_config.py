@@ -91,3 +91,22 @@ def test_a_mistake_is_named(parsed, text, cause):
 def test_a_value_is_checked_as_on_the_command_line(parsed):
     with pytest.raises(typer.BadParameter, match="integer"):
         parsed("[camera.a]\ntopic = '/a'\ndepth = 1.5", "ros", "publish")
+
+
+def test_the_documented_file_serves_its_five_commands(parsed, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/vehicle.md").read_text()
+    text = page.split("```toml\n")[1].split("```")[0]
+    lines = [
+        line.replace(" --config vehicle.toml", "") for line in page.splitlines() if line[:9] == "roadcast "
+    ]
+    sender, receiver, front, rear, _ = (parsed(text, *line.split()[1:]) for line in lines)
+    assert (sender["listen"], receiver["listen"]) == ("0.0.0.0:50051", "127.0.0.1:50052")
+    assert list(receiver["sender"]) == ["car-1.example:50051", "car-3.example:50051"]
+    assert (front["pose"], rear["source"], rear["fps"]) == ("/localization/pose", "/dev/video0", 5)
+    assert Path(sender["tokens"]) == tmp_path / "certs/tokens.toml"
+
+    monkeypatch.setenv("ROADCAST_RECEIVER_LISTEN", "127.0.0.1:7")
+    assert [parsed(text, each)["listen"] for each in ("sender", "receiver")] == [
+        "0.0.0.0:50051",
+        "127.0.0.1:7",
+    ]

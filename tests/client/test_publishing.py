@@ -83,8 +83,9 @@ async def test_large_frames_arrive_whole_with_shared_memory_and_without(reachabl
         for frame in frames:
             await client.publish(frame, depth=1)
             seen.append(await take(watch))
+    assert all(isinstance(each.data, bytes) == reachable for each in seen), "a message's data is a view of it"
     assert all(np.array_equal(each.rgb, frame) for each, frame in zip(seen, frames, strict=True))
-    assert len(attached) == (4 if reachable else 2), "the watch, and each frame until one is refused"
+    assert len(attached) == 2, "one buffer for the watch, and one for all the frames or the first alone"
 
 
 @linux

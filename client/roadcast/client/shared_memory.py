@@ -2,9 +2,11 @@
 
 The caller owns an anonymous file in memory, and names it in the call's metadata. The file starts with a
 random key, which the caller must also state, so nobody can point a service at memory that is not their own.
-Both ends copy in and out, and neither maps the file, so neither can crash the other by shrinking it.
+Its size is sealed, so neither end can crash the other by shrinking it. Each end copies in or out, which
+takes a quarter of a millisecond for 720p and leaves no picture at the mercy of the other process.
 """
 
+import mmap
 import os
 import re
 import secrets
@@ -13,15 +15,19 @@ import weakref
 
 from roadcast.client.connection import MAX_MESSAGE_BYTES
 
+if sys.platform == "linux":
+    import fcntl
+
 METADATA_KEY = "roadcast-shared-memory"
 MIN_BYTES = 2**16
 """Below this, gRPC's own copies cost no more."""
 
 _NAME = "roadcast-pixels"
-_KEY_BYTES = 16
-_LENGTH_BYTES = 8
+_KEY, _LENGTH = slice(0, 16), slice(16, 24)
 _DATA_OFFSET = 4096
 """The key and the length have the first page to themselves."""
+_FILE_BYTES = _DATA_OFFSET + MAX_MESSAGE_BYTES
+"""Only the pages that a picture has touched take memory."""
 
 
 class SharedBuffer:
@@ -29,15 +35,19 @@ class SharedBuffer:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self.close = weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, os.close, descriptor)
+        self._memory = mmap.mmap(descriptor, _FILE_BYTES)
 
     @classmethod
     def create(cls) -> "SharedBuffer | None":
         """None where the system has no such memory."""
         if sys.platform != "linux" or not hasattr(os, "memfd_create"):
             return None
-        buffer = cls(os.memfd_create(_NAME))
-        os.pwrite(buffer._descriptor, secrets.token_bytes(_KEY_BYTES), 0)
+        descriptor = os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.ftruncate(descriptor, _FILE_BYTES)
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        buffer = cls(descriptor)
+        buffer._memory[_KEY] = secrets.token_bytes(_KEY.stop)
         return buffer
 
     @classmethod
@@ -55,21 +65,19 @@ class SharedBuffer:
                 buffer = cls(os.open(f"/proc/self/fd/{link}", os.O_RDWR | os.O_NONBLOCK))
             finally:
                 os.close(link)
-        except OSError:
+            sealed = fcntl.fcntl(buffer._descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            whole = sealed and os.fstat(buffer._descriptor).st_size >= _FILE_BYTES
+        except (OSError, ValueError):
             return None
-        return buffer if secrets.compare_digest(buffer._key(), named[3]) else None
+        return buffer if whole and secrets.compare_digest(buffer._memory[_KEY].hex(), named[3]) else None
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        return ((METADATA_KEY, f"{os.getpid()}/{self._descriptor}/{self._key()}"),)
+        return ((METADATA_KEY, f"{os.getpid()}/{self._descriptor}/{self._memory[_KEY].hex()}"),)
 
     def write(self, data: bytes | memoryview) -> None:
-        written = os.pwrite(self._descriptor, data, _DATA_OFFSET)
-        os.pwrite(self._descriptor, written.to_bytes(_LENGTH_BYTES, "little"), _KEY_BYTES)
+        self._memory[_DATA_OFFSET : _DATA_OFFSET + len(data)] = data
+        self._memory[_LENGTH] = len(data).to_bytes(_LENGTH.stop - _LENGTH.start, "little")
 
     def read(self) -> bytes:
-        length = int.from_bytes(os.pread(self._descriptor, _LENGTH_BYTES, _KEY_BYTES), "little")
-        return os.pread(self._descriptor, min(length, MAX_MESSAGE_BYTES), _DATA_OFFSET)
-
-    def _key(self) -> str:
-        return os.pread(self._descriptor, _KEY_BYTES, 0).hex()
+        return self._memory[_DATA_OFFSET : _DATA_OFFSET + int.from_bytes(self._memory[_LENGTH], "little")]

@@ -30,13 +30,15 @@ def live_table(record: Record) -> Table:
         title_justify="left",
         caption_justify="left",
         box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        show_edge=False,
     )
-    table.add_column("receiver")
+    table.add_column("receiver", no_wrap=True)
     path = ("SINR",) if setup.link == "emulated" else ("kbit/s", "loss", "delay")
-    for heading in (*path, "depth", "bytes", "latency", "on time", *("boxes in time",) * record.detects):
-        table.add_column(heading, justify="right", min_width=5)
+    for heading in (*path, "depth", "bytes", "latency", "on time", *("boxes\nin time",) * record.detects):
+        table.add_column(heading, justify="right", no_wrap=True)
     if record.detects:
-        table.add_column("detections", min_width=10)
+        table.add_column("found")
     for name, receiver in record.receivers.items():
         if not (receiver.deliveries and receiver.picture):
             table.add_row(name)

@@ -4,6 +4,7 @@ Every method is registered as if it took a stream, which is the same on the wire
 only after its caller is known, and a stranger cannot make the service hold a large message.
 """
 
+import asyncio
 import logging
 import secrets
 from collections import Counter
@@ -24,7 +25,7 @@ from roadcast.client.clock import monotonic_ms
 from roadcast.client.shared_memory import SharedBuffer
 from roadcast.client.wire import ZeroCopyMessage, pack, unpack
 from roadcast.service.access import Access, Identity, Role
-from roadcast.service.limits import RateLimit, Refusal
+from roadcast.service.limits import MAX_STREAMS, RateLimit, Refusal
 from roadcast.service.logs import event
 from roadcast.v1 import sender_pb2, session_pb2
 
@@ -36,6 +37,8 @@ _MAX_RATE_LIMITS = 4096
 _REFUSALS_LOGGED_PER_S = 10
 _MAX_CAUSE_CHARACTERS = 1000
 """A cause travels as metadata, of which gRPC's clients take 8 KB."""
+_KEEP_BUFFER_S = 2.0
+"""Longer than between a camera's frames. A caller that has gone leaves its memory here this long."""
 _CLOCK_ID = secrets.randbits(64)
 
 
@@ -74,7 +77,7 @@ class Call(Generic[R]):
     is_connected: Callable[[str], bool]
     """Whether a connection has a call open."""
     _context: Context
-    _metadata: dict[str, Any]
+    _attach: Callable[[], SharedBuffer | None]
     _parse: Callable[[bytes], R]
 
     async def read(self) -> R | None:
@@ -112,7 +115,7 @@ class Call(Generic[R]):
 
     @cached_property
     def _buffer(self) -> SharedBuffer | None:
-        return SharedBuffer.attach(self._metadata.get(shared_memory.METADATA_KEY, ""))
+        return self._attach()
 
     def _received_frame(self, request: ZeroCopyMessage[sender_pb2.Frame]) -> Any:
         """With its pixels in hand, and its age as of now."""
@@ -129,12 +132,31 @@ class Call(Generic[R]):
         return ZeroCopyMessage(frame, data)
 
 
+class _RecentBuffers:
+    """A camera names the same buffer in each call, and mapping it anew would double the cost of its copy."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[SharedBuffer, asyncio.TimerHandle]] = {}
+
+    def attach(self, handle: str) -> SharedBuffer | None:
+        buffer, expiry = self._kept.pop(handle, None) or (SharedBuffer.attach(handle), None)
+        if expiry:
+            expiry.cancel()
+        if buffer and len(self._kept) < MAX_STREAMS:
+            self._kept[handle] = (
+                buffer,
+                asyncio.get_running_loop().call_later(_KEEP_BUFFER_S, self._kept.pop, handle),
+            )
+        return buffer
+
+
 class Dispatcher:
     """Admits each call, runs its method, and turns what that raises into a status."""
 
     def __init__(self, access: Access, registry: prometheus_client.CollectorRegistry) -> None:
         self._access = access
         self._rates: dict[tuple[Identity, str], RateLimit] = {}
+        self._buffers = _RecentBuffers()
         self._log_rate = RateLimit(_REFUSALS_LOGGED_PER_S)
         self._open_calls: Counter[str] = Counter()
         self._refused = prometheus_client.Counter(
@@ -188,9 +210,10 @@ class Dispatcher:
         if caller not in self._rates and len(self._rates) >= _MAX_RATE_LIMITS:
             del self._rates[next(iter(self._rates))]
         rate = self._rates.setdefault(caller, RateLimit())
+        attach = partial(self._buffers.attach, metadata.get(shared_memory.METADATA_KEY, ""))
         self._open_calls[connection] += 1
         try:
-            yield Call(identity, rate, connection, self._open_calls.__contains__, context, metadata, parse)
+            yield Call(identity, rate, connection, self._open_calls.__contains__, context, attach, parse)
         finally:
             self._open_calls[connection] -= 1
             if not self._open_calls[connection]:

@@ -6,7 +6,7 @@ function figure(id, text, note, tone = "") {
   $(`#${id} span`).textContent = text === "–" ? "" : note;
 }
 
-export function showFigures(news, recent, rawBytes) {
+export function showFigures(news, recent) {
   const last = recent.at(-1), sent = recent.filter((frame) => frame.depth);
   const met = total(recent, "on_time"), late = total(recent, "late"), dropped = total(recent, "dropped");
   figure("on-time", percent(met, met + late + dropped), `${late} late, ${dropped} dropped`, grade(met, met + late + dropped));
@@ -14,10 +14,10 @@ export function showFigures(news, recent, rawBytes) {
   figure("latency", fixed(latency, " ms"), `deadline ${fixed(last?.deadline_ms, " ms")}`);
 
   const planned = sent.at(-1)?.group_sinr_db;
-  figure("depth", fixed(sent.at(-1)?.depth), Number.isFinite(planned) ? `planned for ${fixed(planned, " dB", 1)}` : "");
-  const size = total(sent, "size_bytes") / sent.length, saving = Math.round(rawBytes / size);
-  const predicted = `${percent(total(sent, "predicted"), sent.length)} predicted`;
-  figure("size", bytes(size), saving ? `${saving}× under raw, ${predicted}` : predicted);
+  figure("depth", fixed(sent.at(-1)?.depth), Number.isFinite(planned) ? `planned for ${fixed(planned, " dB", 1)}` : "layers");
+  const size = total(sent, "size_bytes") / sent.length;
+  const predicted = `last ${news.window_s} s, ${percent(total(sent, "predicted"), sent.length)} predicted`;
+  figure("size", bytes(size), predicted);
   $("#reason").textContent = last?.reason ?? "";
 
   $("#window").textContent = `Figures cover the last ${news.window_s} s; charts, the last 100 frames.`;

@@ -35,7 +35,7 @@ export function health({ source, sender, receivers }, recent, quietMs) {
   }
   const met = total(recent, "on_time");
   if (met < 0.9 * (met + total(recent, "late") + total(recent, "dropped"))) {
-    return { label: "Missing deadlines", cause: "", tone: "late" };
+    return { label: "Late", cause: "", tone: "late" };
   }
   return { label: "Live", cause: "", tone: "on_time" };
 }

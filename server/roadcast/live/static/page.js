@@ -5,7 +5,7 @@ import { forgetRequests, showControls } from "./controls.js";
 import { showFigures } from "./figures.js";
 import { disconnected, health } from "./health.js";
 import { $, plural, sentence, setOptions, setText } from "./text.js";
-import { clearTiles, rawBytes, showTiles } from "./tiles.js";
+import { clearTiles, showTiles } from "./tiles.js";
 
 // Faster than ten frames a second, and slow enough to leave the processor to the services.
 const PACE_MS = 80;
@@ -46,7 +46,7 @@ async function show(news) {
   await showTiles(news, recent);
   showState(state);
   showControls(news, recent);
-  showFigures(news, recent, rawBytes());
+  showFigures(news, recent);
   drawCharts(frames.slice(-SHOWN_FRAMES));
 }
 

@@ -9,7 +9,8 @@ export function element(tag, text = "", className = "") {
 export const fixed = (value, unit = "", digits = 0) =>
   Number.isFinite(value) ? value.toFixed(digits) + unit : "–";
 
-export const bytes = (size) => (size >= 1e6 ? fixed(size / 1e6, " MB", 1) : fixed(size / 1e3, " KB", 1));
+export const bytes = (size) =>
+  size >= 1e6 ? fixed(size / 1e6, " MB", 1) : size >= 1e3 ? fixed(size / 1e3, " KB", 1) : fixed(size, " B");
 
 export const rate = (kbps) => (kbps >= 1e4 ? fixed(kbps / 1e3, " Mbit/s") : fixed(kbps, " kbit/s"));
 

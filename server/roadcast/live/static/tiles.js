@@ -1,8 +1,10 @@
 // The source and each receiver: a picture, its boxes and its figures.
 import { QUIET_MS } from "./health.js";
-import { $, bytes, element, fixed, grade, percent, rate, sentence } from "./text.js";
+import { $, bytes, element, fixed, grade, percent, sentence } from "./text.js";
 
 const tiles = new Map();
+// Kept through an outage, so that the tiles keep their columns.
+let link = "emulated";
 
 const resultsOf = (name, frames) =>
   frames.flatMap((frame) => frame.results.filter(([receiver]) => receiver === name).map(([, result]) => result));
@@ -89,18 +91,18 @@ function sourceFigures(picture) {
   return [
     ["Frame", fixed(picture?.frame)],
     ["Pixels", picture ? `${picture.width}×${picture.height}` : "–"],
-    ["Raw", bytes(rawBytes())],
+    ["Raw", bytes(3 * picture?.width * picture?.height)],
   ];
 }
 
-function receiverFigures(picture, { name, problem, path }, link, frames) {
+function receiverFigures(picture, { name, problem, path }, frames) {
   if (problem) picture = path = null;
   const results = problem ? [] : resultsOf(name, frames);
   const met = results.filter((result) => result === "on_time").length;
   const channel =
     link === "emulated"
       ? [["SINR", fixed(picture?.sinr_db, " dB", 1)]]
-      : [["Rate", rate(path?.rate_kbps)], ["Loss", fixed(100 * (path?.loss ?? NaN), "%")], ["Delay", fixed(path?.delay_ms, " ms")]];
+      : [["kbit/s", fixed(path?.rate_kbps)], ["Loss", fixed(100 * (path?.loss ?? NaN), "%")], ["Delay", fixed(path?.delay_ms, " ms")]];
   return [
     ["Frame", fixed(picture?.frame)],
     ...channel,
@@ -111,12 +113,8 @@ function receiverFigures(picture, { name, problem, path }, link, frames) {
   ];
 }
 
-export function rawBytes() {
-  const picture = tiles.get("")?.picture;
-  return 3 * picture?.width * picture?.height;
-}
-
 export async function showTiles({ source, sender, receivers, frames: latest }, frames) {
+  link = sender?.link ?? link;
   const wanted = new Map([["", source], ...receivers.map((each) => [each.address, each])]);
   for (const [address, tile] of tiles) {
     if (wanted.has(address)) continue;
@@ -128,7 +126,7 @@ export async function showTiles({ source, sender, receivers, frames: latest }, f
       if (!tiles.has(address)) $("#tiles").append(tiles.set(address, new Tile()).get(address).node);
       const tile = tiles.get(address);
       await tile.update(news, latest);
-      tile.list(address ? receiverFigures(tile.picture, news, sender?.link, frames) : sourceFigures(tile.picture));
+      tile.list(address ? receiverFigures(tile.picture, news, frames) : sourceFigures(tile.picture));
       tile.notice();
     }),
   );
