@@ -19,6 +19,9 @@ from roadcast.v1 import link_pb2, pictures_pb2
 
 _LEAST_BYTES = 120
 """A frame is given this much however full the path is. It is what measures the path again."""
+_LEAST_WINDOW_MS = 45.0
+"""A frame is given the link for this long even when the processors leave less. Without it, an overloaded
+machine would send frames too poor to predict from, and their stills would keep it overloaded."""
 _SPARE_DEPTH_SHARE = 0.03
 """The share of the deadline allowed for coding layers past the forecast, in case the frame is small."""
 _WEAK_SHARE = 0.5
@@ -75,6 +78,10 @@ class NetworkCarrier:
         if not menu.layered:
             return _limited(EncodeOrder(menu.depths[deepest], None, "link"), demand)
         max_bytes, bound = max(budget_bytes(deepest), _LEAST_BYTES), budgets[deepest][1]
+        if max_bytes < menu.size_bytes[0]:
+            start_ms = now_ms + menu.encode_ms[0] * demand.encode.factor
+            room_bytes = self._budget(demand, start_ms, start_ms + _LEAST_WINDOW_MS, now_ms)[0]
+            max_bytes = max(max_bytes, min(room_bytes, int(2 * menu.size_bytes[0])))
         if max_bytes <= menu.size_bytes[deepest]:
             work_ms = menu.encode_ms * demand.encode.factor + menu.decode_ms * demand.decode.factor
             spare = work_ms[deepest:] <= work_ms[deepest] + _SPARE_DEPTH_SHARE * demand.deadline_ms
