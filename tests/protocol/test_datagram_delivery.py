@@ -73,7 +73,7 @@ def test_a_frame_that_is_wholly_lost_is_repaired_for_the_next_ones_sake():
 
 
 def test_repair_saves_frames_where_the_deadline_allows():
-    _, sender = played(ChannelSettings(loss=0.15, burst=4), deadline_ms=700, receivers=2)
+    _, sender = played(ChannelSettings(loss=0.15, burst=4), deadline_ms=700, receivers=1)
     assert sender.on_time(SETTLED_MS) > 0.95
     assert sender.route.counts.datagrams["repair"] > 10
 

@@ -14,7 +14,7 @@ from roadcast.protocol.datagram.frame_header import FrameHeader, read_header, wr
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices
 from roadcast.protocol.datagram.wire import PacketError
-from roadcast.protocol.loss import LossModel
+from roadcast.protocol.path.loss import LossModel
 from roadcast.v1.link_pb2 import Ack, Announcement, Camera, Report, Uplink
 from roadcast.v1.pictures_pb2 import Calibration, Pose
 

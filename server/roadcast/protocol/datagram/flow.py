@@ -12,8 +12,8 @@ from roadcast.protocol.datagram.redundancy import PacketSizes
 from roadcast.protocol.datagram.sealing import ENVELOPE, Seal, seal
 from roadcast.protocol.datagram.uplink import Want
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, MAX_DATAGRAM_BYTES
-from roadcast.protocol.fair_share import FairShare
-from roadcast.protocol.path import PathEstimator, SendLog
+from roadcast.protocol.path.estimator import PathEstimator, SendLog
+from roadcast.protocol.path.fair_share import FairShare
 from roadcast.protocol.route import Address
 
 _BURST_MS, _BURST_BYTES = 45.0, 64_000
@@ -194,7 +194,10 @@ class Flow:
         return self.path.free_ms() if self._trailers else math.inf
 
     def padding_ms(self, now_ms: float) -> float:
-        return self.sent_ms + (_STALLED_MS if self.path.free_ms() > now_ms + 2 * _BURST_MS else _IDLE_MS)
+        if self.path.free_ms() <= now_ms + 2 * _BURST_MS:
+            return self.sent_ms + _IDLE_MS
+        tenth_of_the_rate_ms = 10 * self.sizes.overhead_bytes / self.path.bytes_per_ms
+        return self.sent_ms + max(_STALLED_MS, tenth_of_the_rate_ms)
 
     def release(self, now_ms: float) -> bytes | None:
         """The next packet of a burst that has begun, if it has room for one."""
@@ -225,7 +228,9 @@ class Flow:
         return datagram
 
     def _burst_ms(self) -> float:
-        return min(_BURST_MS, _BURST_BYTES / self.path.bytes_per_ms)
+        """Even on the slowest path it holds a pair of packets, which can show the path to be faster."""
+        pair_bytes = 3 * self._size_of(self._queue[0]) if self._queue else 0
+        return max(min(_BURST_MS, _BURST_BYTES / self.path.bytes_per_ms), pair_bytes / self.path.bytes_per_ms)
 
     def _shard(self, frame: SentFrame, kind: str, starts_frame: bool = False) -> _Queued:
         position = len(frame.arrivals_ms)

@@ -8,7 +8,7 @@ from roadcast.protocol.datagram.receiver import SILENCE_MS, SILENT_INTERVALS
 from roadcast.protocol.datagram.sealing import ReplayWindow, pair_seals
 from roadcast.protocol.datagram.uplink import TICKS_PER_MS, Feedback, Timings
 from roadcast.protocol.datagram.wire import widened
-from roadcast.protocol.path import Arrival, PathEstimator
+from roadcast.protocol.path.estimator import Arrival, PathEstimator
 from roadcast.protocol.route import Address
 
 _GROUP_SILENCE_MS = 700.0

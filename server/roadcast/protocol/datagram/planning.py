@@ -8,7 +8,7 @@ from roadcast.protocol.datagram import redundancy
 from roadcast.protocol.datagram.flow import Flow
 from roadcast.protocol.datagram.peer import Peer
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices, Protection
-from roadcast.protocol.loss import LossModel, group_loss
+from roadcast.protocol.path.loss import LossModel, group_loss
 from roadcast.protocol.route import SendWindow
 
 FEEDBACK_SHARE = 0.11
@@ -62,6 +62,8 @@ class Load:
     spare_bytes: float
     """That each can carry before the next frame, in time or not."""
     capped: bool
+    trust: float = 1.0
+    """The chance that the paths still are as they were measured."""
 
     def prices(self, target: float, *, kept: bool) -> Prices:
         trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
@@ -105,7 +107,9 @@ class Load:
                 flow.queued_bytes + size_bytes * min(needed / protection.packets, 1), now_ms, due_ms
             )
             chances.append(
-                in_time * (1 - unrepaired * (protection.base_risk if in_base else protection.rest_risk))
+                self.trust
+                * in_time
+                * (1 - unrepaired * (protection.base_risk if in_base else protection.rest_risk))
             )
         return chances
 

@@ -15,7 +15,7 @@ from roadcast.protocol.datagram.reassembly import Reassembler
 from roadcast.protocol.datagram.sealing import ReplayWindow, Seal, flow_of, group_seal, pair_seals, seal
 from roadcast.protocol.datagram.uplink import MAX_TIMED, TICKS_PER_MS, Timings
 from roadcast.protocol.datagram.wire import PacketError, widened
-from roadcast.protocol.loss import LossEstimator
+from roadcast.protocol.path.loss import LossEstimator
 from roadcast.protocol.route import FrameProgress
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 

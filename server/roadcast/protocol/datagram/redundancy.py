@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.protocol.datagram.erasure import MAX_NEEDED, Layout
-from roadcast.protocol.loss import LossModel
+from roadcast.protocol.path.loss import LossModel
 
 _REST_PRICE = 0.9
 """A picture of the base tier alone has about twice the error, and the frame must then be decoded again."""
@@ -131,9 +131,7 @@ def _choices(model: LossModel) -> _Choices:
     packets, needed, base_needed = table[:3]
     repeated = np.diff(parity, axis=1, prepend=-1) == 0
     # Both tiers always have parity: no single lost packet may cost a frame, or make the next one wait.
-    usable = (
-        (base_needed >= 1) & (needed < packets) & (needed <= MAX_NEEDED) & (packets <= 2 * needed + 24)
-    )
+    usable = (base_needed >= 1) & (needed < packets) & (needed <= MAX_NEEDED) & (packets <= 2 * needed + 24)
     return _Choices(*table[:, usable & ~repeated[:, rest] & ~repeated[:, base]])
 
 

@@ -5,7 +5,6 @@ import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from roadcast.protocol.coverage import weak_paths
 from roadcast.protocol.datagram import downlink, redundancy, uplink
 from roadcast.protocol.datagram.erasure import make_shards
 from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SenderCounts, SentFrame
@@ -15,6 +14,7 @@ from roadcast.protocol.datagram.peer import Peer
 from roadcast.protocol.datagram.planning import FEEDBACK_SHARE, Load, RateCap, feedback_share, load_of
 from roadcast.protocol.datagram.sealing import KEY_BYTES, flow_of
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, PacketError
+from roadcast.protocol.path.coverage import weak_paths
 from roadcast.protocol.route import Address, ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 
@@ -28,8 +28,12 @@ _GROUP_GRACE_MS = 150.0
 """A newcomer has this long to hear the group before a train is sent to it alone."""
 _KEYS_RETRY_MS, _KEYS_REFRESH_MS = 100.0, 5000.0
 """The refresh tells one who does not hear the group how far its packets' numbers have come."""
-_QUIET_MS, _QUIET_ALONE_MS = 150.0, 150.0
+_QUIET_MS, _QUIET_ALONE_MS = 150.0, 90.0
 """No feedback for this long means a full queue. A lone receiver, which may lose a report, gets both."""
+_LONGEST_PAUSE_MS = 1000.0
+"""After this a frame is sent however far behind the path seems, since only frames measure its rate."""
+_QUIET_CHANCE = 0.3
+"""That a frame sent then is in time all the same, because only the feedback was lost."""
 _CHALLENGE_MS = 50.0
 
 
@@ -206,7 +210,7 @@ class DatagramSender:
             silent = all(peer.quiet_ms(self._now_ms) > limit_ms for peer in everyone)
             loads.append(load_of(members, window, start_ms, self._feedback_bytes, cap_bytes))
             if silent:  # the path may have collapsed, so send the least until feedback returns
-                loads[-1].wire_bytes = loads[-1].spare_bytes = 0.0
+                loads[-1].wire_bytes, loads[-1].spare_bytes, loads[-1].trust = 0.0, 0.0, _QUIET_CHANCE
         return loads
 
     def _send(
@@ -221,7 +225,9 @@ class DatagramSender:
         behind_ms = min(
             flow.path.free_ms() + flow.queued_bytes / flow.path.bytes_per_ms for flow in load.flows
         )
-        if behind_ms > max(window.due_ms, now_ms) + HOPELESS_MS:
+        paused_ms = now_ms - max(flow.frame_ms for flow in load.flows)
+        held = any(flow.queued_bytes for flow in load.flows)
+        if behind_ms > max(window.due_ms, now_ms) + HOPELESS_MS and (held or paused_ms < _LONGEST_PAUSE_MS):
             return Forecast([], behind_ms, {})
         announcement = link_pb2.Announcement()
         announcement.CopyFrom(frame.announcement)

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from roadcast.protocol.fair_share import FairShare
-from roadcast.protocol.path import Arrival, PathEstimator
+from roadcast.protocol.path.estimator import Arrival, PathEstimator
+from roadcast.protocol.path.fair_share import FairShare
 from roadcast.protocol.route import ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.protocol.sender.planning import StreamWrite
 from roadcast.radio import TransportBlock

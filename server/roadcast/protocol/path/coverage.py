@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from statistics import median_high, median_low
 
-from roadcast.protocol.path import PathEstimator
+from roadcast.protocol.path.estimator import PathEstimator
 
 _AMPLE_KBPS = 8000.0
 """Paths faster than this are all alike: the deepest 720p frame takes under 20 ms."""

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from roadcast.protocol.loss import LossEstimator
-from roadcast.protocol.rate import Gap, RateEstimator
+from roadcast.protocol.path.loss import LossEstimator
+from roadcast.protocol.path.rate import Gap, RateEstimator
 
 _LOG_MS, _LOG_LEAST = 4000.0, 128
 """A packet is forgotten once it is this old, and this many are newer."""
@@ -34,8 +34,9 @@ NOISE_MS = 3.0
 """A wait this short may be the machines' own jitter."""
 _DRAINING_SHARE, _DRAINED_MS = 0.25, 30.0
 """After a fall in rate, frames get this share of their time until a burst has found the queue this short."""
-_LEAST_QUEUE_MS = 100.0
-"""The bottleneck is taken to drop what would wait longer than this, or than the last packet did."""
+_LEAST_QUEUE_MS, _UNKNOWN_QUEUE = 100.0, 2.5
+"""A queue that has overflowed is taken to drop what would wait longer than the last packet did, or than this.
+Until it has, it is taken to be this many times as long."""
 
 
 class SentPacket(NamedTuple):
@@ -136,7 +137,9 @@ class PathEstimator:
         self._reported = self.log.count - 1
         self._newest: tuple[int, float, SentPacket] | None = None
         """The number, time of arrival and record of the last packet known to have arrived."""
-        self._lost_run, self._draining = 0, False
+        self._lost_run, self._draining, self._overflowed = 0, False, False
+        self._dropped_at = 0
+        """How many packets had been sent when the rate was last seen to fall."""
         self._replayed, self._free_ms = self.log.count, -math.inf
 
     @property
@@ -238,17 +241,20 @@ class PathEstimator:
         return sum(each.before_ms <= spare_ms + NOISE_MS for each in self._waits) / len(self._waits)
 
     def _replay(self, free_ms: float, first: int, end: int) -> float:
-        bytes_per_ms, longest_ms = self.bytes_per_ms, max(self.queue_ms, _LEAST_QUEUE_MS)
+        bytes_per_ms = self.bytes_per_ms
+        longest_ms = max(self.queue_ms, _LEAST_QUEUE_MS) * (1 if self._overflowed else _UNKNOWN_QUEUE)
         for packet in self.log.between(first, end):
             if free_ms < packet.sent_ms + longest_ms:
                 free_ms = max(free_ms, packet.sent_ms) + packet.size_bytes / bytes_per_ms
         return free_ms
 
     def _measure_burst(self) -> None:
-        if self._gaps and self._newest and self._rate.add(self._gaps, self._newest[2].sent_ms):
-            self._draining = True
-            while len(self._waits) > 1:  # they were judged against a rate that no longer held
-                self._waits.popleft()
+        before = self.bytes_per_ms
+        dropped = bool(self._gaps and self._newest and self._rate.add(self._gaps, self._newest[2].sent_ms))
+        self._draining &= self.bytes_per_ms < 1.4 * before  # unless the fall was taken back
+        if dropped:
+            self._draining, self._dropped_at = True, self.log.count
+            self._waits = deque([_Waits(0.0)], maxlen=_FRAMES)  # they were judged against the old rate
 
     def _measure_wait(
         self,
@@ -264,7 +270,8 @@ class PathEstimator:
         wait_ms = max(arrived_ms - base_ms - expected_ms, 0.0)
         if self._draining:
             on_link_ms = packet.size_bytes / self.bytes_per_ms
-            self._draining = arrived_ms - packet.sent_ms - base_ms - on_link_ms > _DRAINED_MS
+            queued_ms = arrived_ms - packet.sent_ms - base_ms - on_link_ms
+            self._draining = number < self._dropped_at or queued_ms > _DRAINED_MS
         elif packet.starts_frame:
             self._waits.append(_Waits(wait_ms))
         elif self._waits:
@@ -276,8 +283,9 @@ class PathEstimator:
         if run and self._newest:
             delay_ms = max(delay_ms, self._newest[1] - self._newest[2].sent_ms)
         if delay_ms - self._forward.value >= _CONGESTED_MS:
-            self._delivered = None
+            self._delivered, self._overflowed = None, self._overflowed or run > 1
             return
+        self._overflowed &= self._draining
         self.losses.add(min(run, _LONGEST_RUN))
 
         self._check_breaker(number, packet.sent_ms, run)

@@ -4,7 +4,7 @@ Each takes a fixed part of what the others leave, as TCP Vegas does. The only po
 has equal shares and leaves some time free, so that no sender hides from another.
 """
 
-from roadcast.protocol.path import NOISE_MS, PathEstimator
+from roadcast.protocol.path.estimator import NOISE_MS, PathEstimator
 
 _UTILISATION = 0.92
 """Of the path, for frames and feedback together. The rest drains the queue, and carries repairs."""

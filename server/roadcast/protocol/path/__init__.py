@@ -1,0 +1,1 @@
+"""Measuring a real network's paths, and sharing them with other traffic. See docs/network.md."""
