@@ -92,7 +92,7 @@ def test_forged_layers_with_right_checksums_do_no_harm(codec, road):
     assert headers[1].predicted
     outcomes = set()
     for index in range(FUZZ_INPUTS // 50):
-        takes = int(rng.choice([0, 5, 300, 65535])).to_bytes(2)
+        takes = int(rng.choice([0, 5, 300, 65535])).to_bytes(2, "big")
         payloads = [(takes + rng.bytes(60))[: rng.integers(62)] for _ in range(rng.integers(1, 4))]
         try:
             outcomes.add(decoder.decode(write_stream(headers[index % 2], payloads)).shape)

@@ -39,7 +39,7 @@ class Coder:
 
     @classmethod
     def reader(cls, data: bytes) -> "Coder":
-        start = int.from_bytes(data[: _BITS // 8].ljust(_BITS // 8, b"\0"))
+        start = int.from_bytes(data[: _BITS // 8].ljust(_BITS // 8, b"\0"), "big")
         return cls(np.frombuffer(data, np.uint8).copy(), (start, _TOP, _BITS // 8), decoding=True)
 
     @property
