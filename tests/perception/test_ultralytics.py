@@ -15,7 +15,7 @@ from roadcast.media.dataset import read_dataset
 from roadcast.media.pictures import list_pictures, read_picture
 from roadcast.perception import Detector
 from roadcast.perception.detections import Candidates
-from roadcast.perception.yolo import sparse_head
+from roadcast.perception.yolo import calibration, sparse_head
 from roadcast.training.detector import export_detector, finetune, load_yolo
 from tests.evaluation.scenes import NAMES, scene, write_scenes
 
@@ -77,6 +77,20 @@ def test_an_export_gives_ultralytics_boxes(family, tmp_path):
     assert export_detector(weights, tmp_path / "a.onnx", 128) == ("0", "1")
     assert weights.with_suffix(".onnx").read_text() == "the user's own"
     assert_same_boxes(Detector.load(tmp_path / "a.onnx"), load_yolo(weights), RGB, 128)
+
+
+@pytest.mark.usefixtures("weights")
+def test_attention_and_depthwise_convolutions_survive_8_bits(tmp_path, monkeypatch):
+    export_detector(write_random_weights(tmp_path / "a.pt", "yolo26n"), tmp_path / "a.onnx", 128)
+    exact, pictures = Detector.load(tmp_path / "a.onnx"), [scene(index % 4)[0] for index in range(8)]
+    monkeypatch.setattr(calibration, "_SURE_SCORE", 0.2)
+    monkeypatch.setattr(calibration, "_LEAST_AGREEMENT", 0)
+    calibration.quantize(exact, pictures, tmp_path / "8.onnx")
+    scores = [
+        each.candidates(pictures[1], 1e-9).class_scores
+        for each in (exact, Detector.load(tmp_path / "8.onnx"))
+    ]
+    assert np.corrcoef(*map(np.ravel, scores))[0, 1] > 0.8
 
 
 @pytest.mark.usefixtures("weights")

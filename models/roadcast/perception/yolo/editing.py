@@ -94,8 +94,9 @@ class GraphEditor:
 
     def add(self, kind: str, *inputs: str | NDArray[Any], output: str = "", **options: Any) -> str:
         """A new node, whose inputs are tensors by name or constants. Gives the name of its output."""
-        output = output or f"{self._prefix}/{len(self.nodes)}"
-        names = [value if isinstance(value, str) else f"{output}/{i}" for i, value in enumerate(inputs)]
+        own_name = f"{self._prefix}/{len(self.nodes)}"
+        output = output or own_name
+        names = [value if isinstance(value, str) else f"{own_name}:{i}" for i, value in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
                 self.model.graph.initializer.append(numpy_helper.from_array(value, name))

@@ -1,7 +1,9 @@
 """A YOLO detection network in an ONNX file."""
 
 import ast
+import json
 import math
+from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from roadcast.perception.detections import Candidates, Detections, Floats
 from roadcast.perception.detector import DetectorError
 from roadcast.perception.yolo.convolutions import speed_up_convolutions
 from roadcast.perception.yolo.editing import set_input_size
+from roadcast.perception.yolo.eight_bits import RANGES_KEY, to_eight_bits
 from roadcast.perception.yolo.sparse_head import MIN_LOGIT, fits_any_size, with_sparse_head
 
 STRIDE = 32
@@ -23,6 +26,7 @@ STRIDE = 32
 _SIZES_KEPT = 6
 """Sessions kept open, one for each shape of input. Each holds its own copy of the weights."""
 _HOW_TO_EXPORT = "make one with `roadcast detector export`"
+_Rewrite = Callable[[onnx.ModelProto], None]
 
 
 class Network:
@@ -39,10 +43,13 @@ class Network:
         # The rewrites trade arithmetic for many small nodes. That suits a CPU, and would slow a GPU.
         sparse = with_sparse_head(model, self.size) if provider == "cpu" and not self._end_to_end else None
         self._sparse = sparse is not None
+        rewrite: _Rewrite | None = None
         if sparse:
             self._any_size |= fits_any_size(sparse.graph)
+            ranges = json.loads(metadata.get(RANGES_KEY, "{}"))
+            rewrite = partial(to_eight_bits, ranges=ranges) if ranges else speed_up_convolutions
         graph = (sparse or model).SerializeToString()
-        self._session = lru_cache(_SIZES_KEPT)(partial(_open, graph, self._sparse, threads, provider))
+        self._session = lru_cache(_SIZES_KEPT)(partial(_open, graph, rewrite, threads, provider))
 
     def input_size(self, rows: int, columns: int) -> tuple[int, int]:
         """The smallest input that the network takes, and that holds a picture no larger than `size`."""
@@ -97,9 +104,11 @@ def as_planes(pixels: NDArray[np.uint8]) -> Floats:
     return planes
 
 
-def _open(graph: bytes, sparse: bool, threads: int, provider: Provider, size: tuple[int, int]) -> Session:
+def _open(
+    graph: bytes, rewrite: _Rewrite | None, threads: int, provider: Provider, size: tuple[int, int]
+) -> Session:
     model = onnx.load_from_string(graph)
     set_input_size(model, size)
-    if sparse:
-        speed_up_convolutions(model)
+    if rewrite:
+        rewrite(model)
     return open_session(model.SerializeToString(), threads=threads, provider=provider)
