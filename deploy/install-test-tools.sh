@@ -8,6 +8,11 @@ debian=()
 for entry in chromium ffmpeg prometheus ip:iproute2 nft:nftables; do
     command -v "${entry%:*}" > /dev/null || debian+=("${entry#*:}")
 done
+# To build the Go example and ROS's Python packages. Without the 1-5 package, apt picks one that is too old.
+for package in cmake g++ golang-go golang-github-golang-protobuf-1-5-dev golang-google-grpc-dev \
+    golang-google-protobuf-dev protobuf-compiler protoc-gen-go protoc-gen-go-grpc; do
+    dpkg --status "$package" &> /dev/null || debian+=("$package")
+done
 if ((${#debian[@]})); then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${debian[@]}"
@@ -27,3 +32,5 @@ if [[ ! -x $prefix/bin/python3.10 ]]; then
     micromamba create --quiet --yes --prefix "$prefix/python3.10" --override-channels --channel conda-forge python=3.10
     ln -s ../python3.10/bin/python3.10 "$prefix/bin/python3.10"
 fi
+
+"$(dirname "$0")/../tests/ros/install.sh" "$prefix"
