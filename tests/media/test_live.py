@@ -13,7 +13,7 @@ import pytest
 from roadcast.media import live
 from roadcast.media.reading import SourceOptions
 from roadcast.media.sources import frames
-from tests.media.clips import FPS, read, scene, write
+from tests.media.clips import FPS, packets, read, scene, write
 
 needs_fifo = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 
@@ -118,6 +118,14 @@ def test_a_file_that_is_poured_into_a_pipe_plays_by_its_timestamps(tmp_path, nam
     played, faults = read(feed(tmp_path / "pipe", [data]))
     assert time.monotonic() - start_s > 6 / FPS
     assert (played[-1].time_s, faults) == (pytest.approx(6 / FPS, abs=1e-3), [])
+
+
+@needs_fifo
+def test_motion_jpeg_in_a_pipe_starts_long_before_a_megabyte(tmp_path):
+    stills, sent = packets(write(tmp_path / "a.avi", 10, "mjpeg", "yuvj420p")), []
+    chunks = (sent.append(len(still)) or still for still in stills * 1000)
+    with closing(frames(str(feed(tmp_path / "pipe", chunks, 0.02)))) as played:
+        assert next(played).rgb.shape == (64, 96, 3) and sum(sent) < 2**19
 
 
 @needs_fifo

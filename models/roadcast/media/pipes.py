@@ -16,6 +16,8 @@ from roadcast.media.reading import DamageError, LazyFrame, SourceOptions, VideoE
 
 _WITHOUT_TIMESTAMPS = ("rawvideo", "h264", "hevc", "mjpeg", "mpjpeg", "pipe")
 """The ends of the names of such formats; FFmpeg has one like `png_pipe` for each kind of picture."""
+_QUICK_PROBE = QUICK_START | {"formatprobesize": "16384"}
+"""FFmpeg is never sure of MJPEG, and would wait for a megabyte of it."""
 _FASTEST_CAMERA_FPS = 60
 _PROBE_S = 0.3
 _LIVE_SPEED = 1.5
@@ -39,7 +41,7 @@ def piped_frames(
         options = replace(options, pixel_format=options.pixel_format or "rgb24")
     try:
         with open_input(
-            address, options.size and "rawvideo", QUICK_START | options.for_ffmpeg()
+            address, options.size and "rawvideo", _QUICK_PROBE | options.for_ffmpeg()
         ) as container:
             decoder = ContainerDecoder(container, options.fps)
             kind = container.format.name
