@@ -49,6 +49,13 @@ def test_encode_replaces_another_recording_only_when_told(drives, encode, tmp_pa
     assert contents(tmp_path).keys() == before.keys() and contents(tmp_path) != before
 
 
+def test_a_folder_can_be_its_own_output_again_and_again(encode, decode, tmp_path):
+    write_picture(tmp_path / "a.jpg", smooth(0))
+    outcomes = [*encode(tmp_path, tmp_path), *encode(tmp_path, tmp_path)]
+    outcomes += [*decode(tmp_path, tmp_path), *decode(tmp_path, tmp_path)]
+    assert [each.output.name for each in outcomes] == ["a.rcs", "a.rcs", "a.png", "a.png"]
+
+
 def test_a_source_that_has_grown_replaces_its_recording_and_one_that_has_shrunk_does_not(encode, tmp_path):
     stills = packets(write(tmp_path / "a.avi", 4, "mjpeg", "yuvj420p"))
     errors = []

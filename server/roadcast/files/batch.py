@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from roadcast.codec.jit import telling_of_compiling
 from roadcast.media.bags import is_bag
@@ -80,14 +80,18 @@ def put_in_place(draft: Path, output: Path) -> None:
     draft.replace(output)
 
 
-Work = Callable[[Path, Drafts], list[Outcome]]
+class Work(Protocol):
+    reads_coded: ClassVar[bool]
+    """Whether its inputs are .rcs files; if not, its outputs are."""
+
+    def __call__(self, path: Path, drafts: Drafts) -> list[Outcome]: ...
 
 
 def run_all(
     work: Work, inputs: list[Path], out: Path, jobs: int | None, report: Callable[[Outcome], None]
 ) -> None:
     """Reports in the order of the inputs. Ctrl-C or SIGTERM removes the drafts and ends the process."""
-    paths = by_stem(file for path in inputs for file in _files_in(path, out)).values()
+    paths = by_stem(file for path in inputs for file in _files_in(path, out, work.reads_coded)).values()
 
     def attempt(path: Path) -> list[Outcome]:
         try:
@@ -136,14 +140,16 @@ def _tell_a_person(text: str) -> None:
         print(text, file=sys.stderr)
 
 
-def _files_in(path: Path, out: Path) -> list[Path]:
-    """What an earlier run wrote into a folder inside this one is not input."""
+def _files_in(path: Path, out: Path, coded: bool) -> list[Path]:
+    """What an earlier run wrote into this folder, or into one inside it, is not input."""
     if not path.is_dir():
         return [path]
     if is_bag(path):
         return [path if path.stem.strip(".") else path.resolve()]
     files = list_files(path, is_bag)
-    if path.resolve() in out.resolve().parents:
+    if path.resolve() == out.resolve():
+        files = [file for file in files if (file.suffix.lower() == ".rcs") == coded]
+    elif path.resolve() in out.resolve().parents:
         files = [file for file in files if out.resolve() not in file.resolve().parents]
     if not files:
         raise ValueError(f"{path} holds no files")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from heapq import merge
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from roadcast.codec import Codec, read_stream, recording
 from roadcast.codec.entropy.layers import deepest
@@ -34,6 +34,8 @@ class Decoding:
 
     Without `overwrite`, only a file with the same mark is replaced, since only that can be made again.
     """
+
+    reads_coded: ClassVar[bool] = True
 
     codec: Codec
     depth: int | None

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ def chosen_focus(focus: bool, boxes: list[str] | None, mask: Path | None) -> Foc
 
 @dataclass(frozen=True)
 class Encoding:
+    reads_coded: ClassVar[bool] = False
+
     codec: Codec
     depth: int | None
     max_bytes: int | None
