@@ -17,7 +17,6 @@ from roadcast.demo.process import Process, started
 
 PATIENCE_S = 120.0
 """For what should take a moment. Past it a run has failed, however busy the machine."""
-_POLL_S = 0.05
 
 
 def command_lines(*arguments: object) -> Iterator[str]:
@@ -84,12 +83,12 @@ class Service:
             self._errors.append(error)
 
 
-async def until(check: Callable[[], Awaitable[object]], what: str) -> None:
+async def until(check: Callable[[], Awaitable[object]], what: str, every_s: float = 0.05) -> None:
     give_up_s = time.monotonic() + PATIENCE_S
     while not await check():
         if time.monotonic() > give_up_s:
             raise TimeoutError(f"waited {PATIENCE_S:g} s for {what}")
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(every_s)
 
 
 async def until_subscribed(sender: AsyncClient, receivers: int) -> None:

@@ -10,6 +10,8 @@ from roadcast.bench.timing import Effort
 from roadcast.codec import MAX_DEPTH, Codec
 from roadcast.service.limits import MAX_RECEIVERS
 
+TRANSPORTS = ("stream", "unicast", "multicast")
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -31,6 +33,7 @@ class Setup:
     duration_s: float | None = None
     """Each of the services' tests has its own default."""
     subscribers: tuple[int, ...] = (200, 1000)
+    transports: tuple[str, ...] = ("stream", "multicast")
     fault_every_s: float = 20.0
     loss: float = 0.05
     partition_s: float = 10.0
@@ -47,6 +50,8 @@ class Setup:
             raise ValueError(f"a depth is at most {MAX_DEPTH}")
         if max(self.subscribers) > MAX_RECEIVERS:
             raise ValueError(f"a sender takes at most {MAX_RECEIVERS:,} subscribers")
+        if unknown := set(self.transports) - set(TRANSPORTS):
+            raise ValueError(f"a transport is one of {', '.join(TRANSPORTS)}, not {unknown.pop()!r}")
         for case in self.cases:
             parse_case(case)
         files = (self.detector, self.weights, self.indices, self.material.day, self.material.night)

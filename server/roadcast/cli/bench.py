@@ -44,7 +44,8 @@ def bench(
         float | None,
         _option("By default 20 for fanout, 1200 for soak, and 8 around a partition.", _SERVICES, min=0.1),
     ] = None,
-    subscribers: Annotated[str, _option("The crowds to feed, in turn.", _SERVICES)] = "200,1000",
+    subscribers: Annotated[str, _option("How many to feed, in turn.", _SERVICES)] = "200,1000",
+    transports: Annotated[str, _option("Of stream, unicast and multicast.", _SERVICES)] = "stream,multicast",
     fault_every_s: Annotated[float, _option("In the soak.", _SERVICES, min=0.1)] = 20,
     loss: Annotated[float, _option("The share of packets lost each way.", _SERVICES, min=0, max=0.5)] = 0.05,
     partition_s: Annotated[float, _option("How long the link is first cut.", _SERVICES, min=0.1)] = 10,
@@ -78,7 +79,8 @@ def bench(
         Material(day, night, tuple(clip or ())), Effort(seconds, rounds), model, Size.parse(size),
         tuple(map(Size.parse, _items(sizes))), _counts("--depths", depths), _items(kinds),
         detector, weights, indices,
-        fps, duration_s, _counts("--subscribers", subscribers), fault_every_s, loss, partition_s, partitions,
+        fps, duration_s, _counts("--subscribers", subscribers), _items(transports),
+        fault_every_s, loss, partition_s, partitions,
         tuple(case or Setup.cases), peer, seed,
     )  # fmt: skip
     console = Console(stderr=as_json, markup=False, highlight=False)
