@@ -86,7 +86,7 @@ async def test_an_evaluation_opens_with_its_data_and_the_strongest_peer(page, ev
     await page.goto(evaluation.as_uri())
     basis = await page.inner_text("#basis")
     assert f"4 frames of {HOSTILE}.mp4" in basis and "too little to be sure" in basis
-    psnr = await page.locator("#findings li", has_text="on PSNR.").inner_text()
+    psnr = await page.locator("#findings li", has_text="on PSNR with focus off.").inner_text()
     assert "mostly hevc-video" in psnr and "depths 2 and 8" in psnr
     assert await page.locator("#findings .wins, #findings .loses").count() == 0
 

@@ -13,7 +13,7 @@ _SUBJECTS = {
     "person_ap50": "people",
     "second_vehicle_ap50": "vehicles under the second detector",
     "second_person_ap50": "people under the second detector",
-    "psnr_db": "PSNR",
+    "psnr_db": "PSNR with focus off",
     "lamps_right": "lamps",
     "lamps_wrong": "wrongly coloured lamps",
     "lane_marks": "lane marks",
