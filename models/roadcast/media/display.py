@@ -1,27 +1,28 @@
 """A decoded video frame as a player shows it: upright, with square pixels, in ordinary colours."""
 
 import threading
-from typing import Any
 
 import av
+import av.filter
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from roadcast.codec.stream import size_fault
 from roadcast.media.levels import Rgb, eight_bit_rgb
 from roadcast.media.reading import VideoError
 
 # Colour tags, by their numbers in ITU-T H.273.
-_BT709 = 1
+_BT709, _UNSPECIFIED, _BT601, _BT2020 = 1, 2, 6, 9
 _RESERVED = (0, 3)
-"""Transfers that mean nothing, though some cameras write them."""
-_NO_MATRIX = (2, 3)
-"""Unspecified, and reserved."""
+"""These mean nothing, though some cameras write them. As a matrix, 0 means RGB."""
 _HDR_TRANSFERS = (16, 18)
 """PQ and HLG."""
-_WIDE_PRIMARIES = (9, 11, 12)
+_WIDE_PRIMARIES = (_BT2020, 11, 12)
 """BT.2020 and the two kinds of P3."""
+
+_TO_BT709 = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
+"""Keeps every colour that BT.709 can show. The perceptual intent would dim white to two thirds."""
 
 _SENSOR_FORMATS = ("gray14", "gray16", "grayf32")
 """Thermal and machine-vision cameras fill only part of their range."""
@@ -32,6 +33,8 @@ class _PerThread(threading.local):
 
     def __init__(self) -> None:
         self.scaler = VideoReformatter()
+        self.mapper: tuple[str, av.filter.Graph] | None = None
+        """For HDR and wide colours, with the kind of frame that it takes."""
 
 
 _thread = _PerThread()
@@ -46,9 +49,11 @@ def display_rgb(frame: av.VideoFrame, pixel_aspect: float = 1.0, *, from_webcam:
     if frame.format.name.startswith(_SENSOR_FORMATS):
         grey = frame.to_ndarray(format="grayf32le" if "f32" in frame.format.name else "gray16le")
         frame = av.VideoFrame.from_ndarray(eight_bit_rgb(grey), format="rgb24")
-    colours = _colour_conversion(frame, from_webcam)
+    _complete_tags(frame, from_webcam)
     try:
-        rgb = _thread.scaler.reformat(frame, width, height, "rgb24", threads=1, **colours).to_ndarray()
+        if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries in _WIDE_PRIMARIES:
+            frame = _in_bt709(frame)
+        rgb = _thread.scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
     except av.FFmpegError as error:
         raise VideoError(
             f"its {frame.format.name} frames cannot be turned into RGB: {error.strerror}"
@@ -77,16 +82,30 @@ def _display_matrix(frame: av.VideoFrame) -> list[int] | None:
     return None if side_data is None else np.frombuffer(side_data, np.int32).tolist()
 
 
-def _colour_conversion(frame: av.VideoFrame, from_webcam: bool) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    is_wide = frame.color_primaries in _WIDE_PRIMARIES and frame.color_trc not in _RESERVED
-    if is_wide or frame.color_trc in _HDR_TRANSFERS:
-        options |= {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
-    if frame.colorspace in _NO_MATRIX and not frame.format.is_rgb:
-        # Players take untagged HD for BT.709, where FFmpeg would use BT.601. Webcams do use BT.601.
+def _complete_tags(frame: av.VideoFrame, from_webcam: bool) -> None:
+    """Players take untagged HD for BT.709, where FFmpeg would use BT.601. Webcams do use BT.601."""
+    if frame.color_trc in _RESERVED:
+        frame.color_trc = _UNSPECIFIED
+    if frame.color_primaries in _RESERVED:
+        frame.color_primaries = _UNSPECIFIED
+    if frame.colorspace in (_UNSPECIFIED, _RESERVED[1]) and not frame.format.is_rgb:
         is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
-        if frame.color_primaries == _WIDE_PRIMARIES[0]:
-            options["src_colorspace"] = Colorspace.BT2020
+        if frame.color_primaries == _BT2020:
+            frame.colorspace = _BT2020
         else:
-            options["src_colorspace"] = Colorspace.ITU709 if is_hd and not from_webcam else Colorspace.ITU601
-    return options
+            frame.colorspace = _BT709 if is_hd and not from_webcam else _BT601
+
+
+def _in_bt709(frame: av.VideoFrame) -> av.VideoFrame:
+    """By the scale filter, since only that lets us choose the intent."""
+    kind = (
+        f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+        f":colorspace={frame.colorspace}:range={frame.color_range}"
+    )
+    if _thread.mapper is None or _thread.mapper[0] != kind:
+        graph = av.filter.Graph()
+        filters = [("buffer", kind), ("scale", _TO_BT709), ("format", "rgb24"), ("buffersink", None)]
+        graph.link_nodes(*(graph.add(*each) for each in filters)).configure()
+        _thread.mapper = kind, graph
+    _thread.mapper[1].vpush(frame)
+    return _thread.mapper[1].vpull()
