@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 
 import cv2
 import grpc
@@ -14,7 +13,7 @@ from roadcast.client.shared_memory import SharedBuffer
 from roadcast.service import publishers
 from tests.services.rig import picture, rig, take
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="shared memory is for Linux")
+shared_memory = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd_create")
 
 
 def in_format(rgb, name):
@@ -69,7 +68,7 @@ def test_a_wrong_argument_is_named_before_anything_is_sent(shape, arguments, cau
         client.publish(np.zeros(shape, np.uint8), **arguments)
 
 
-@linux
+@shared_memory
 @pytest.mark.parametrize("reachable", [True, False])
 async def test_large_frames_arrive_whole_with_shared_memory_and_without(reachable, monkeypatch):
     attach, attached = SharedBuffer.attach, []
@@ -88,7 +87,7 @@ async def test_large_frames_arrive_whole_with_shared_memory_and_without(reachabl
     assert len(attached) == 2, "one buffer for the watch, and one for all the frames or the first alone"
 
 
-@linux
+@shared_memory
 def test_a_service_attaches_only_to_a_buffer_whose_key_is_stated(tmp_path):
     buffer = SharedBuffer.create()
     buffer.write(b"pixels")

@@ -66,7 +66,7 @@ async def test_a_camera_topic_becomes_boxes_with_poses(kind, tmp_path):
     assert (got["k"], got["d"]) == ([300, 0, 160, 0, 310, 96, 0, 0, 1], [0.1, 0, 0, 0, 0])
     assert got["pose"] == pytest.approx([102, 50, 1.5, -0.5, 0.5, -0.5, 0.5])
     assert got["labels"] == ["car"]
-    assert (np.array(got["centres"]) * [1, -1] > [150, -106]).all(), "the boxes are on the red quarter"
+    assert (np.array(got["centres"]) * [1, -1] > [620, -380]).all(), "the boxes are on the red quarter"
 
 
 def test_without_ros_the_commands_say_what_is_missing():

@@ -17,13 +17,13 @@ from rclpy.qos import qos_profile_sensor_data as sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
-WIDTH, HEIGHT, PADDING = 320, 192, 20
+WIDTH, HEIGHT, PADDING = 1280, 720, 20
 K = [300.0, 0.0, 160.0, 0.0, 310.0, 96.0, 0.0, 0.0, 1.0]
 
 
 def main(kind):
     bgr = np.full((HEIGHT, WIDTH, 3), 110, np.uint8)
-    bgr[:96, 160:] = 0, 0, 255
+    bgr[:360, 640:] = 0, 0, 255
     if kind == "compressed":
         image = CompressedImage(format="jpeg", data=array("B", cv2.imencode(".jpg", bgr)[1].tobytes()))
     else:
@@ -41,7 +41,9 @@ def main(kind):
     node = rclpy.create_node("vehicle")
     topic = "/front/image_raw" + "/compressed" * (kind == "compressed")
     outgoing = [("/pose", pose), ("/front/camera_info", info), (topic, image)]
-    publishers = [node.create_publisher(type(message), name, sensor_data) for name, message in outgoing]
+    # A raw image of this size reaches nobody at best effort, with Fast DDS as it comes.
+    qos = sensor_data if kind == "compressed" else 1
+    publishers = [node.create_publisher(type(message), name, qos) for name, message in outgoing]
     seen, sent = defaultdict(dict), []
     incoming = {
         "image_raw": Image,
@@ -63,7 +65,7 @@ def main(kind):
             message.header.stamp = stamp
             publisher.publish(message)
 
-    node.create_timer(0.2, publish)
+    node.create_timer(0.4, publish)
     give_up_s = time.monotonic() + 120
     while not (whole := [each for each in seen.items() if len(each[1]) == 4 and each[1]["camera_info"].k[0]]):
         assert time.monotonic() < give_up_s, f"the planner had only {[list(each) for each in seen.values()]}"

@@ -103,9 +103,10 @@ def watch(
     """Publish a receiver's pictures, calibrations, poses and boxes as topics."""
     _prepare()
     from roadcast.client import Client, Unavailable
-    from roadcast.ros.node import REPEAT_WARNING_S, running_node
+    from roadcast.ros.node import REPEAT_WARNING_S, allow_large_images, running_node
     from roadcast.ros.pictures import PictureTopics
 
+    allow_large_images()
     credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
     with Client(receiver, credentials) as client, running_node("roadcast_watch") as node:
         if detections and not find_spec("vision_msgs"):

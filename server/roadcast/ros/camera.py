@@ -10,12 +10,12 @@ from importlib import import_module
 from typing import Any
 
 import rclpy
-from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CameraInfo, CompressedImage
+from rclpy.qos import QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from roadcast.client import Calibration, InvalidRequest, OverLimit, Receipt, Unavailable
 from roadcast.media.ros_images import image_rgb
-from roadcast.ros.node import NS_PER_S, REPEAT_WARNING_S, stamp_ns
+from roadcast.ros.node import LARGE_IMAGES_PROFILE, NS_PER_S, REPEAT_WARNING_S, stamp_ns
 from roadcast.ros.poses import PoseTrack
 
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -27,9 +27,19 @@ _POSE_TYPES = (
 _FOREIGN_STAMP_S = 10.0
 """No camera's frame is this old on arrival, so such a stamp is on another clock: a bag's, or none."""
 _SPIN_S = 0.05
-"""The longest that Ctrl-C or a new topic goes unnoticed."""
+"""The longest that Ctrl-C goes unnoticed."""
+_LOOK_S = 0.2
+"""Between two looks at who publishes the topics."""
 _EARLY_SHARE = 0.2
 """A frame may come this share of an interval early, or jitter would halve a camera that runs at `fps`."""
+_RELIABLE_IMAGES = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE)
+"""A raw image is dozens of fragments, and at best effort the loss of one loses it. Depth 1 keeps it fresh."""
+_COUNTED_INFOS = 50
+"""A driver sends a CameraInfo with each image, so this many of them show how many images are lost."""
+
+
+def _is_reliable(publisher: Any) -> bool:
+    return bool(publisher.qos_profile.reliability == ReliabilityPolicy.RELIABLE)
 
 
 def camera_info_topic(image_topic: str) -> str:
@@ -56,6 +66,8 @@ class CameraBridge:
         self._calibration: Calibration | None = None
         self._newest: tuple[Any, float] | None = None
         self._due_s = -math.inf
+        self._reliable: tuple[str, Any] | None = None
+        self._infos = self._images = 0
         self._unsubscribed: dict[str, tuple[tuple[str, ...], Callable[[Any], None]]] = {
             node.resolve_topic_name(image_topic): (_IMAGE_TYPES, self._take_image)
         }
@@ -66,12 +78,14 @@ class CameraBridge:
 
     def run(self, frames: int | None = None) -> None:
         """Until that many frames are published."""
-        published, started_s = 0, time.monotonic()
+        published, started_s, looked_s = 0, time.monotonic(), -math.inf
         sending: Future[bool] | None = None
         wake = self._node.create_guard_condition(lambda: None)
         with ThreadPoolExecutor(1, "roadcast-publish") as worker:
             while published != frames:
-                self._subscribe(patient=time.monotonic() - started_s < REPEAT_WARNING_S / 2)
+                if (now_s := time.monotonic()) - looked_s > _LOOK_S:
+                    self._subscribe(patient=now_s - started_s < REPEAT_WARNING_S / 2)
+                    looked_s = now_s
                 if sending is None and self._newest:
                     sending, self._newest = worker.submit(self._send, *self._newest), None
                     sending.add_done_callback(lambda _: wake.trigger())
@@ -81,12 +95,25 @@ class CameraBridge:
 
     def _subscribe(self, *, patient: bool) -> None:
         """A topic's type is known only once somebody offers it."""
+        if self._reliable and not all(
+            map(_is_reliable, self._node.get_publishers_info_by_topic(self._reliable[0]))
+        ):
+            topic, subscription = self._reliable  # which cannot hear the best-effort driver that has come
+            self._node.destroy_subscription(subscription)
+            self._reliable, self._unsubscribed[topic] = None, (_IMAGE_TYPES, self._take_image)
         for topic, (accepted, take) in list(self._unsubscribed.items()):
-            offered = {each.topic_type for each in self._node.get_publishers_info_by_topic(topic)}
+            publishers = self._node.get_publishers_info_by_topic(topic)
+            offered = {each.topic_type for each in publishers}
             if usable := sorted(offered.intersection(accepted)):
                 package, _, name = usable[0].rpartition("/")
                 kind = getattr(import_module(package.replace("/", ".")), name)
-                self._node.create_subscription(kind, topic, take, qos_profile_sensor_data)
+                if kind is Image and all(map(_is_reliable, publishers)):
+                    self._reliable = (
+                        topic,
+                        self._node.create_subscription(kind, topic, take, _RELIABLE_IMAGES),
+                    )
+                else:
+                    self._node.create_subscription(kind, topic, take, qos_profile_sensor_data)
                 self._node.get_logger().info(f"taking {name} from {topic}")
                 del self._unsubscribed[topic]
             elif offered:
@@ -97,12 +124,23 @@ class CameraBridge:
 
     def _take_info(self, info: Any) -> None:
         self._calibration = Calibration.from_camera_info(info)
+        self._infos += 1
+        if self._infos == _COUNTED_INFOS:
+            if self._images < self._infos / 2 and not self._unsubscribed:
+                self._node.get_logger().warning(
+                    f"only {self._images} images came with {self._infos} camera infos, so DDS may be losing "
+                    "them: have the driver publish reliably or compressed, or start it with "
+                    f"FASTRTPS_DEFAULT_PROFILES_FILE={LARGE_IMAGES_PROFILE}",
+                    throttle_duration_sec=6 * REPEAT_WARNING_S,
+                )
+            self._infos = self._images = 0
 
     def _take_pose(self, message: Any) -> None:
         assert self._poses
         self._poses.add(stamp_ns(message), message)
 
     def _take_image(self, image: Any) -> None:
+        self._images += 1
         now_s = time.monotonic()
         if now_s < self._due_s - _EARLY_SHARE * self._interval_s:
             return
