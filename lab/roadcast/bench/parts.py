@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from roadcast.bench import features, grid, launches, targets
+from roadcast.bench.cameras import cameras
 from roadcast.bench.fanout import fanout
 from roadcast.bench.link.part import link
 from roadcast.bench.partition import partition
@@ -43,6 +44,7 @@ _PARTS: dict[str, Part] = {
     "targets": partial(_checked, list(_TARGETS.values())),
     **{name: partial(_checked, [measure]) for name, measure in _TARGETS.items()},
     **_GRID,
+    "cameras": lambda setup: asyncio.run(cameras(setup)),
     "fanout": lambda setup: asyncio.run(fanout(setup)),
     "soak": lambda setup: asyncio.run(soak(setup)),
     "partition": partition,
