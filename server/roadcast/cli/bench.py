@@ -24,7 +24,7 @@ def bench(
         typer.Argument(
             help="targets (the default), or one of its rows: stills, video, nac, overhead, folder, startup, "
             "scaling, detection. grid, or one of its tables: codec, features, commands, sdk, demo. "
-            "link, fanout, soak, partition."
+            "link, cameras, fanout, soak, partition."
         ),
     ] = None,
     day: Annotated[Path | None, _option("A picture, folder or video. By default, drawn.", _MATERIAL)] = None,

@@ -43,7 +43,7 @@ def reason_code(
         return bound
     if emulated and not demand.group.names:
         return "no_report"
-    if sent.depth == menu.depths[-1] and len(menu.depths) > 1:
+    if sent.depth == menu.depths[-1] and not bound:
         return "deepest"
     option = menu.option(sent.depth or encoded_depth)
     processing_ms = now_ms - demand.received_ms + float(demand.decode.reserve_ms(menu.decode_ms)[option])
