@@ -207,7 +207,7 @@ class SenderNode(Node):
         history.add(read_stream(data))
 
         def done():
-            self.protocol.encoded(data, self.now_ms)
+            self.protocol.encoded(work.request, data, self.now_ms)
             self.step()
 
         self.world.at(self.world.now_ms + menu.encode_ms[len(payloads) - 1] * self.slowness(), done)

@@ -30,7 +30,7 @@ def test_dropped_delayed_reordered_and_repeated_messages(kind, seed):
     rng, world = random.Random(seed), World(seed)
     settings = Settings(deadline_ms=rng.choice([100, 200]), flows=rng.choice([1, 10]))
     udp = {"datagrams": kind.endswith("cast"), "group": GROUP if kind == "multicast" else None}
-    sender = SenderNode(world, Link(direct=kind != "emulated"), settings, **udp)
+    sender = SenderNode(world, Link(direct=kind != "emulated"), settings, encoders=1 + seed % 2, **udp)
     sender.slowness = lambda: rng.lognormvariate(0, 0.4)
     receivers = [
         ReceiverNode(world, name, rng.uniform(5, 25), skew_ms=rng.uniform(-4e6, 4e6)) for name in "abc"
@@ -123,6 +123,13 @@ def test_the_newest_waiting_frame_of_each_stream_wins():
     assert (
         Counter(each.cause for outcome in sender.outcomes for each in outcome.deliveries)["superseded"] == 1
     )
+
+
+def test_streams_are_encoded_side_by_side_but_never_two_frames_of_one():
+    sender = SenderNode(World(), encoders=2)
+    receipts = [sender.publish(stream, depth=4) for stream in "aabc"]
+    sender.world.run(1000)
+    assert [each.queue_ms for each in receipts] == pytest.approx([0, 14.4, 0, 14.4])
 
 
 @pytest.mark.parametrize("datagrams", [False, True])

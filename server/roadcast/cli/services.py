@@ -78,6 +78,16 @@ def sender(
     insecure: options.Insecure = False,
     model: options.Model = None,
     threads: Threads = 1,
+    encoders: Annotated[
+        int | None,
+        option(
+            "encoders",
+            "Cameras encoded at once. By default, as the cores allow, up to 4.",
+            RUNTIME,
+            min=1,
+            max=16,
+        ),
+    ] = None,
     provider: options.ProviderName = Provider.cpu,
     log_json: LogJson = False,
     log_level: Level = LogLevel.info,
@@ -93,6 +103,7 @@ def sender(
         from roadcast.radio import Link, Policy
         from roadcast.scenarios.scenario_file import find_scenario
         from roadcast.service.sender import Datagrams, Sender, Settings
+        from roadcast.service.tuning import usable_cores
         from roadcast.transport.udp import parse_group
 
         scene = find_scenario(scenario) if scenario else None
@@ -118,6 +129,7 @@ def sender(
             name=name,
             datagrams=udp,
             predict=predict,
+            encoders=encoders or max(min(usable_cores() // threads, 4), 1),
             provider=provider.value,
             seed=seed,
         )

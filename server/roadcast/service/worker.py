@@ -1,4 +1,4 @@
-"""A thread that does a state machine's heavy work, one job at a time."""
+"""Threads that do a state machine's heavy work."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,8 +10,8 @@ T = TypeVar("T")
 
 
 class Worker(ThreadPoolExecutor):
-    def __init__(self, name: str, initializer: Callable[[], None] | None = None) -> None:
-        super().__init__(1, f"roadcast-{name}", initializer)
+    def __init__(self, name: str, initializer: Callable[[], None] | None = None, threads: int = 1) -> None:
+        super().__init__(threads, f"roadcast-{name}", initializer)
 
     async def run(self, job: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self, job)

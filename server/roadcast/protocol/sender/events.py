@@ -36,7 +36,7 @@ class PublishRequest:
 
 
 class Encode(NamedTuple):
-    """Work, one at a time. Answer with `encoded` or `encode_failed`."""
+    """Work. Answer with `encoded` or `encode_failed`."""
 
     request: PublishRequest
     depth: int

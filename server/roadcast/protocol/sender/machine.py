@@ -64,6 +64,7 @@ class SenderProtocol:
         session: int,
         name: str = "",
         predict: bool = True,
+        encoders: int = 1,
         seed: int | None = None,
     ) -> None:
         self.session, self.name, self.link = session, name, link
@@ -77,10 +78,19 @@ class SenderProtocol:
         self._events: list[SenderEvent] = []
         self._tidy_ms = -math.inf
         parts = PipelineParts(
-            costs, self._carrier, self.registry, self.tracker, self._calibrator, self._emit, self._patience_ms
+            costs,
+            self._carrier,
+            self.registry,
+            self.tracker,
+            self._calibrator,
+            self._emit,
+            self._patience_ms,
+            np.random.default_rng(seed),
+            emulated=not link.direct,
+            predict=predict,
+            encoders=encoders,
         )
-        rng = np.random.default_rng(seed)
-        self.pipeline = FramePipeline(parts, settings, rng, emulated=not link.direct, predict=predict)
+        self.pipeline = FramePipeline(parts, settings)
         self.configure(settings)
 
     @property
@@ -94,7 +104,7 @@ class SenderProtocol:
     @property
     def idle(self) -> bool:
         """Whether every frame has been sent and answered for."""
-        return not (self.pipeline.busy or self.pipeline.waiting or self.tracker.open_frames)
+        return not (self.pipeline.busy or self.tracker.open_frames)
 
     def use_datagrams(self, route: DatagramRoute) -> None:
         """On a direct link, before anyone subscribes."""
@@ -144,11 +154,11 @@ class SenderProtocol:
         self.published += 1
         self.pipeline.put(request, now_ms)
 
-    def encoded(self, data: bytes, now_ms: float) -> None:
-        self.pipeline.encoded(data, now_ms)
+    def encoded(self, request: PublishRequest, data: bytes, now_ms: float) -> None:
+        self.pipeline.encoded(request, data, now_ms)
 
-    def encode_failed(self, error: Exception, now_ms: float) -> None:
-        self.pipeline.failed(error, now_ms)
+    def encode_failed(self, request: PublishRequest, error: Exception, now_ms: float) -> None:
+        self.pipeline.failed(request, error, now_ms)
 
     # Receivers
 
@@ -243,7 +253,7 @@ class SenderProtocol:
             for name, frame in self._datagrams.withdrawn():
                 for buffer in self.pipeline.buffers:
                     buffer.selector.withdraw(self.registry.by_name.get(name), frame)
-        self.pipeline.start_next(now_ms)
+        self.pipeline.start_waiting(now_ms)
         events, self._events = self._events, []
         return events
 

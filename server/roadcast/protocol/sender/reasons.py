@@ -62,12 +62,12 @@ def reason_code(
     )
 
 
-def explain(receipt: sender_pb2.Receipt, plan: str, *, lacks_time_for_boxes: bool) -> str:
+def explain(receipt: sender_pb2.Receipt, plan: str, *, wants_boxes: bool) -> str:
     parts = [plan, BOUNDS[receipt.reason_code]]
     if receipt.HasField("chance"):
         parts.append(f"a {int(100 * receipt.chance)}% chance of being in time")
     if receipt.boxes_planned:
         parts.append("time is kept for the boxes")
-    elif lacks_time_for_boxes:
+    elif wants_boxes:
         parts.append("planned for the picture, as not even depth 1 leaves time for the boxes")
     return "; ".join(parts)

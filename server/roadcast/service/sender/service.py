@@ -71,6 +71,7 @@ class Sender:
         name: str = "",
         datagrams: Datagrams | None = None,
         predict: bool = True,
+        encoders: int = 1,
         provider: str = "cpu",
         seed: int | None = None,
         clock: Clock = monotonic_ms,
@@ -85,11 +86,12 @@ class Sender:
             session=secrets.randbits(53),  # whole in JSON, too
             name=name and checked_name("name", name),
             predict=predict and codec.predicts,
+            encoders=encoders,
             seed=seed,
         )
         self._driver = Driver(self._protocol, self._handle, clock)
         self._link = link_service.LinkService(self._protocol, self._driver.step_soon, clock)
-        self._encoder = EncodeWorker(codec, self._encoded, self._encode_failed)
+        self._encoder = EncodeWorker(codec, encoders, self._encoded, self._encode_failed)
         self._metrics = SenderMetrics(self._protocol, clock, **self._info)
         self._pictures, self._outcomes = pictures.PictureService(clock), OutcomeFeed()
         self._reader, self._uploads, self._owners = Worker("read"), UploadLimiter(MAX_UPLOADS), StreamOwners()
@@ -112,8 +114,8 @@ class Sender:
 
     @asynccontextmanager
     async def running(self, ports: Ports) -> AsyncIterator[None]:
-        with self._reader, self._encoder.thread, ExitStack() as stack:
-            await self._encoder.thread.run(self._warm_up)
+        with self._reader, self._encoder.threads, ExitStack() as stack:
+            await self._encoder.threads.run(self._warm_up)
             await self._reader.run(warm_up_reading)
             if self._protocol.link.direct and self._datagrams.enabled:
                 self._port = DatagramPort(
@@ -251,11 +253,11 @@ class Sender:
             self._pictures.show(_source_picture(request, self._protocol.name))
         return answer
 
-    def _encoded(self, data: bytes) -> None:
-        self._driver.feed(self._protocol.encoded, data, self._clock())
+    def _encoded(self, request: PublishRequest, data: bytes) -> None:
+        self._driver.feed(self._protocol.encoded, request, data, self._clock())
 
-    def _encode_failed(self, error: Exception) -> None:
-        self._driver.feed(self._protocol.encode_failed, error, self._clock())
+    def _encode_failed(self, request: PublishRequest, error: Exception) -> None:
+        self._driver.feed(self._protocol.encode_failed, request, error, self._clock())
 
     def _handle(self, news: SenderEvent) -> None:
         if isinstance(news, SendDatagram):
