@@ -43,12 +43,14 @@ def test_a_folder_goes_there_and_back_past_its_bad_file(folder, tmp_path, codec)
     assert (read_picture(tmp_path / "out/Café 1.png") == codec.decode(data)).all()
 
 
+@pytest.mark.slow
 def test_two_inputs_with_one_stem_are_refused(folder, tmp_path, road):
     write_picture(folder / "café 1.jpg", road)
     result = roadcast("encode", folder, "-o", tmp_path / "out")
     assert result.returncode == 1 and "same stem" in result.stderr and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_decoding_beside_the_original_leaves_it_alone(folder, codec, road):
     write_picture(folder / "road.png", road)
     (folder / "road.rcs").write_bytes(codec.encode(road, 1))
@@ -77,6 +79,7 @@ def test_a_video_becomes_one_file_and_a_video_again(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs signals, and names that are not UTF-8")
+@pytest.mark.slow
 def test_a_name_that_is_not_utf8_stops_nothing(folder, tmp_path):
     (folder / os.fsdecode(b"\xc0vant.png")).write_bytes((folder / "Café 1.PNG").read_bytes())
     result = roadcast("encode", folder, "-o", tmp_path / "out", "--depth", 1)

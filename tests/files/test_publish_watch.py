@@ -186,6 +186,19 @@ def test_from_ffmpeg_through_the_link_to_ffmpeg(link, tmp_path):
 
 
 @pytest.mark.slow
+def test_sigterm_closes_a_recording(link, tmp_path):
+    with (
+        camera(link, "ended"),
+        running(watch(link, "ended", "-o", tmp_path / "a.rcs"), stdout=subprocess.PIPE) as watcher,
+    ):
+        watcher.stdout.readline()
+        watcher.terminate()
+        assert watcher.wait() == 0
+    reader = recording.Reader((tmp_path / "a.rcs").read_bytes())
+    assert list(reader) and not (reader.unfinished or reader.faults)
+
+
+@pytest.mark.slow
 def test_watch_writes_a_video_file(link, tmp_path):
     with camera(link, "filed"):
         subprocess.run(watch(link, "filed", "-o", tmp_path / "a.mp4", "--frames", 5), check=True)
