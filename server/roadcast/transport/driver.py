@@ -43,12 +43,11 @@ class Driver(Generic[E]):
             await self._stepped.wait()
 
     def feed(self, give: Callable[P, object], *arguments: P.args, **options: P.kwargs) -> None:
-        """Hands the machine something, and steps. For callbacks, whose faults the loop would only log."""
+        """Hands the machine something. For callbacks, whose faults the event loop would only log."""
         try:
             give(*arguments, **options)
         except Exception as error:
             self._failures.put_nowait(error)
-        self.step()
 
     def step_soon(self) -> None:
         """One step serves all that arrives in this turn of the loop."""

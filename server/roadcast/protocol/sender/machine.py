@@ -249,7 +249,8 @@ class SenderProtocol:
         for write in self._carrier.poll(now_ms):
             self._write(write, now_ms)
         if self._datagrams:
-            self._events += map(SendDatagram._make, self._datagrams.poll(now_ms))
+            # Ahead of the receipts and the work, which are in less of a hurry.
+            self._events[:0] = map(SendDatagram._make, self._datagrams.poll(now_ms))
             for name, frame in self._datagrams.withdrawn():
                 for buffer in self.pipeline.buffers:
                     buffer.selector.withdraw(self.registry.by_name.get(name), frame)

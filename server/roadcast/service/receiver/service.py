@@ -227,6 +227,7 @@ class Receiver:
 
     def _decoded(self, pixels: Pixels | None) -> None:
         self._driver.feed(self._show, pixels)
+        self._driver.step_soon()  # after the watchers, which are woken first
 
     def _show(self, pixels: Pixels | None) -> None:
         decoded = self._protocol.decoded(pixels.size_bytes if pixels else 0, self._clock())
@@ -235,7 +236,7 @@ class Receiver:
             self._pictures.show(picture, decoded)
             if self._detection:
                 self._detection.offer(picture, urgent=decoded.frame.announcement.boxes_planned)
-            self._metrics.decoded(decoded)
+            asyncio.get_running_loop().call_soon(self._metrics.decoded, decoded)
 
     def _decode_failed(self, error: Exception) -> None:
         """Whatever a stream does to the decoder costs that frame alone."""
@@ -249,6 +250,7 @@ class Receiver:
                     cause=error if isinstance(error, ValueError) else repr(error),
                 )
         self._driver.feed(self._protocol.decode_failed, loss)
+        self._driver.step()
 
     def _detected(self, waited_ms: float, detect_ms: float) -> None:
         self._protocol.detected(waited_ms)

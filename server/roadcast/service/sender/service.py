@@ -255,9 +255,11 @@ class Sender:
 
     def _encoded(self, request: PublishRequest, data: bytes) -> None:
         self._driver.feed(self._protocol.encoded, request, data, self._clock())
+        self._driver.step()
 
     def _encode_failed(self, request: PublishRequest, error: Exception) -> None:
         self._driver.feed(self._protocol.encode_failed, request, error, self._clock())
+        self._driver.step()
 
     def _handle(self, news: SenderEvent) -> None:
         if isinstance(news, SendDatagram):
