@@ -2,6 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean, pstdev
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,8 @@ _TAIL_FRAMES = 128
 """The second longest of this many times is exceeded by about one frame in 65."""
 _STALL_RATIO = 3.0
 """A time this far over the mean is a stall, which no reserve within a deadline could have covered."""
+_CALM_FRAMES, _CALM_SHARE = 6, 0.55
+"""An overload is forgotten once this many times average this share of the mean at its height."""
 _MAX_FACTOR = 1e6
 
 
@@ -61,6 +65,7 @@ class ProcessingTimeEstimator:
     def __init__(self, first: ProcessingTime = UNMEASURED) -> None:
         self.estimate = first
         self._mean, self._spread = first.factor, first.spread
+        self._highest_mean = 0.0
         self._recent: deque[float] = deque(maxlen=_TAIL_FRAMES)
 
     def add(self, measured_ms: float, profiled_ms: float) -> None:
@@ -68,12 +73,18 @@ class ProcessingTimeEstimator:
         check_range("a measured time", measured_ms, 0, 1e9)
         factor = float(min(measured_ms / max(profiled_ms, 1e-3), _MAX_FACTOR / 2))
         self._recent.append(factor)
-        if len(self._recent) == 1:
+        calm = list(islice(reversed(self._recent), _CALM_FRAMES))
+        if len(calm) == _CALM_FRAMES and fmean(calm) < _CALM_SHARE * self._highest_mean:
+            self._recent = deque(reversed(calm), maxlen=_TAIL_FRAMES)
+            self._mean = self._highest_mean = fmean(calm)
+            self._spread = max(pstdev(calm), UNMEASURED.spread * self._mean)
+        elif len(self._recent) == 1:
             self._mean, self._spread = factor, UNMEASURED.spread * factor
         else:
             weight, error = 1 / min(len(self._recent), _MEMORY_FRAMES), factor - self._mean
             self._mean += weight * error
             self._spread += weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self._spread)
+        self._highest_mean = max(self._highest_mean, self._mean)
         tail = min(sorted(self._recent)[-2:][0], _STALL_RATIO * self._mean)
         self.estimate = ProcessingTime(self._mean, max(self._spread, (tail - self._mean) / RESERVE_SPREADS))
 

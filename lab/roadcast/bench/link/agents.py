@@ -11,16 +11,19 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.client import Client, Credentials, RoadcastError
+from roadcast.client import Client, Credentials, Picture, RoadcastError
 
 _PATIENCE_S = 120.0
 _DETECTOR_WIDTH = 640
+_SHRINK_AFTER_S = 0.04
+"""By then the other receivers have decoded, so the benchmark's own work does not delay them."""
 
 
 @dataclass(frozen=True)
@@ -103,18 +106,22 @@ def _camera(client: Client, job: Job, path: Path) -> list[Published]:
 
 
 def _watcher(client: Client) -> list[Seen]:
-    seen, pictures = list[Seen](), client.watch(detections=False)
+    pictures, seen = client.watch(detections=False), list[Seen]()
+    arrived: SimpleQueue[tuple[float, Picture]] = SimpleQueue()
 
     def watch() -> None:
         with suppress(RoadcastError):  # the client was closed
             for each in pictures:
-                seen.append(
-                    Seen(time.monotonic(), each.frame, each.depth, each.size_bytes, for_detector(each.rgb))
-                )
+                arrived.put((time.monotonic(), each))
 
     threading.Thread(target=watch, daemon=True).start()
-    time.sleep(max(_ready() - time.monotonic(), 0))
-    return list(seen)
+    end_s = _ready()
+    with suppress(Empty):
+        while True:
+            at_s, each = arrived.get(timeout=max(end_s - time.monotonic(), 0))
+            time.sleep(max(at_s + _SHRINK_AFTER_S - time.monotonic(), 0))
+            seen.append(Seen(at_s, each.frame, each.depth, each.size_bytes, for_detector(each.rgb)))
+    return seen
 
 
 def main() -> None:

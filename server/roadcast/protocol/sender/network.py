@@ -23,7 +23,9 @@ _LEAST_WINDOW_MS = 45.0
 """A frame is given the link for this long even when the processors leave less. Without it, an overloaded
 machine would send frames too poor to predict from, and their stills would keep it overloaded."""
 _SPARE_DEPTH_SHARE = 0.03
-"""The share of the deadline allowed for coding layers past the forecast, in case the frame is small."""
+"""The share of the deadline always allowed for more layers, which a quiet scene needs to fill the link."""
+_LAYERED_SPREAD = 0.6
+"""Of the encoder's deviation. With less, the last layer of many frames no longer fits when they are sent."""
 _WEAK_SHARE = 0.5
 """A route with less than this share of the other's budget sends fewer layers, and limits nobody."""
 _LAYER_RISK = 0.01
@@ -52,13 +54,15 @@ class NetworkCarrier:
         """As deep as the processors allow, stopped at the byte where the paths' room ends."""
         if demand.policy.depth is not None:
             return _limited(EncodeOrder(demand.policy.depth), demand)
-        menu = demand.affordable(menu, now_ms)
+        menu = demand.affordable(menu, now_ms, _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms))
+        # If encoding takes long, `send` leaves layers out, so a layered frame needs little reserve for it.
+        encode_spread = demand.encode.spread * (_LAYERED_SPREAD if menu.layered and not demand.detect_ms else 1)
         budgets: dict[int, tuple[int, str]] = {}
 
         def budget_bytes(option: int) -> int:
             if option not in budgets:
                 start_ms = now_ms + menu.encode_ms[option] * demand.encode.factor
-                due_ms = _due_ms(demand, menu, option, menu.encode_ms[option] * demand.encode.spread)
+                due_ms = _due_ms(demand, menu, option, menu.encode_ms[option] * encode_spread)
                 budgets[option] = self._budget(demand, start_ms, due_ms, now_ms)
             return budgets[option][0]
 

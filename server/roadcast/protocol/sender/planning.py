@@ -58,8 +58,11 @@ class FrameDemand:
     def deadline_at_ms(self) -> float:
         return self.received_ms + self.deadline_ms
 
-    def affordable(self, menu: Menu, now_ms: float) -> Menu:
-        """Without the depths that the processors have no safe time for, however fast the link."""
+    def affordable(self, menu: Menu, now_ms: float, granted_ms: float = 0.0) -> Menu:
+        """Without the depths that the processors have no safe time for, however fast the link.
+
+        Deeper layers may always take `granted_ms` on average, while the processors keep up.
+        """
         if self.policy.name != "reliable" or not menu.layered:
             return menu
         encode, decode, last = self.encode.cautious_factor, self.decode.cautious_factor, len(menu.depths) - 1
@@ -67,11 +70,13 @@ class FrameDemand:
         left_ms = self.deadline_at_ms - now_ms - (self.detect_ms.factor if self.detect_ms else 0)
         # The streams' frames may all come at once, and then the last waits for the others.
         most_ms = least_ms + _SLACK_FOR_DEPTH * (left_ms - least_ms) / self.streams
+        usual_ms = menu.encode_ms.item(0) * self.encode.factor + menu.decode_ms.item(0) * self.decode.factor
         busy_ms = _MOST_LOAD * self.interval_ms if self.backlogged else math.inf
         for option in range(last, 0, -1):
             encode_ms, decode_ms = menu.encode_ms.item(option), menu.decode_ms.item(option)
-            load_ms = max(encode_ms * self.encode.factor, decode_ms * self.decode.factor)
-            if encode_ms * encode + decode_ms * decode <= most_ms and load_ms <= busy_ms:
+            loads_ms = encode_ms * self.encode.factor, decode_ms * self.decode.factor
+            granted = sum(loads_ms) <= usual_ms + granted_ms
+            if (granted or encode_ms * encode + decode_ms * decode <= most_ms) and max(loads_ms) <= busy_ms:
                 return menu if option == last else menu.up_to(option)
         return menu.up_to(0)
 
