@@ -31,6 +31,8 @@ class SendWindow:
     """The chance of being in time that is wanted."""
     coverage: float
     """The share of the receivers, strongest first, that must be served."""
+    grace_ms: float = 0.0
+    """How long after `due_ms` parity may still arrive, out of the decoders' reserve."""
 
 
 class ByteBudget(NamedTuple):

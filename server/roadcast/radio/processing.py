@@ -13,6 +13,8 @@ from roadcast.radio.limits import check_range
 
 RESERVE_SPREADS = 3.5
 """Standard deviations kept in reserve. Processing times have a longer tail than the normal distribution."""
+PARITY_SPREADS = 1.9
+"""The same for a frame that parity completes. Few receivers have to wait for that, so it may come later."""
 TIMER_SLOP_MS = 1.0
 """The event loop's timers fire up to this late."""
 _SPREAD_PER_MEAN_DEVIATION = 1.25
@@ -47,9 +49,11 @@ class ProcessingTime:
         """Seldom exceeded."""
         return self.factor + RESERVE_SPREADS * self.spread
 
-    def reserve_ms(self, profiled_ms: NDArray[np.float64]) -> NDArray[np.float64]:
+    def reserve_ms(
+        self, profiled_ms: NDArray[np.float64], spreads: float = RESERVE_SPREADS
+    ) -> NDArray[np.float64]:
         """How long before the deadline each of these jobs has to start."""
-        return profiled_ms * self.cautious_factor + TIMER_SLOP_MS
+        return profiled_ms * (self.factor + spreads * self.spread) + TIMER_SLOP_MS
 
 
 UNMEASURED = ProcessingTime(1.0, 0.25)

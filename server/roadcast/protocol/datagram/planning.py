@@ -19,6 +19,8 @@ _PROBED_MS = 5.0
 """A frame that holds the path for less than this competes with nobody."""
 _RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
 """Trailing parity is added until a frame draws this many requests for repair, over the whole group."""
+_PARITY_SHARE = 0.25
+"""About what parity adds to a frame's time on a narrow link, and so the most that may fall in the grace."""
 _TRAILING_ROOM = 1.2
 """With this much more room than a frame takes, a packet of trailing parity fits."""
 _EXPOSURE, _EXPOSURE_TRAILING = 0.1, 0.02
@@ -132,10 +134,13 @@ def load_of(
         path, share = flow.path, feedback_share(flow, len(peers), feedback_bytes, window.interval_ms)
         # A packet train had the path to itself, but a frame takes turns with its other copies.
         alone = 1 if path.frames_measured else 1 / len(members)
-        until_due_ms = window.due_ms - start_ms - path.delay_ms
+        due_ms = window.due_ms + min(
+            window.grace_ms, _PARITY_SHARE * max(window.due_ms - start_ms - path.delay_ms, 0)
+        )
+        until_due_ms = due_ms - start_ms - path.delay_ms
         fair_bytes = flow.fair_share.airtime_ms(until_due_ms, window.interval_ms, share) * path.bytes_per_ms
         wire_bytes = min(
-            wire_bytes, alone * min(path.bytes_by(start_ms, window.due_ms) - flow.queued_bytes, fair_bytes)
+            wire_bytes, alone * min(path.bytes_by(start_ms, due_ms) - flow.queued_bytes, fair_bytes)
         )
         idle_ms = flow.fair_share.airtime_ms(math.inf, window.interval_ms, share) - max(
             path.free_ms() - start_ms, 0.0

@@ -239,7 +239,7 @@ class DatagramSender:
         layers, size_bytes = protection.layers, frame.layer_ends[protection.layers - 1]
         announcement.sent_depth -= len(frame.layer_ends) - layers
         forecast = Forecast(
-            load.chances(protection, ends, window.due_ms, now_ms),
+            load.chances(protection, ends, window.due_ms + window.grace_ms, now_ms),
             load.arrival_ms(load.bytes_of(protection), now_ms),
             {name: layers for flow in load.flows for name in receivers[flow]},
         )

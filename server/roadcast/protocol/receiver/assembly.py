@@ -17,6 +17,7 @@ from roadcast.radio import BlockError, Link, Reassembler, TransportBlock, decode
 from roadcast.radio.budget import ASSUMED_SINR_DB
 from roadcast.radio.limits import check_deadline, check_range
 from roadcast.radio.mcs import MCS_TABLE
+from roadcast.radio.processing import PARITY_SPREADS, RESERVE_SPREADS
 from roadcast.radio.transmitter import LATE_MS, MAX_FRAMES
 from roadcast.v1 import link_pb2
 
@@ -147,9 +148,11 @@ class FrameAssembler:
     def _step(self, frame: IncomingFrame, left_ms: float) -> tuple[int, float]:
         if not frame.held:
             return 0, left_ms + _GIVE_UP_MS
-        if not frame.menu.layered:
+        # Layers left out of a reference would have to be decoded again for the next frame.
+        if not frame.menu.layered or (frame.by_datagram and frame.complete and frame.announcement.keep):
             return frame.held, 0.0
-        reserve_ms = self._decoder.decode_times.estimate.reserve_ms(frame.menu.decode_ms)
+        spreads = PARITY_SPREADS if frame.by_datagram else RESERVE_SPREADS
+        reserve_ms = self._decoder.decode_times.estimate.reserve_ms(frame.menu.decode_ms, spreads)
         depth, wait_ms = decode_step(frame.held, frame.complete, float(left_ms), reserve_ms)
         if frame.announcement.boxes_planned and self._decoder.detect_times:
             wait_ms -= self._decoder.detect_times.estimate.cautious_factor

@@ -14,7 +14,7 @@ from roadcast.radio import Group, Link, Menu
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import normal_tail
 from roadcast.radio.policy import highest_utility
-from roadcast.radio.processing import RESERVE_SPREADS, TIMER_SLOP_MS
+from roadcast.radio.processing import PARITY_SPREADS, RESERVE_SPREADS, TIMER_SLOP_MS
 from roadcast.v1 import link_pb2, pictures_pb2
 
 _LEAST_BYTES = 120
@@ -54,16 +54,22 @@ class NetworkCarrier:
         """As deep as the processors allow, stopped at the byte where the paths' room ends."""
         if demand.policy.depth is not None:
             return _limited(EncodeOrder(demand.policy.depth), demand)
-        menu = demand.affordable(menu, now_ms, _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms))
+        menu = demand.affordable(
+            menu, now_ms, _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms)
+        )
         # If encoding takes long, `send` leaves layers out, so a layered frame needs little reserve for it.
-        encode_spread = demand.encode.spread * (_LAYERED_SPREAD if menu.layered and not demand.detect_ms else 1)
+        encode_spread = demand.encode.spread * (
+            _LAYERED_SPREAD if menu.layered and not demand.detect_ms else 1
+        )
         budgets: dict[int, tuple[int, str]] = {}
 
         def budget_bytes(option: int) -> int:
             if option not in budgets:
                 start_ms = now_ms + menu.encode_ms[option] * demand.encode.factor
                 due_ms = _due_ms(demand, menu, option, menu.encode_ms[option] * encode_spread)
-                budgets[option] = self._budget(demand, start_ms, due_ms, now_ms)
+                budgets[option] = self._budget(
+                    demand, start_ms, due_ms, now_ms, _grace_ms(demand, menu, option)
+                )
             return budgets[option][0]
 
         if demand.detect_ms and budget_bytes(0) < menu.size_bytes[0]:
@@ -97,7 +103,7 @@ class NetworkCarrier:
         due_ms = _due_ms(demand if last else replace(demand, detect_ms=None), menu, last, 0.0)
         forecasts: list[tuple[Forecast, int]] = []
         unsent: list[str] = []
-        for route, window in self._windows(demand, now_ms, due_ms):
+        for route, window in self._windows(demand, now_ms, due_ms, _grace_ms(demand, menu, last)):
             forecast = route.send(frame, window, now_ms)
             if forecast.chances:
                 forecasts.append((forecast, len(window.receivers)))
@@ -155,7 +161,9 @@ class NetworkCarrier:
             routes.append((self._stream, names))
         return routes
 
-    def _windows(self, demand: FrameDemand, start_ms: float, due_ms: float) -> list[tuple[Route, SendWindow]]:
+    def _windows(
+        self, demand: FrameDemand, start_ms: float, due_ms: float, grace_ms: float
+    ) -> list[tuple[Route, SendWindow]]:
         """The routes divide `max_kbps` by their numbers of receivers."""
         times_ms = float(start_ms), float(due_ms), min(demand.interval_ms, max(demand.deadline_ms, 1000.0))
         kbps_each, aims = (
@@ -163,13 +171,15 @@ class NetworkCarrier:
             (demand.policy.target, self._link.coverage),
         )
         return [
-            (route, SendWindow(names, *times_ms, kbps_each * len(names), *aims))
+            (route, SendWindow(names, *times_ms, kbps_each * len(names), *aims, grace_ms))
             for route, names in self._routes(demand.audience)
         ]
 
-    def _budget(self, demand: FrameDemand, start_ms: float, due_ms: float, now_ms: float) -> tuple[int, str]:
+    def _budget(
+        self, demand: FrameDemand, start_ms: float, due_ms: float, now_ms: float, grace_ms: float = 0.0
+    ) -> tuple[int, str]:
         """The bytes that can arrive in time, and the reason code of what limits them."""
-        windows = self._windows(demand, start_ms, due_ms)
+        windows = self._windows(demand, start_ms, due_ms, grace_ms)
         budgets = [route.budget(demand.announcement, window, now_ms) for route, window in windows]
         size_bytes, capped = MAX_FRAME_BYTES * (due_ms > start_ms), False
         if budgets:
@@ -207,6 +217,11 @@ def _due_ms(demand: FrameDemand, menu: Menu, option: int, encode_spread_ms: floa
     spread_ms *= demand.policy.name != "paper"  # the paper's rule goes by expected times
     reserve_ms = decode_ms * demand.decode.factor + RESERVE_SPREADS * spread_ms + TIMER_SLOP_MS
     return demand.deadline_at_ms - reserve_ms - demand.boxes_reserve_ms(spread_ms)
+
+
+def _grace_ms(demand: FrameDemand, menu: Menu, option: int) -> float:
+    spread_ms = float(menu.decode_ms[option]) * demand.decode.spread * (demand.policy.name != "paper")
+    return (RESERVE_SPREADS - PARITY_SPREADS) * spread_ms
 
 
 def _by_utility(demand: FrameDemand, menu: Menu, budget_bytes: int, now_ms: float) -> int:
