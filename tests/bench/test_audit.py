@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from roadcast.bench.audit import Audit
-from roadcast.bench.material import Size
+from roadcast.bench.inputs import Size
 from roadcast.bench.panorama import VIEWS, Panorama
 from roadcast.bench.partition import Outage, recovery
 from roadcast.bench.soak import memory_growth

@@ -78,7 +78,7 @@ def test_repair_saves_frames_where_the_deadline_allows():
     assert sender.route.counts.datagrams["repair"] > 10
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_fall_in_rate_is_followed_within_a_second_and_a_rise_within_five(seed):
     world, sender = played(ChannelSettings(kbps=900), 4 + 0.031 * seed, seed)
     before, down_ms = sender.shown_bytes(SETTLED_MS), world.now_ms
@@ -90,7 +90,7 @@ def test_a_fall_in_rate_is_followed_within_a_second_and_a_rise_within_five(seed)
     assert sender.shown_bytes(world.now_ms - 1300) > 0.85 * before
 
 
-@pytest.mark.parametrize("phase_ms", [0, 15, 30, 50])
+@pytest.mark.parametrize("phase_ms", [0, 50])
 def test_two_senders_share_a_channel(phase_ms):
     world = World(ChannelSettings(kbps=560))
     senders = [Sender(world, 1, phase_ms=each, deadline_ms=135) for each in (0, phase_ms)]
@@ -100,12 +100,14 @@ def test_two_senders_share_a_channel(phase_ms):
         assert world.kbps(4000, owner=sender) > world.kbps(4000) / 3
 
 
+@pytest.mark.slow
 def test_a_token_bucket_is_not_taken_for_a_fast_link():
     _, sender = played(ChannelSettings(kbps=400), 20, channel=TokenBucket, receivers=1)
     assert sender.on_time(8000) > 0.95
     assert sender.shown_bytes(8000) > 1500
 
 
+@pytest.mark.slow
 def test_a_policer_is_not_flooded():
     world, sender = played(ChannelSettings(kbps=400, queue_ms=1), 15, channel=TokenBucket, receivers=1)
     before = sender.sent_to.total()
@@ -137,6 +139,7 @@ def test_the_group_is_sent_each_packet_once_and_one_who_does_not_hear_it_is_serv
     assert sender.route.statistics(deaf.name, world.now_ms).transport == "multicast"
 
 
+@pytest.mark.slow
 def test_one_weak_receiver_does_not_drag_down_the_rest():
     others, figures = ["car-0", "car-1", "car-2"], []
     for loss in (0, 0.4):

@@ -1,4 +1,4 @@
-"""Holds what was published against what the receivers showed and what the sender says became of it."""
+"""Compares what was published with the receivers' pictures and with the sender's outcomes."""
 
 import zlib
 from collections import Counter, defaultdict
@@ -11,12 +11,12 @@ from roadcast.v1 import sender_pb2
 
 FrameName = tuple[int, int]
 """A sender's session, and a frame's number in it."""
-_UNHEARD = ("left", "unanswered")
+_ACK_LOST = ("left", "unanswered")
 """Causes of a drop that a receiver's picture does not contradict: its acknowledgement was lost."""
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ShownPicture:
     receiver: str
     frame: FrameName
     depth: int
@@ -35,7 +35,7 @@ class Audit:
     def __init__(self, panorama: Panorama) -> None:
         self.panorama = panorama
         self.published: dict[FrameName, Published] = {}
-        self.sightings: list[Sighting] = []
+        self.shown: list[ShownPicture] = []
         self._outcomes: dict[FrameName, list[sender_pb2.Outcome]] = defaultdict(list)
         self._died_with_sender: set[FrameName] = set()
 
@@ -44,13 +44,13 @@ class Audit:
 
     def see(self, receiver: str, picture: Picture, at_s: float) -> None:
         frame, match = (picture.session, picture.frame), self.panorama.match(picture.rgb)
-        self.sightings.append(Sighting(receiver, frame, picture.depth, match, zlib.crc32(picture.data), at_s))
+        self.shown.append(ShownPicture(receiver, frame, picture.depth, match, zlib.crc32(picture.data), at_s))
 
     def settle(self, outcome: sender_pb2.Outcome) -> None:
         self._outcomes[outcome.receipt.session, outcome.receipt.frame].append(outcome)
 
     def sender_killed(self, open_since_s: float) -> None:
-        """Its ledger dies with it. Frames older than `open_since_s` should have been settled by then."""
+        """Its open frames are never settled. Those older than `open_since_s` should have been by then."""
         self._died_with_sender |= {
             frame
             for frame, each in self.published.items()
@@ -60,23 +60,23 @@ class Audit:
     def picture_checks(self) -> list[Check]:
         wrong = [
             each
-            for each in self.sightings
+            for each in self.shown
             if each.frame not in self.published
             or each.match.view != self.published[each.frame].number % VIEWS
         ]
-        twins: dict[tuple[FrameName, int], list[int]] = defaultdict(list)
+        checksums_by_frame: dict[tuple[FrameName, int], list[int]] = defaultdict(list)
         newest: dict[str, int] = {}
         backwards = 0
-        for each in self.sightings:
-            twins[each.frame, each.depth].append(each.checksum)
+        for each in self.shown:
+            checksums_by_frame[each.frame, each.depth].append(each.checksum)
             if published := self.published.get(each.frame):
                 backwards += published.number <= newest.get(each.receiver, -1)
                 newest[each.receiver] = published.number
-        compared = [checksums for checksums in twins.values() if len(checksums) > 1]
-        worst_db = min((each.match.psnr_db for each in self.sightings), default=0.0)
+        compared = [checksums for checksums in checksums_by_frame.values() if len(checksums) > 1]
+        worst_db = min((each.match.psnr_db for each in self.shown), default=0.0)
         notes = [f"the worst thumbnail has {worst_db:.1f} dB", *map(self._describe, wrong[:3])]
         return [
-            Check("Pictures checked on their pixels", len(self.sightings), at_least=1),
+            Check("Pictures checked on their pixels", len(self.shown), at_least=1),
             Check("Wrong pictures", len(wrong), at_most=0, detail="; ".join(notes)),
             Check(
                 "Frames that two receivers decoded differently at one depth",
@@ -107,18 +107,16 @@ class Audit:
             ),
             Check(
                 "Pictures that the sender's account contradicts",
-                sum(not self._reported(each) for each in self.sightings),
+                sum(not self._reported(each) for each in self.shown),
                 at_most=0,
             ),
             Check("Frames still open when the sender was killed", len(self._died_with_sender)),
         ]
 
-    def _describe(self, sighting: Sighting) -> str:
-        published = self.published.get(sighting.frame)
+    def _describe(self, picture: ShownPicture) -> str:
+        published = self.published.get(picture.frame)
         claimed = published.number % VIEWS if published else None
-        return (
-            f"{sighting.receiver} showed view {sighting.match.view} for {claimed} at depth {sighting.depth}"
-        )
+        return f"{picture.receiver} showed view {picture.match.view} for {claimed} at depth {picture.depth}"
 
     def _accounted(self, frame: FrameName) -> bool:
         outcomes = self._outcomes.get(frame, [])
@@ -128,9 +126,9 @@ class Audit:
         answered = {each.receiver for each in deliveries if each.result}
         return len(answered) == len(deliveries) == outcomes[0].receipt.receivers
 
-    def _reported(self, sighting: Sighting) -> bool:
-        return sighting.frame in self._died_with_sender or any(
-            each.receiver == sighting.receiver and (each.depth == sighting.depth or each.cause in _UNHEARD)
-            for outcome in self._outcomes.get(sighting.frame, [])
+    def _reported(self, picture: ShownPicture) -> bool:
+        return picture.frame in self._died_with_sender or any(
+            each.receiver == picture.receiver and (each.depth == picture.depth or each.cause in _ACK_LOST)
+            for outcome in self._outcomes.get(picture.frame, [])
             for each in outcome.deliveries
         )

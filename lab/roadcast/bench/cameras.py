@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.bench.material import to_and_fro
+from roadcast.bench.inputs import ping_pong
 from roadcast.bench.processes import cpu_ms, resident_mb, until_subscribed
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
@@ -40,7 +40,7 @@ _CASES = (
 
 
 async def cameras(setup: Setup) -> Result:
-    clip, rows, checks = next(setup.material.videos(setup.size)), [], []
+    clip, rows, checks = next(setup.inputs.videos(setup.size)), [], []
     for case in _CASES:
         what = f"{case.name} at {case.fps:g} frames a second, within {case.deadline_ms:g} ms"
         if case.detects and not setup.detector:
@@ -65,7 +65,7 @@ async def _play(case: _Case, clip: Sequence[Rgb], setup: Setup) -> tuple[float, 
         for tick in ticks:
             await asyncio.sleep(start_s + tick / case.fps - time.monotonic())
             if (age_s := max(time.monotonic() - start_s - tick / case.fps, 0)) < 1 / case.fps:
-                rgb = to_and_fro(clip, tick + number * len(clip) // case.cameras)
+                rgb = ping_pong(clip, tick + number * len(clip) // case.cameras)
                 receipt = await client.publish(rgb, stream=f"camera-{number}", age_ms=1000 * age_s)
                 receipts.extend([receipt] * (tick >= first))
 

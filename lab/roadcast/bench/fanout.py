@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from roadcast.bench.material import to_and_fro
+from roadcast.bench.inputs import ping_pong
 from roadcast.bench.processes import Service, cpu_ms, resident_mb, ticks, until
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
@@ -36,11 +36,15 @@ async def fanout(setup: Setup) -> Result:
 
 
 async def _feed(setup: Setup, transport: str, count: int) -> Row:
-    clip, errors = next(setup.material.videos(setup.size)), list[str]()
+    clip, errors = next(setup.inputs.videos(setup.size)), list[str]()
     frames = max(round((setup.duration_s or _DURATION_S) * setup.fps), 2)
     decode_ms = next(row.decode_ms for row in setup.codec.profile if row.depth >= _DEPTH)
     # The sender listens on loopback, so the group's packets stay there.
-    group = f"239.255.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}:50060" if transport == "multicast" else None
+    group = (
+        f"239.255.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}:50060"
+        if transport == "multicast"
+        else None
+    )
     async with Service("sender", setup, errors, multicast=group) as sender, AsyncExitStack() as stack:
         pool = (SubscriberPool if transport == "stream" else DatagramPool)(sender.process.address, decode_ms)
         await stack.enter_async_context(alongside(*map(pool.subscribe, range(count))))
@@ -60,7 +64,7 @@ async def _feed(setup: Setup, transport: str, count: int) -> Row:
                 spent_ms = np.array([monotonic_ms(), cpu_ms(pid), cpu_ms(os.getpid())])
             if number == _WARM_UP_FRAMES + frames:
                 break
-            now_ms, rgb = monotonic_ms(), to_and_fro(clip, number)
+            now_ms, rgb = monotonic_ms(), ping_pong(clip, number)
             receipt = await sender.client.publish(rgb, depth=_DEPTH, deadline_ms=_DEADLINE_MS, predict=True)
             published_ms[receipt.frame] = now_ms
         wall_ms, sender_ms, pool_ms = ([monotonic_ms(), cpu_ms(pid), cpu_ms(os.getpid())] - spent_ms).tolist()

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from roadcast.bench import trips
-from roadcast.bench.material import Size
-from roadcast.bench.relay import Relay, with_relay
+from roadcast.bench import round_trips
+from roadcast.bench.inputs import Size
 from roadcast.bench.results import Result, Row
+from roadcast.bench.sdk_path import SdkPath, with_sdk_path
 from roadcast.bench.setup import Setup
-from roadcast.bench.timing import Job, in_turn
+from roadcast.bench.timing import Job, time_interleaved
 from roadcast.client.calls import Encoding
 from roadcast.codec import Codec
 from roadcast.codec.focus.importance import Focus
@@ -26,12 +26,12 @@ def features(setup: Setup) -> Result:
     detector = Detector.load(setup.detector) if setup.detector else None
     rows: list[Row] = []
     for size in setup.sizes:
-        clip = next(setup.material.videos(size, _FRAMES))
+        clip = next(setup.inputs.videos(size, _FRAMES))
         jobs = _codec_jobs(setup.codec, clip, size)
         if detector:
-            jobs["detect"] = trips.over(clip, detector.detect)
+            jobs["detect"] = round_trips.each_of(clip, detector.detect)
         rows += _timed(setup, "classes", size, jobs, 1)
-    return Result(rows + with_relay(setup, lambda relay: list(_through_sdk(setup, relay))))
+    return Result(rows + with_sdk_path(setup, lambda sdk_path: list(_through_sdk(setup, sdk_path))))
 
 
 def _focuses(size: Size) -> dict[str, Focus]:
@@ -43,34 +43,38 @@ def _focuses(size: Size) -> dict[str, Focus]:
 
 def _codec_jobs(codec: Codec, clip: Sequence[Rgb], size: Size) -> dict[str, Job]:
     jobs = {
-        f"encode, {name}": trips.over(clip, partial(codec.encode, depth=_DEPTH, focus=focus))
+        f"encode, {name}": round_trips.each_of(clip, partial(codec.encode, depth=_DEPTH, focus=focus))
         for name, focus in _focuses(size).items()
     }
-    stream, moving = codec.encode(clip[0], _DEPTH), trips.video(codec, clip, _DEPTH)
-    jobs["encode to max_bytes"] = trips.over(clip, partial(codec.encode, max_bytes=2 * len(stream)))
-    jobs["importance"] = trips.over(clip, codec.importance)
+    stream, moving = codec.encode(clip[0], _DEPTH), round_trips.video(codec, clip, _DEPTH)
+    jobs["encode to max_bytes"] = round_trips.each_of(clip, partial(codec.encode, max_bytes=2 * len(stream)))
+    jobs["importance"] = round_trips.each_of(clip, codec.importance)
     jobs["decode"] = lambda _: codec.decode(stream)
     if codec.layered:
         jobs["decode the first layer"] = lambda _: codec.decode(stream, 1)
     return jobs | {
         "video encode": moving.encode,
         "video decode": moving.decode,
-        "x265 stills, both ways": trips.x265(clip),
-        "x265 video, both ways": trips.x265(clip, predicting=True),
+        "x265 stills, both ways": round_trips.x265(clip),
+        "x265 video, both ways": round_trips.x265(clip, predicting=True),
     }
 
 
-def _through_sdk(setup: Setup, relay: Relay) -> Iterator[Row]:
+def _through_sdk(setup: Setup, sdk_path: SdkPath) -> Iterator[Row]:
     for size in setup.sizes:
-        [rgb] = setup.material.pictures("day", size, 1)
+        [rgb] = setup.inputs.pictures("day", size, 1)
         for encoding in _WATCHED:
-            with relay.watching(encoding) as send:
+            with sdk_path.watching(encoding) as send:
                 publish = partial(send, depth=_DEPTH)
-                jobs = {f"publish raw, watch {encoding}": trips.over([rgb], publish)}
+                jobs = {f"publish raw, watch {encoding}": round_trips.each_of([rgb], publish)}
                 if encoding == "none":
-                    jobs["publish jpeg, watch none"] = trips.over([picture_bytes(rgb, "jpeg")], publish)
+                    jobs["publish jpeg, watch none"] = round_trips.each_of(
+                        [picture_bytes(rgb, "jpeg")], publish
+                    )
                     for name, focus in list(_focuses(size).items())[2:]:
-                        jobs[f"publish with {name}"] = trips.over([rgb], partial(publish, focus=focus))
+                        jobs[f"publish with {name}"] = round_trips.each_of(
+                            [rgb], partial(publish, focus=focus)
+                        )
                 yield from _timed(setup, "SDK", size, jobs, 0.05 * len(jobs))
 
 
@@ -78,5 +82,5 @@ def _timed(setup: Setup, interface: str, size: Size, jobs: Mapping[str, Job], sh
     case: Row = {"interface": interface, "size": str(size)}
     return [
         {**case, "feature": name, "runs": len(times.wall_ms), **times.columns("time")}
-        for name, times in in_turn(jobs, setup.effort.times(share)).items()
+        for name, times in time_interleaved(jobs, setup.timing.scaled(share)).items()
     ]

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from roadcast.bench import trips
-from roadcast.bench.material import Size, to_and_fro
+from roadcast.bench import round_trips
+from roadcast.bench.inputs import Size, ping_pong
 from roadcast.bench.processes import command_lines, model_option, run_command
-from roadcast.bench.relay import Relay, with_relay
 from roadcast.bench.results import Result, Row
+from roadcast.bench.sdk_path import SdkPath, with_sdk_path
 from roadcast.bench.setup import Setup
-from roadcast.bench.timing import Job, Times, in_turn
+from roadcast.bench.timing import Job, Times, time_interleaved
 from roadcast.media.pictures import Rgb, write_picture
 
 _PICTURES = 8
@@ -27,12 +27,12 @@ _DEMO_FRAMES_PER_S = 10
 def codec(setup: Setup) -> Result:
     rows: list[Row] = []
     for case, pictures in _cases(setup):
-        ours = {depth: trips.stills(setup.codec, pictures, depth) for depth in setup.depths}
-        peer = trips.x265(pictures)
+        ours = {depth: round_trips.stills(setup.codec, pictures, depth) for depth in setup.depths}
+        peer = round_trips.x265(pictures)
         jobs: dict[object, Job] = {"x265": peer}
         for depth, trip in ours.items():
             jobs |= {(depth, "encode"): trip.encode, (depth, "decode"): trip.decode}
-        times = in_turn(jobs, setup.effort)
+        times = time_interleaved(jobs, setup.timing)
         for depth, trip in ours.items():
             encode, decode = times[depth, "encode"], times[depth, "decode"]
             both_ms = float(np.median(np.add(encode.wall_ms, decode.wall_ms)))
@@ -48,14 +48,14 @@ def codec(setup: Setup) -> Result:
 
 
 def sdk(setup: Setup) -> Result:
-    def measure(relay: Relay) -> Iterator[Row]:
-        with relay.watching("raw") as send:
+    def measure(sdk_path: SdkPath) -> Iterator[Row]:
+        with sdk_path.watching("raw") as send:
             for case, pictures in _cases(setup):
                 jobs: dict[object, Job] = {}
                 for depth in setup.depths:
-                    jobs[depth, "sdk"] = trips.over(pictures, partial(send, depth=depth))
-                    jobs[depth, "codec"] = trips.stills(setup.codec, pictures, depth)
-                times = in_turn(jobs, setup.effort.times(0.5))
+                    jobs[depth, "sdk"] = round_trips.each_of(pictures, partial(send, depth=depth))
+                    jobs[depth, "codec"] = round_trips.stills(setup.codec, pictures, depth)
+                times = time_interleaved(jobs, setup.timing.scaled(0.5))
                 for depth in setup.depths:
                     live, bare = times[depth, "sdk"], times[depth, "codec"]
                     yield (
@@ -63,10 +63,10 @@ def sdk(setup: Setup) -> Result:
                         | {"depth": depth, "runs": len(live.wall_ms)}
                         | live.columns("publish_to_pixels")
                         | bare.columns("codec")
-                        | {"added_ms": live.over(bare).median_ms}
+                        | {"added_ms": live.minus(bare).median_ms}
                     )
 
-    return Result(with_relay(setup, lambda relay: list(measure(relay))))
+    return Result(with_sdk_path(setup, lambda sdk_path: list(measure(sdk_path))))
 
 
 def commands(setup: Setup) -> Result:
@@ -75,11 +75,11 @@ def commands(setup: Setup) -> Result:
     with TemporaryDirectory() as scratch:
         folder, cases = Path(scratch, "in"), list[Row]()
         folder.mkdir()
-        write_picture(folder / "0-first.jpg", setup.material.pictures("day", setup.sizes[0], 1)[0])
+        write_picture(folder / "0-first.jpg", setup.inputs.pictures("day", setup.sizes[0], 1)[0])
         for index, (case, pictures) in enumerate(_cases(setup), 1):
             cases.append(case)
-            for number in range(setup.effort.least_rounds):
-                write_picture(folder / f"{index}-{number}.jpg", to_and_fro(pictures, number))
+            for number in range(setup.timing.least_rounds):
+                write_picture(folder / f"{index}-{number}.jpg", ping_pong(pictures, number))
         for depth in setup.depths:
             coded, decoded = Path(scratch, f"coded-{depth}"), Path(scratch, "decoded")
             encode = _by_case("encode", folder, "-o", coded, f"--depth={depth}", *model_option(setup))
@@ -104,7 +104,7 @@ def demo(setup: Setup) -> Result:
 
 def _cases(setup: Setup) -> Iterator[tuple[Row, list[Rgb]]]:
     for size, kind in product(setup.sizes, setup.kinds):
-        yield {"size": str(size), "picture": kind}, setup.material.pictures(kind, size, _PICTURES)
+        yield {"size": str(size), "picture": kind}, setup.inputs.pictures(kind, size, _PICTURES)
 
 
 def _by_case(*arguments: object) -> dict[int, Times]:
@@ -119,9 +119,9 @@ def _by_case(*arguments: object) -> dict[int, Times]:
 
 
 def _demo_run(setup: Setup, size: Size, depth: int) -> Row:
-    count = max(round(setup.effort.seconds * _DEMO_FRAMES_PER_S / 2), setup.effort.least_rounds)
+    count = max(round(setup.timing.seconds * _DEMO_FRAMES_PER_S / 2), setup.timing.least_rounds)
     with TemporaryDirectory() as folder:
-        for number, rgb in enumerate(next(setup.material.videos(size, count))):
+        for number, rgb in enumerate(next(setup.inputs.videos(size, count))):
             write_picture(Path(folder, f"{number}.jpg"), rgb)
         options = [f"--source={folder}", f"--frames={count}", f"--depth={depth}", *model_option(setup)]
         options += ["--receivers=1", "--link=direct", "--deadline-ms=60000", "--detector=none", "--json"]

@@ -7,16 +7,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.bench.material import Size
+from roadcast.bench.inputs import Size
 from roadcast.media.pictures import Rgb
 
 VIEWS = 199
 _THUMBNAIL = (48, 27)
 _STEP = 1 / 32
 """Of the width, from one frame to the next: little enough to predict, and enough to see."""
-_BLOB = 1 / 5
-_TINT = 20
-"""Large, pale blobs: depth 1 of a small frame is a hundred bytes, and must still show which view it is."""
+_BLOB, _TINT = 1 / 5, 20
+"""A blob's share of the width, and how far its colour strays from grey. They are large and pale because
+depth 1 of a small frame is a hundred bytes, and must still show which view it is."""
 
 
 class Match(NamedTuple):

@@ -7,10 +7,10 @@ from statistics import median
 
 from roadcast.bench import lossy_veth, namespaces
 from roadcast.bench.audit import Audit
+from roadcast.bench.audited_run import AuditedRun
 from roadcast.bench.processes import Service
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
-from roadcast.bench.stage import Stage
 from roadcast.service.tasks import alongside
 
 _BETWEEN_S = 8.0
@@ -42,7 +42,7 @@ def recovery(audit: Audit, outage: Outage) -> Row:
     """A picture is stale if its frame came over a second before the link did, and so had to be queued."""
     after = [
         (each.at_s, audit.published[each.frame].at_s)
-        for each in audit.sightings
+        for each in audit.shown
         if outage.back_s <= each.at_s <= outage.watched_s and each.frame in audit.published
     ]
     fresh = [(seen_s, sent_s) for seen_s, sent_s in after if sent_s >= outage.back_s - 1]
@@ -57,7 +57,7 @@ def recovery(audit: Audit, outage: Outage) -> Row:
 
 
 async def _run(setup: Setup, veth: lossy_veth.LossyVeth) -> Result:
-    stage, errors, outages = Stage(setup), list[str](), list[Outage]()
+    audited, errors, outages = AuditedRun(setup), list[str](), list[Outage]()
     between_s = setup.duration_s or _BETWEEN_S
     sender = Service("sender", setup, errors, listen=f"{lossy_veth.SENDER_HOST}:0", insecure=True)
     veth.lose(setup.loss)
@@ -67,10 +67,10 @@ async def _run(setup: Setup, veth: lossy_veth.LossyVeth) -> Result:
             "receiver", setup, errors, veth.receiver_prefix, name=_RECEIVER, insecure=True, **options
         )
         async with receiver:
-            await stage.follow_sender(sender)
-            stage.follow_receiver(receiver, _RECEIVER)
-            async with alongside(stage.play(sender)):
-                await stage.until_shown(_RECEIVER)
+            await audited.follow_sender(sender)
+            audited.follow_receiver(receiver, _RECEIVER)
+            async with alongside(audited.play(sender)):
+                await audited.until_shown(_RECEIVER)
                 await asyncio.sleep(between_s)
                 for number in range(setup.partitions):
                     await asyncio.to_thread(veth.lose, 1)
@@ -78,13 +78,13 @@ async def _run(setup: Setup, veth: lossy_veth.LossyVeth) -> Result:
                     await asyncio.sleep(setup.partition_s + number * _STAGGER_S)
                     back_s = time.monotonic()
                     await asyncio.to_thread(veth.lose, setup.loss)
-                    await stage.until_shown(_RECEIVER)
+                    await audited.until_shown(_RECEIVER)
                     await asyncio.sleep(between_s)
                     outages.append(Outage(cut_s, back_s, time.monotonic()))
-                await stage.between_frames.acquire()
-            await stage.stop(sender)
-            await stage.stop(receiver)
-    return _result(stage.audit, outages, veth.packets(), errors)
+                await audited.between_frames.acquire()
+            await audited.stop(sender)
+            await audited.stop(receiver)
+    return _result(audited.audit, outages, veth.packets(), errors)
 
 
 def _result(audit: Audit, outages: list[Outage], packets: dict[str, int], errors: list[str]) -> Result:

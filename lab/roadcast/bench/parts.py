@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from roadcast.bench import features, grid, launches, targets
+from roadcast.bench import commands, features, grid, targets
 from roadcast.bench.cameras import cameras
 from roadcast.bench.fanout import fanout
 from roadcast.bench.link.part import link
@@ -22,8 +22,8 @@ _TARGETS: dict[str, Measure] = {
     "video": targets.video,
     "nac": targets.nac,
     "overhead": targets.overhead,
-    "folder": launches.folder,
-    "startup": launches.startup,
+    "folder": commands.folder,
+    "startup": commands.startup,
     "scaling": targets.scaling,
     "detection": targets.detection,
 }

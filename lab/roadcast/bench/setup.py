@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from roadcast.bench.inputs import HD, KINDS, UHD, Inputs, Size
 from roadcast.bench.link.cases import CASES, parse_case
-from roadcast.bench.material import HD, KINDS, UHD, Material, Size
-from roadcast.bench.timing import Effort
+from roadcast.bench.timing import TimingBudget
 from roadcast.codec import MAX_DEPTH, Codec
 from roadcast.service.limits import MAX_RECEIVERS
 
@@ -15,8 +15,8 @@ TRANSPORTS = ("stream", "unicast", "multicast")
 
 @dataclass(frozen=True)
 class Setup:
-    material: Material = field(default_factory=Material)
-    effort: Effort = field(default_factory=Effort)
+    inputs: Inputs = field(default_factory=Inputs)
+    timing: TimingBudget = field(default_factory=TimingBudget)
     model: Path | None = None
     size: Size = HD
     """Of the targets and the services' tests."""
@@ -54,8 +54,8 @@ class Setup:
             raise ValueError(f"a transport is one of {', '.join(TRANSPORTS)}, not {unknown.pop()!r}")
         for case in self.cases:
             parse_case(case)
-        files = (self.detector, self.weights, self.indices, self.material.day, self.material.night)
-        for path in (*files, *self.material.clips):
+        files = (self.detector, self.weights, self.indices, self.inputs.day, self.inputs.night)
+        for path in (*files, *self.inputs.clips):
             if path and not path.exists():
                 raise ValueError(f"{path} does not exist")
 

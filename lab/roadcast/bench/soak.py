@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 from statistics import median
 
+from roadcast.bench.audited_run import AuditedRun
 from roadcast.bench.malformed import REQUESTS
 from roadcast.bench.processes import Service, resident_mb, ticks
 from roadcast.bench.results import Check, Result
 from roadcast.bench.setup import Setup
-from roadcast.bench.stage import Stage
 from roadcast.client import RoadcastError
 from roadcast.service.limits import SILENCE_MS
 from roadcast.service.tasks import alongside
@@ -28,6 +28,7 @@ _FIRST_RESTART, _LAST_RESTART = 0.03, 0.95
 _WARM_UP, _WINDOW = 0.2, 0.1
 """Shares of that life: left out, and over which memory is read at each end."""
 _OPEN_S = SILENCE_MS / 1000 + 2
+"""The longest that a frame may wait for its acknowledgements."""
 _MALFORMED_PER_S = 2.0
 
 
@@ -47,7 +48,7 @@ async def soak(setup: Setup) -> Result:
 
 class _Soak:
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._stage = setup, Stage(setup)
+        self._setup, self._audited = setup, AuditedRun(setup)
         self._errors: list[str] = []
         self._sender = Service("sender", setup, self._errors)
         self._receivers: dict[str, Service] = {}
@@ -57,30 +58,30 @@ class _Soak:
 
     async def start(self, stack: AsyncExitStack) -> None:
         await stack.enter_async_context(self._sender)
-        await self._stage.follow_sender(self._sender)
+        await self._audited.follow_sender(self._sender)
         for name, sinr_db in _SINR_DB.items():
             options = {"sender": self._sender.process.address, "name": name, "sinr": sinr_db}
             receiver = Service("receiver", self._setup, self._errors, (), **options)
             self._receivers[name] = await stack.enter_async_context(receiver)
-            self._stage.follow_receiver(receiver, name)
+            self._audited.follow_receiver(receiver, name)
 
     async def run(self, duration_s: float) -> None:
         """Every fault happens at least once, however short the run or slow the machine."""
         start_s = time.monotonic()
-        async with alongside(self._stage.play(self._sender)):
-            await self._stage.until_shown(*_SINR_DB)
+        async with alongside(self._audited.play(self._sender)):
+            await self._audited.until_shown(*_SINR_DB)
             await asyncio.sleep(duration_s * _FIRST_RESTART)
             await self._restart_sender(None)
             async with alongside(self._send_malformed(), self._read_memory()):
-                await self._trouble_receivers(start_s + duration_s * _LAST_RESTART)
+                await self._inject_receiver_faults(start_s + duration_s * _LAST_RESTART)
             await self._restart_sender(signal.SIGKILL)
             await asyncio.sleep(start_s + duration_s - time.monotonic())
-            await self._stage.between_frames.acquire()
+            await self._audited.between_frames.acquire()
         for service in (self._sender, *self._receivers.values()):
-            await self._stage.stop(service)
+            await self._audited.stop(service)
 
     def checks(self) -> list[Check]:
-        audit, wrong = self._stage.audit, [answer for answer in self._answers if answer]
+        audit, wrong = self._audited.audit, [answer for answer in self._answers if answer]
         faults = ", ".join(f"{count} {fault}" for fault, count in self._faults.items())
         return [
             Check("Faults, each followed by pictures again", self._faults.total(), detail=faults),
@@ -99,17 +100,17 @@ class _Soak:
         ]
 
     async def _restart_sender(self, how: int | None) -> None:
-        async with self._stage.between_frames:
+        async with self._audited.between_frames:
             stopped_s = time.monotonic()
-            await self._stage.stop(self._sender, how)
+            await self._audited.stop(self._sender, how)
             if how:
-                self._stage.audit.sender_killed(stopped_s - _OPEN_S)
+                self._audited.audit.sender_killed(stopped_s - _OPEN_S)
             await self._sender.start()
-            await self._stage.follow_sender(self._sender)
+            await self._audited.follow_sender(self._sender)
         self._faults["sender killed" if how else "sender stopped"] += 1
-        await self._stage.until_shown(*_SINR_DB)
+        await self._audited.until_shown(*_SINR_DB)
 
-    async def _trouble_receivers(self, until_s: float) -> None:
+    async def _inject_receiver_faults(self, until_s: float) -> None:
         faults = (*_FREEZES_S, None)
         async for number in ticks(1 / self._setup.fault_every_s):
             if number >= len(faults) and time.monotonic() >= until_s:
@@ -125,15 +126,15 @@ class _Soak:
         finally:
             os.kill(pid, signal.SIGCONT)
         self._faults[f"receiver frozen for {seconds:g} s"] += 1
-        await self._stage.until_shown(_FROZEN)
+        await self._audited.until_shown(_FROZEN)
 
     async def _kill(self) -> None:
         receiver = self._receivers[_KILLED]
-        await self._stage.stop(receiver, signal.SIGKILL)
+        await self._audited.stop(receiver, signal.SIGKILL)
         await receiver.start()
-        self._stage.follow_receiver(receiver, _KILLED)
+        self._audited.follow_receiver(receiver, _KILLED)
         self._faults["receiver killed"] += 1
-        await self._stage.until_shown(_KILLED)
+        await self._audited.until_shown(_KILLED)
 
     async def _send_malformed(self) -> None:
         async for number in ticks(_MALFORMED_PER_S):

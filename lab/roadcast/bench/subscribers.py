@@ -86,8 +86,8 @@ class DatagramPool(SubscriberPool):
     """Each also has a UDP socket, keys and feedback of its own.
 
     One process could not read every multicast packet a thousand times. So the first subscriber alone joins
-    the group, and all acknowledge the frames that it gets. Each of the others reads the group's newest packets
-    just before it reports on them.
+    the group, and all acknowledge the frames that it gets. Each of the others reads the group's newest
+    packets just before it reports on them.
     """
 
     def __init__(self, address: str, decode_ms: float) -> None:
@@ -104,8 +104,12 @@ class DatagramPool(SubscriberPool):
             offer, (host, _, port) = first.welcome.datagrams, self._address.rpartition(":")
             group = (offer.group_host, offer.group_port) if offer.group_host and not self._members else None
             follows = bool(offer.group_host) and group is None
-            member = _Member(self, DatagramReceiver(offer, clock, monotonic_ms(), ["none"] * follows), follows)
-            member.sockets = ReceiverSockets(socket.AF_INET, (host, offer.port or int(port)), group, member.hear)
+            member = _Member(
+                self, DatagramReceiver(offer, clock, monotonic_ms(), ["none"] * follows), follows
+            )
+            member.sockets = ReceiverSockets(
+                socket.AF_INET, (host, offer.port or int(port)), group, member.hear
+            )
             self._members.append(member)
             with closing(member):
                 member.step()
@@ -127,7 +131,9 @@ class DatagramPool(SubscriberPool):
         now_ms, members = monotonic_ms(), self._members if multicast else [member]
         self.served_ms[announcement.frame] += [now_ms] * len(members)
         ack = self._ack(announcement.frame, announcement.sent_depth, announcement.received_ms, now_ms)
-        asyncio.get_running_loop().call_later(self._decode_ms / 1000, self._acknowledge, members, ack, multicast)
+        asyncio.get_running_loop().call_later(
+            self._decode_ms / 1000, self._acknowledge, members, ack, multicast
+        )
 
     def _acknowledge(self, members: list["_Member"], ack: link_pb2.Ack, multicast: bool) -> None:
         if multicast:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from roadcast.bench import trips
-from roadcast.bench.material import Size
+from roadcast.bench import round_trips
+from roadcast.bench.inputs import Size
 from roadcast.bench.processes import resident_mb
-from roadcast.bench.relay import Relay, with_relay
 from roadcast.bench.results import Check
+from roadcast.bench.sdk_path import SdkPath, with_sdk_path
 from roadcast.bench.setup import Setup
-from roadcast.bench.timing import Job, Times, in_turn
+from roadcast.bench.timing import Job, Times, time_interleaved
 from roadcast.client import Receipt
 from roadcast.codec import Codec
 from roadcast.codec.inter.video import KEY_INTERVAL
@@ -27,6 +27,7 @@ from roadcast.service import tuning
 _DEPTH = 4
 _SHARE_OF_X265 = {4: 0.5, 16: 1.0}
 _ONE_CORE = 1.05
+"""CPU time over wall time that still counts as one thread."""
 _NAC = {"encode": (5.5, 20), "decode": (39.0, 100)}
 """Microseconds an index of the authors' coder, and how many times as fast ours must be."""
 _ADDED_MS = 5.0
@@ -35,11 +36,11 @@ _LARGER = 3
 
 
 def stills(setup: Setup) -> list[Check]:
-    pictures = setup.material.pictures("day", setup.size)
-    ours = {depth: trips.stills(setup.codec, pictures, depth) for depth in _SHARE_OF_X265}
+    pictures = setup.inputs.pictures("day", setup.size)
+    ours = {depth: round_trips.stills(setup.codec, pictures, depth) for depth in _SHARE_OF_X265}
     jobs: dict[object, Job] = dict(ours.items())
-    jobs["x265"] = trips.x265(pictures)
-    times = in_turn(jobs, setup.effort.times(4))
+    jobs["x265"] = round_trips.x265(pictures)
+    times = time_interleaved(jobs, setup.timing.scaled(4))
     peer = times["x265"]
     return [
         *(
@@ -59,8 +60,11 @@ def video(setup: Setup) -> list[Check]:
     """Only the frames that each side predicted count, so neither is charged for its key frames."""
     what, ours, peer = f"A predicted frame at depth {_DEPTH}", Times(), Times()
     predicted, between_keys = list[bool](), list[bool]()
-    for clip in setup.material.videos(setup.size, max(round(KEY_INTERVAL * setup.effort.seconds), 3)):
-        trip, peer_trip = trips.video(setup.codec, clip, _DEPTH), trips.x265(clip, predicting=True)
+    for clip in setup.inputs.videos(setup.size, max(round(KEY_INTERVAL * setup.timing.seconds), 3)):
+        trip, peer_trip = (
+            round_trips.video(setup.codec, clip, _DEPTH),
+            round_trips.x265(clip, predicting=True),
+        )
         if not predicted:
             setup.codec.warm_up()
         for number in range(len(clip)):
@@ -81,16 +85,16 @@ def detection(setup: Setup) -> list[Check]:
 
     from roadcast.training.detector import load_yolo
 
-    pictures = setup.material.pictures("day", setup.size)
+    pictures = setup.inputs.pictures("day", setup.size)
     as_bgr = [np.ascontiguousarray(rgb[..., ::-1]) for rgb in pictures]
     predict = partial(load_yolo(setup.weights).predict, conf=MIN_SCORE, device="cpu", verbose=False)
     predict(as_bgr[0])
     torch.set_num_threads(1)  # only now, since the first prediction sets its own count
     jobs = {
-        "ours": trips.over(pictures, Detector.load(setup.detector).detect),
-        "peer": trips.over(as_bgr, predict),
+        "ours": round_trips.each_of(pictures, Detector.load(setup.detector).detect),
+        "peer": round_trips.each_of(as_bgr, predict),
     }
-    times = in_turn(jobs, setup.effort.times(2))
+    times = time_interleaved(jobs, setup.timing.scaled(2))
     return [_against(what, times["ours"], "ultralytics", times["peer"], 0.5)]
 
 
@@ -109,39 +113,45 @@ def nac(setup: Setup) -> list[Check]:
 
 
 def overhead(setup: Setup) -> list[Check]:
-    clip, kinds = next(setup.material.videos(setup.size)), (False, True)[: 1 + setup.codec.predicts]
-    return with_relay(setup, lambda relay: [_overhead(setup, clip, relay, predict) for predict in kinds])
+    clip, kinds = next(setup.inputs.videos(setup.size)), (False, True)[: 1 + setup.codec.predicts]
+    return with_sdk_path(
+        setup, lambda sdk_path: [_overhead(setup, clip, sdk_path, predict) for predict in kinds]
+    )
 
 
-def _overhead(setup: Setup, clip: list[Rgb], relay: Relay, predict: bool) -> Check:
+def _overhead(setup: Setup, clip: list[Rgb], sdk_path: SdkPath, predict: bool) -> Check:
     """A pair of timings for each frame, kept if both sides coded it in the way that was asked for."""
-    trip, encoder = trips.stills(setup.codec, clip, _DEPTH), setup.codec.video_encoder()
+    trip, encoder = round_trips.stills(setup.codec, clip, _DEPTH), setup.codec.video_encoder()
     if predict:
-        trip = trips.Trip(clip, partial(encoder.encode, depth=_DEPTH), setup.codec.video_decoder().decode)
+        trip = round_trips.RoundTrip(
+            clip, partial(encoder.encode, depth=_DEPTH), setup.codec.video_decoder().decode
+        )
     receipts: list[Receipt] = []
-    with relay.watching("none") as send:
+    with sdk_path.watching("none") as send:
         jobs: dict[str, Job] = {
-            "live": trips.over(clip, lambda rgb: receipts.append(send(rgb, _DEPTH, predict=predict))),
+            "live": round_trips.each_of(
+                clip, lambda rgb: receipts.append(send(rgb, _DEPTH, predict=predict))
+            ),
             "pause": lambda _: time.sleep(0.3 / setup.fps),  # the services finish, as between frames
             "bare": trip,
             # A sender does this between frames too, so it must not pad the bare time.
             "reference": lambda _: encoder.prepare(trip.streams[-1]),
         }
-        times = in_turn(jobs, setup.effort.times(2))
+        times = time_interleaved(jobs, setup.timing.scaled(2))
     alike = [each.predicted == bare == predict for each, bare in zip(receipts, trip.predicted, strict=True)]
     what = f"SDK publish to picture, over encode plus decode: {'predicted' if predict else 'stills'}"
     if not any(alike[1:]):
         return Check(what, None, "ms", _ADDED_MS, detail="the sender predicted no frame")
     live, bare = times["live"].only(alike[1:]), times["bare"].only(alike[1:])
     detail = f"{live} against {bare}, {len(live.wall_ms)} frames"
-    return Check(what, live.over(bare).median_ms, "ms", _ADDED_MS, detail=detail)
+    return Check(what, live.minus(bare).median_ms, "ms", _ADDED_MS, detail=detail)
 
 
 def scaling(setup: Setup) -> list[Check]:
     sizes = small, large = setup.size, Size(*(side * _LARGER for side in setup.size))
-    pictures = {size: setup.material.pictures("day", size, 6) for size in sizes}
-    jobs = {size: trips.stills(setup.codec, pictures[size], _DEPTH) for size in sizes}
-    times = in_turn(jobs, setup.effort)
+    pictures = {size: setup.inputs.pictures("day", size, 6) for size in sizes}
+    jobs = {size: round_trips.stills(setup.codec, pictures[size], _DEPTH) for size in sizes}
+    times = time_interleaved(jobs, setup.timing)
     with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         memory_mb = {size: pool.apply(_working_mb, (setup.model, pictures[size][0])) for size in sizes}
     return [

@@ -42,7 +42,7 @@ class Times:
     def only(self, kept: Sequence[bool]) -> "Times":
         return Times(*(np.compress(kept, values).tolist() for values in (self.wall_ms, self.cpu_ms)))
 
-    def over(self, other: "Times") -> "Times":
+    def minus(self, other: "Times") -> "Times":
         """The difference in each round."""
         wall_ms, cpu_ms = np.subtract([self.wall_ms, self.cpu_ms], [other.wall_ms, other.cpu_ms]).tolist()
         return Times(wall_ms, cpu_ms)
@@ -55,23 +55,23 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Effort:
+class TimingBudget:
     """How long to go on timing one group of jobs."""
 
     seconds: float = 3.0
     least_rounds: int = 3
 
-    def times(self, factor: float) -> "Effort":
-        return Effort(self.seconds * factor, self.least_rounds)
+    def scaled(self, factor: float) -> "TimingBudget":
+        return TimingBudget(self.seconds * factor, self.least_rounds)
 
 
-def in_turn(jobs: Mapping[K, Job], effort: Effort, *, warm_up: bool = True) -> dict[K, Times]:
+def time_interleaved(jobs: Mapping[K, Job], timing: TimingBudget, *, warm_up: bool = True) -> dict[K, Times]:
     """Round 0 warms up and is not timed."""
     for job in jobs.values() if warm_up else ():
         job(0)
     times, rounds = {name: Times() for name in jobs}, 0
-    stop_s = time.perf_counter() + effort.seconds
-    while rounds < effort.least_rounds or time.perf_counter() < stop_s:
+    stop_s = time.perf_counter() + timing.seconds
+    while rounds < timing.least_rounds or time.perf_counter() < stop_s:
         rounds += 1
         for name, job in jobs.items():
             times[name].add(job, rounds)

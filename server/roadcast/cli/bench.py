@@ -10,7 +10,7 @@ from roadcast.cli import options
 
 app = typer.Typer()
 
-_MATERIAL, _GRID, _LINK, _SERVICES = "What to time on", "Grid", "Link", "Fan-out, soak and partition"
+_INPUTS, _GRID, _LINK, _SERVICES = "What to time on", "Grid", "Link", "Fan-out, soak and partition"
 
 
 def _option(about: str, panel: str, **more: Any) -> Any:
@@ -27,13 +27,13 @@ def bench(
             "link, cameras, fanout, soak, partition."
         ),
     ] = None,
-    day: Annotated[Path | None, _option("A picture, folder or video. By default, drawn.", _MATERIAL)] = None,
-    night: Annotated[Path | None, _option("The same, by night.", _MATERIAL)] = None,
-    clip: Annotated[list[Path] | None, _option("For predicted frames. May be repeated.", _MATERIAL)] = None,
-    size: Annotated[str, _option("Of frames, in all parts but the grid.", _MATERIAL)] = "720p",
-    detector: Annotated[Path | None, _option("A YOLOv8 ONNX file.", _MATERIAL)] = None,
-    weights: Annotated[Path | None, _option("Its .pt file, for ultralytics.", _MATERIAL)] = None,
-    indices: Annotated[Path | None, _option("The paper's code maps (.npy), for nac.", _MATERIAL)] = None,
+    day: Annotated[Path | None, _option("A picture, folder or video. By default, drawn.", _INPUTS)] = None,
+    night: Annotated[Path | None, _option("The same, by night.", _INPUTS)] = None,
+    clip: Annotated[list[Path] | None, _option("For predicted frames. May be repeated.", _INPUTS)] = None,
+    size: Annotated[str, _option("Of frames, in all parts but the grid.", _INPUTS)] = "720p",
+    detector: Annotated[Path | None, _option("A YOLOv8 ONNX file.", _INPUTS)] = None,
+    weights: Annotated[Path | None, _option("Its .pt file, for ultralytics.", _INPUTS)] = None,
+    indices: Annotated[Path | None, _option("The paper's code maps (.npy), for nac.", _INPUTS)] = None,
     sizes: Annotated[str, _option("Separated by commas.", _GRID)] = "320x240,720p,1080p,4K",
     depths: Annotated[str, _option("Separated by commas.", _GRID)] = "1,4,16",
     kinds: Annotated[str, _option("Separated by commas.", _GRID)] = "day,night,noise",
@@ -68,15 +68,15 @@ def bench(
     options.no_thread_pools()
     from rich.console import Console
 
-    from roadcast.bench.material import Material, Size
+    from roadcast.bench.inputs import Inputs, Size
     from roadcast.bench.parts import chosen_parts
     from roadcast.bench.results import machine, table
     from roadcast.bench.setup import Setup
-    from roadcast.bench.timing import Effort
+    from roadcast.bench.timing import TimingBudget
 
     chosen = chosen_parts(parts or ["targets"])
     setup = Setup(
-        Material(day, night, tuple(clip or ())), Effort(seconds, rounds), model, Size.parse(size),
+        Inputs(day, night, tuple(clip or ())), TimingBudget(seconds, rounds), model, Size.parse(size),
         tuple(map(Size.parse, _items(sizes))), _counts("--depths", depths), _items(kinds),
         detector, weights, indices,
         fps, duration_s, _counts("--subscribers", subscribers), _items(transports),

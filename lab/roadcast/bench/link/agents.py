@@ -82,7 +82,7 @@ def _camera(client: Client, job: Job, path: Path) -> list[Published]:
         if time.monotonic() > give_up_s:
             raise TimeoutError("the receivers did not subscribe")
         time.sleep(0.1)
-    start_s, published = _ready(), []
+    start_s, published = _ready(), list[Published]()
     for number, index in enumerate(job.order):
         at_s = start_s + number * job.interval_s
         time.sleep(max(at_s - time.monotonic(), 0))

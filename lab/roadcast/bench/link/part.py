@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from roadcast.bench import namespaces
+from roadcast.bench.inputs import ping_pong
 from roadcast.bench.link import figures, network, services
 from roadcast.bench.link.agreement import Scorer
 from roadcast.bench.link.cases import CASES, CLIP_FRAMES, FPS, WARM_UP_FRAMES, Case, parse_case
 from roadcast.bench.link.figures import Pair
 from roadcast.bench.link.peer import Peer
 from roadcast.bench.link.services import Order, Trace
-from roadcast.bench.material import to_and_fro
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
 from roadcast.cache.folders import cache_folder
@@ -31,12 +31,10 @@ _MOST_UPLINK, _MOST_RECEIVER_MB = 15, 400
 def link(setup: Setup) -> Result:
     if reason := network.unavailable_reason():
         raise OSError(f"cannot build the channel: {reason}")
-    frames = [rgb for clip in setup.material.videos(setup.size, CLIP_FRAMES) for rgb in clip]
+    frames = [rgb for clip in setup.inputs.videos(setup.size, CLIP_FRAMES) for rgb in clip]
     count = max(round(setup.duration_s * FPS), FPS) if setup.duration_s else len(frames)
     # The warm-up runs backwards into the first frame.
-    warm_up = [
-        to_and_fro(range(min(len(frames), CLIP_FRAMES)), back) for back in range(WARM_UP_FRAMES, 0, -1)
-    ]
+    warm_up = [ping_pong(range(min(len(frames), CLIP_FRAMES)), back) for back in range(WARM_UP_FRAMES, 0, -1)]
     drive = [number % len(frames) for number in range(count)]
     third = drive[:_STEP_FRAMES]
     result = Result()

@@ -46,7 +46,7 @@ HD, UHD = Size.parse("720p"), Size.parse("4k")
 
 
 @dataclass(frozen=True)
-class Material:
+class Inputs:
     day: Path | None = None
     night: Path | None = None
     clips: Sequence[Path] = ()
@@ -66,7 +66,7 @@ class Material:
             yield [_fitted(_road(index / CLIP_FPS), size) for index in range(most)]
 
 
-def to_and_fro(clip: Sequence[T], number: int) -> T:
+def ping_pong(clip: Sequence[T], number: int) -> T:
     """A clip played for ever, without the cut that a loop would have."""
     last = max(len(clip) - 1, 1)
     return clip[min(abs((number + last) % (2 * last) - last), len(clip) - 1)]

@@ -1,4 +1,4 @@
-"""Plays the panorama through live services, and hands all that comes back to an audit."""
+"""Publishes the panorama through running services, and gives their pictures and outcomes to an audit."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from roadcast.client import Unavailable
 T = TypeVar("T")
 
 
-class Stage:
+class AuditedRun:
     def __init__(self, setup: Setup) -> None:
         self.audit = Audit(Panorama(setup.size))
         self.between_frames = asyncio.Lock()
@@ -31,8 +31,7 @@ class Stage:
                 self.audit.publish(receipt, number, at_s)
 
     async def follow_sender(self, sender: Service) -> None:
-        self._listen(sender, sender.client.outcomes(), self.audit.settle)
-        await sender.client.sender_status()  # calls are served in order, so the watch has begun
+        self._listen(sender, await sender.client.outcomes(), self.audit.settle)
 
     def follow_receiver(self, receiver: Service, name: str) -> None:
         pictures = receiver.client.watch(detections=False)
@@ -45,10 +44,10 @@ class Stage:
 
     async def until_shown(self, *names: str) -> None:
         """Until each of these receivers has shown one more picture."""
-        seen = len(self.audit.sightings)
+        seen = len(self.audit.shown)
 
         async def shown() -> bool:
-            return set(names) <= {each.receiver for each in self.audit.sightings[seen:]}
+            return set(names) <= {each.receiver for each in self.audit.shown[seen:]}
 
         await until(shown, f"pictures at {', '.join(names)}")
 

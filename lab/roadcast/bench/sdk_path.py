@@ -17,14 +17,14 @@ _DEADLINE_MS = 60_000.0
 
 
 @dataclass
-class Relay:
+class SdkPath:
     camera: Client
-    screen: Client
+    viewer: Client
 
     @contextmanager
     def watching(self, encoding: Encoding) -> Iterator[Callable[..., Receipt]]:
         """Yields a function that publishes a frame, and returns once its picture has come."""
-        with closing(self.screen.watch(encoding=encoding, detections=False)) as pictures:
+        with closing(self.viewer.watch(encoding=encoding, detections=False)) as pictures:
 
             def send(image: Image, depth: int, **more: Any) -> Receipt:
                 receipt = self.camera.publish(image, depth=depth, deadline_ms=_DEADLINE_MS, **more)
@@ -36,13 +36,13 @@ class Relay:
             yield send
 
 
-def with_relay(setup: Setup, work: Callable[[Relay], T]) -> T:
+def with_sdk_path(setup: Setup, work: Callable[[SdkPath], T]) -> T:
     def call(sender: Service, receiver: Service) -> T:
         with (
             Client(sender.process.address, timeout_s=PATIENCE_S) as camera,
-            Client(receiver.process.address) as screen,
+            Client(receiver.process.address) as viewer,
         ):
-            return work(Relay(camera, screen))
+            return work(SdkPath(camera, viewer))
 
     async def run() -> T:
         errors: list[str] = []
