@@ -19,6 +19,8 @@ class Case:
     receivers: int = 4
     """Of each sender."""
     multicast: bool = True
+    datagrams: bool = True
+    """Without them, every receiver is served on its gRPC stream."""
     tls: bool = False
     step_kbps: float = 0
     """If set, the rate is this for the middle third of the run."""

@@ -154,7 +154,8 @@ class _Run:
         options = {
             "listen": "0.0.0.0:0",
             "deadline-ms": DEADLINE_MS,
-            "multicast": _GROUP if self._case.multicast else None,
+            "multicast": _GROUP if self._case.multicast and self._case.datagrams else None,
+            "no-datagrams": None if self._case.datagrams else True,
         }
         process: Process = await self._start(
             "sender",
