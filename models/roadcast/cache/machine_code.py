@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 from roadcast.cache.folders import cache_folders, first_writable, user_cache_folder
 from roadcast.cache.subroutines import define_subroutine
@@ -54,7 +55,7 @@ class _SourceKeyedCache(caching.NullCache):
         self._identity = (sources, function.__code__.co_firstlineno, closure, sorted(options.items()))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # all that loading needs, without the compiler's many imports
         for folder in _folders():
             # A file that is missing, unreadable or cut short by a power cut is compiled again.
             with suppress(OSError, EOFError, pickle.UnpicklingError):
@@ -68,7 +69,7 @@ class _SourceKeyedCache(caching.NullCache):
         with suppress(OSError):  # the function still runs, and the next process compiles it again
             folder = first_writable(_folders())
             draft = folder / f"{self._name}-{uuid.uuid4().hex}.draft"
-            draft.write_bytes(serialize.dumps(cres._reduce()))
+            draft.write_bytes(_serialized(cres))
             draft.replace(folder / self._file_name(sig, cres.codegen))
             for old in sorted(folder.glob(f"{self._name}-*"), key=os.path.getmtime)[:-_VERSIONS_KEPT]:
                 old.unlink()
@@ -77,6 +78,13 @@ class _SourceKeyedCache(caching.NullCache):
         toolchain = (sys.version_info[:2], numba.__version__, numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
         key = repr((self._identity, signature, toolchain, codegen.magic_tuple()))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
+
+
+def _serialized(result: Any) -> bytes:
+    """Without the empty environments: loading one imports its module, and through some of those SciPy."""
+    *parts, environments = result._reduce()
+    data: bytes = serialize.dumps((*parts, [each for each in environments if each.consts]))
+    return data
 
 
 def _folders() -> list[Path]:

@@ -3,9 +3,13 @@
 import ast
 import json
 import math
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import cv2
 import numpy as np
@@ -48,7 +52,12 @@ class Network:
             self._any_size |= fits_any_size(sparse.graph)
             ranges = json.loads(metadata.get(RANGES_KEY, "{}"))
             rewrite = partial(to_eight_bits, ranges=ranges) if ranges else speed_up_convolutions
-        graph = (sparse or model).SerializeToString()
+        # Another shape of picture needs the graph again. It waits on disk if it can, to spare the memory.
+        graph = SpooledTemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, graph.close)
+        with suppress(OSError):
+            graph.rollover()
+        graph.write((sparse or model).SerializeToString())
         self._session = lru_cache(_SIZES_KEPT)(partial(_open, graph, rewrite, threads, provider))
 
     def input_size(self, rows: int, columns: int) -> tuple[int, int]:
@@ -105,10 +114,13 @@ def as_planes(pixels: NDArray[np.uint8]) -> Floats:
 
 
 def _open(
-    graph: bytes, rewrite: _Rewrite | None, threads: int, provider: Provider, size: tuple[int, int]
+    file: IO[bytes], rewrite: _Rewrite | None, threads: int, provider: Provider, size: tuple[int, int]
 ) -> Session:
-    model = onnx.load_from_string(graph)
+    file.seek(0)
+    model = onnx.load_from_string(file.read())
     set_input_size(model, size)
     if rewrite:
         rewrite(model)
-    return open_session(model.SerializeToString(), threads=threads, provider=provider)
+    graph = model.SerializeToString()
+    del model  # before the session makes copies of its own
+    return open_session(graph, threads=threads, provider=provider)
