@@ -70,6 +70,7 @@ async def test_datagrams_are_encrypted_where_tls_is_on(tls, tmp_path):
             assert any(b"secret" in each for each in network.datagrams) != tls
 
 
+@pytest.mark.slow
 async def test_where_udp_does_not_pass_the_stream_serves_and_both_ends_say_so(caplog):
     async with rig() as live:
         sender = await live.sender()

@@ -77,6 +77,7 @@ async def test_files_and_each_kind_of_focus_reach_the_codec(codec):
             )
 
 
+@pytest.mark.slow
 async def test_a_raw_4k_frame_is_accepted_and_served():
     async with rig() as live:
         sender = await live.sender()
@@ -207,6 +208,7 @@ async def test_the_emulated_link_loses_blocks_and_repairs_them(codec):
         assert sender.metrics()["roadcast_sender_blocks_total", "repeat"] == lost > 0
 
 
+@pytest.mark.slow
 async def test_a_receiver_out_of_range_gets_no_picture_and_is_counted():
     async with rig() as live:
         sender = await live.sender(Link())

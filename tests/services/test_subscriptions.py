@@ -56,6 +56,7 @@ async def test_a_frozen_receiver_is_dropped_and_the_link_recovers():
         assert sender.metrics()["roadcast_sender_drops_total", "left"] == 1
 
 
+@pytest.mark.slow
 async def test_a_subscriber_that_does_not_read_is_sent_no_backlog_and_every_frame_is_counted():
     skew_ms = [0]
     async with rig() as live:

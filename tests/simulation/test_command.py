@@ -33,7 +33,7 @@ def test_options_replace_the_scenario_and_the_profile(simulate):
         simulate(
             "--depth 4 --link direct --sinr-db 5 --flows 10 --receivers 2-3 --size-factor 0.5 "
             "--size-spread 0 --encode-ms 30 --encode-spread-ms 0 --decode-ms 7 --decode-spread-ms 0 "
-            "--no-peers --json"
+            "--feedback-ms 0 --no-peers --json"
         )
     )
     # 2,000 bytes are three blocks at MCS 8, and the first leaves at once.

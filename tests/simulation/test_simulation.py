@@ -39,6 +39,7 @@ def test_reliable_meets_its_deadlines_at_falling_depth(codec, shipped):
     assert cruise > junction > collision >= 2
 
 
+@pytest.mark.slow
 def test_reliable_leads_in_collision(codec):
     settings = SimulationSettings(COLLISION, codec, trials=500)
     runs = beside_peers(settings, read_peers(), peer_trials=400)
@@ -50,6 +51,7 @@ def test_reliable_leads_in_collision(codec):
 
 @pytest.mark.parametrize("name", ["cicv5g-arterial.txt", "ucc5g-drive.csv", "ucc5g-gaps.csv"])
 @pytest.mark.parametrize("scenario", ["cruise", "collision"])
+@pytest.mark.slow
 def test_recorded_traces(shared, codec, name, scenario):
     trace = read_trace(shared / "data/traces" / name)
     run = measure(SimulationSettings(SCENARIOS[scenario], codec, trials=1000, trace=trace, report_age_ms=100))
@@ -126,6 +128,17 @@ def test_paper_codec_takes_one_depth_in_each_scenario(codec):
     ]
     assert [round(run.mean_depth.value) for run in runs] == [16, 8, 4]
     assert runs[-1].mean_bytes.value == 4120
+
+
+def test_feedback_takes_air_time(codec):
+    crowd = replace(COLLISION, receivers=(40, 40), flows=(4, 4), mean_sinr_db=30, sinr_spread_db=0)
+    free, charged = (
+        measure(
+            SimulationSettings(crowd, steady(codec), Policy("fixed", 8), Link(feedback_ms=each), trials=5)
+        )
+        for each in (0, 100)
+    )
+    assert charged.mean_air_ms.value == pytest.approx(free.mean_air_ms.value / (1 - 8 / 100))
 
 
 def test_a_seed_fixes_the_figures(codec):

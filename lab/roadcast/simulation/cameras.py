@@ -1,4 +1,4 @@
-"""One trial's frames of a video, each of whose costs depends on what became of those before it."""
+"""One trial's frames of a video. A frame's size and quality depend on which earlier frames arrived."""
 
 import math
 from collections.abc import Iterator
@@ -14,12 +14,14 @@ from roadcast.radio.arrival import Floats, Integers
 from roadcast.simulation.codecs import Camera, FrameCosts
 
 _MEASURED_INTERVAL_MS = 100.0
-_ANYONES_KEY_GAP_MS = 1000.0
+"""The clips were coded at ten frames a second."""
+_UNCOVERED_KEY_GAP_MS = 1000.0
+"""An uncovered receiver, too, earns a key frame after this long, as it earns a still from roadcast."""
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
-    """Sizes and times are multiples of the codec's menu, which is that of a chain that loses nothing."""
+class PredictionCosts:
+    """Sizes and times are multiples of the codec's menu, which was measured without loss."""
 
     size_factors: Floats
     """For each frame of the clips."""
@@ -53,14 +55,14 @@ def _weights(place: float, places: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Footage:
+class RoadcastClips:
     """roadcast on the clips: predicted, or without `prediction` as stills."""
 
     still_factors: Floats
-    prediction: Prediction | None = None
+    prediction: PredictionCosts | None = None
 
     def camera(self, drawn: Iterator[FrameCosts], start: float) -> Camera:
-        return _Roadcast(self, drawn, start)
+        return _RoadcastCamera(self, drawn, start)
 
     def evened(self) -> Self:
         even, prediction = np.ones(1), self.prediction
@@ -71,10 +73,10 @@ class Footage:
         return replace(self, still_factors=even, prediction=prediction)
 
 
-class _Roadcast(Camera):
+class _RoadcastCamera(Camera):
     """The live sender's choice of reference, and its forecast of sizes."""
 
-    def __init__(self, footage: Footage, drawn: Iterator[FrameCosts], start: float) -> None:
+    def __init__(self, footage: RoadcastClips, drawn: Iterator[FrameCosts], start: float) -> None:
         super().__init__(drawn)
         self.listens = footage.prediction is not None
         self._footage, self._start = footage, int(start * len(footage.still_factors))
@@ -121,7 +123,7 @@ class _Roadcast(Camera):
 
 
 @dataclass(frozen=True, eq=False)
-class X265Footage:
+class X265Clips:
     key_sizes: Floats
     """By frame of the clips and by quantizer, as multiples of the codec's menu; as is the next."""
     predicted_sizes: Floats
@@ -129,14 +131,14 @@ class X265Footage:
     """The least time between key frames that covered receivers ask for."""
 
     def camera(self, drawn: Iterator[FrameCosts], start: float) -> Camera:
-        return _X265(self, drawn, start)
+        return _X265Camera(self, drawn, start)
 
     def evened(self) -> Self:
         keys, others = (sizes.mean(0, keepdims=True) for sizes in (self.key_sizes, self.predicted_sizes))
         return replace(self, key_sizes=keys, predicted_sizes=others)
 
 
-class _X265(Camera):
+class _X265Camera(Camera):
     """Each frame needs the one before it. It may change its quantizer at any frame, and knows its sizes.
 
     Both assumptions about a change favour it: a finer quantizer costs only the difference between two key
@@ -145,7 +147,7 @@ class _X265(Camera):
 
     listens = True
 
-    def __init__(self, footage: X265Footage, drawn: Iterator[FrameCosts], start: float) -> None:
+    def __init__(self, footage: X265Clips, drawn: Iterator[FrameCosts], start: float) -> None:
         super().__init__(drawn)
         self._footage, self._start = footage, int(start * len(footage.key_sizes))
         self._previous, self._quality = -1, 0.0
@@ -177,4 +179,4 @@ class _X265(Camera):
     def _is_key_wanted(self, covered: Integers, since_key_ms: float) -> bool:
         if self._broken is None or since_key_ms < self._footage.key_gap_ms:
             return False
-        return bool(self._broken[covered if since_key_ms < _ANYONES_KEY_GAP_MS else slice(None)].any())
+        return bool(self._broken[covered if since_key_ms < _UNCOVERED_KEY_GAP_MS else slice(None)].any())

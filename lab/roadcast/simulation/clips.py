@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.codec.stream import MAX_DEPTH
 from roadcast.radio import Menu
 from roadcast.radio.arrival import Floats
 from roadcast.scenarios.text import read_text
-from roadcast.simulation.cameras import Footage, Prediction, X265Footage
+from roadcast.simulation.cameras import PredictionCosts, RoadcastClips, X265Clips
 from roadcast.simulation.codecs import CodecModel
 
 SHIPPED_CLIPS = Path(__file__).parent / "clips.json"
@@ -25,6 +24,7 @@ OUR_STILLS, X265_VIDEO = "roadcast-stills", "hevc-video"
 _STILLS, _PREDICTED, _FOCUS = "roadcast", "roadcast-video", "focus on"
 _DEPTHS = (1, 2, 4, 8, 16)
 _KEY_GAPS_MS = (100.0, 300.0, 1000.0)
+"""The least times between requested key frames that x265 is tried with. It is given the best."""
 _FIGURES = ("encode_ms", "decode_ms", "vehicle_ap50")
 
 _Row = dict[str, Any]
@@ -59,8 +59,8 @@ def read_clips(path: Path = SHIPPED_CLIPS) -> VideoCodecs:
         x265 += _x265(sorted(ladder, key=lambda row: -row["level"]), is_key)
         x265_fixed += [codec for row in ladder for codec in _x265([row], is_key)]
     return VideoCodecs(
-        CodecModel("roadcast", menu, 0.0, footage=Footage(still_factors, prediction)),
-        CodecModel(OUR_STILLS, still_menu, 0.0, footage=Footage(still_factors)),
+        CodecModel("roadcast", menu, 0.0, footage=RoadcastClips(still_factors, prediction)),
+        CodecModel(OUR_STILLS, still_menu, 0.0, footage=RoadcastClips(still_factors)),
         tuple(x265),
         tuple(x265_fixed),
     )
@@ -76,20 +76,20 @@ def _without_keys(rows: list[_Row], is_key: np.ndarray) -> Floats:
 def _between_depths(values: Sequence[float] | Floats, *, log: bool = False) -> Floats:
     """Sizes and times grow with the depth, and agreement with its logarithm."""
     scale = np.log if log else np.asarray
-    wanted, known = scale(range(1, MAX_DEPTH + 1)), scale(_DEPTHS)
+    wanted, known = scale(range(1, _DEPTHS[-1] + 1)), scale(_DEPTHS)
     return np.asarray(np.interp(wanted, known, np.maximum.accumulate(values)), np.float64)
 
 
 def _every_depth(rows: list[_Row], size_bytes: Floats) -> Menu:
-    # A shallow chain may fall back on stills, whose time is counted where that happens.
+    # Shallow depths' measured times include fall-backs to stills, which the simulator adds by itself.
     times = (np.minimum.accumulate([row[key] for row in rows[::-1]])[::-1] for key in _FIGURES[:2])
     columns = *map(_between_depths, times), _between_depths([row["vehicle_ap50"] for row in rows], log=True)
-    figures = zip(range(1, MAX_DEPTH + 1), _between_depths(size_bytes), *columns, strict=True)
+    figures = zip(range(1, _DEPTHS[-1] + 1), _between_depths(size_bytes), *columns, strict=True)
     return Menu.from_profile(DepthProfile(depth, size, np.nan, *rest) for depth, size, *rest in figures)
 
 
-def _prediction(measured: _Row, menu: Menu, stills: Menu, factors: Floats) -> Prediction:
-    """A chain that loses nothing is what the evaluation judged; any other has the agreement of equal PSNR."""
+def _prediction(measured: _Row, menu: Menu, stills: Menu, factors: Floats) -> PredictionCosts:
+    """Agreement was measured without loss. A worse reference gets that of the depth with equal PSNR."""
     size_bytes, psnr_db = np.array(measured["size_bytes"]), np.array(measured["psnr_db"])
     options = np.subtract(_DEPTHS, 1)
     agreement, lossless_db = menu.quality[options], np.maximum.accumulate(psnr_db[0].diagonal())
@@ -102,7 +102,7 @@ def _prediction(measured: _Row, menu: Menu, stills: Menu, factors: Floats) -> Pr
         """With a first row for a reference that is worth nothing, from which the encoder makes a still."""
         return np.array([[worthless, *(_between_depths(row, log=log) for row in age)] for age in values])
 
-    return Prediction(
+    return PredictionCosts(
         factors,
         np.array(measured["ages"], float),
         np.array([0, *agreement]),
@@ -130,7 +130,7 @@ def _x265(ladder: list[_Row], is_key: np.ndarray) -> list[CodecModel]:
     menu = replace(menu, cut_unit_bytes=float(menu.size_bytes[0]))
     shares = key_bytes.T / menu.size_bytes, predicted_bytes.T / menu.size_bytes
     return [
-        CodecModel(X265_VIDEO, menu, 0.0, has_depths=False, footage=X265Footage(*shares, gap_ms))
+        CodecModel(X265_VIDEO, menu, 0.0, has_depths=False, footage=X265Clips(*shares, gap_ms))
         for gap_ms in _KEY_GAPS_MS
     ]
 

@@ -32,7 +32,7 @@ class FrameCosts(NamedTuple):
 
 
 class Camera:
-    """One trial's frames in turn; here stills, which owe nothing to one another. Receivers go by number."""
+    """Gives one trial's frames in turn. This base class gives independent stills. Receivers are numbered."""
 
     listens = False
     """Whether to tell it what the receivers hold."""
@@ -53,7 +53,7 @@ class Camera:
         """What each receiver has so far said that it holds; `overdue` once the frame's deadline is past."""
 
 
-class Video(Protocol):
+class MeasuredClips(Protocol):
     """Real frames, from measured clips."""
 
     def camera(self, drawn: Iterator[FrameCosts], start: float) -> Camera:
@@ -74,7 +74,7 @@ class CodecModel:
     has_depths: bool = True
     """False for a peer, whose options are only numbered."""
     has_ap: bool = True
-    footage: Video | None = None
+    footage: MeasuredClips | None = None
     """With it, quality is agreement with the detector's boxes on the originals."""
 
     def __post_init__(self) -> None:

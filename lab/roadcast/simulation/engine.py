@@ -16,12 +16,13 @@ from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
 from roadcast.radio.menu import cut_quality
 from roadcast.simulation.codecs import Camera, draw_positive
-from roadcast.simulation.receivers import hear, show
+from roadcast.simulation.receivers import decode_frame, receive_block
 from roadcast.simulation.settings import SimulationSettings
 
 _NO_PICTURE = bytes(MAX_FRAME_BYTES)
+"""Only sizes matter, so every frame is cut from these bytes."""
 _LATE_ANSWER_MS = 100.0
-"""Past the deadline. By then a newer frame has overtaken the picture."""
+"""How long past its deadline a frame is still acknowledged. By then a newer frame has overtaken it."""
 
 
 class Outcomes(NamedTuple):
@@ -44,12 +45,12 @@ class Outcomes(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Flight:
+class _FrameInFlight:
     """A frame on the air."""
 
     frame: int
     received_ms: float
-    who: Integers
+    numbers: Integers
     """The receivers' numbers, strongest first: the order of every array here but `held`."""
     offsets_s: Floats | None
     """Where each receiver is in the trace."""
@@ -75,7 +76,7 @@ class _Simulation:
         # With a stream for each purpose, trial n has the same group whatever the codec, the policy and
         # the number of trials, which sharpens comparisons.
         streams = np.random.default_rng(settings.seed).spawn(7)
-        sizes, loads, channels, self._places, costs, self._luck, self._scenes = streams
+        sizes, loads, channels, self._trace_offsets, costs, self._block_errors, self._clip_starts = streams
         scenario, frames = settings.scenario, settings.trials * settings.frames
         receivers = sizes.integers(*scenario.receivers, settings.trials, endpoint=True)
         self._flows = loads.integers(*scenario.flows, frames, endpoint=True).tolist()
@@ -108,13 +109,17 @@ class _Simulation:
     def _trial(self, first: int) -> None:
         settings, footage = self._settings, self._settings.codec.footage
         receivers = self._starts[first + 1] - self._starts[first]
-        offsets_s = self._places.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
-        self._camera = footage.camera(self._costs, self._scenes.random()) if footage else Camera(self._costs)
+        offsets_s = (
+            self._trace_offsets.uniform(0, settings.trace.duration_s, receivers) if settings.trace else None
+        )
+        self._camera = (
+            footage.camera(self._costs, self._clip_starts.random()) if footage else Camera(self._costs)
+        )
         self._scheduler = SidelinkScheduler(settings.link)
         self._transmitter = self._scheduler.transmitter
         self._first = first
-        self._flights: dict[int, _Flight] = {}
-        self._unanswered: deque[_Flight] = deque()
+        self._flights: dict[int, _FrameInFlight] = {}
+        self._unanswered: deque[_FrameInFlight] = deque()
         self._answered_busy_ms = np.zeros(receivers)
         interval_ms = 1000 / settings.frames_per_second
         free_ms = 0.0
@@ -135,12 +140,12 @@ class _Simulation:
             reported_db = settings.trace.at(offsets_s + (now_ms - settings.report_age_ms) / 1000)
         else:
             reported_db = self._sinr_db[self._starts[frame] : self._starts[frame + 1]]
-        who = (-reported_db).argsort(kind="stable")
-        group = Group(self._names[: len(who)], reported_db[who])
+        numbers = (-reported_db).argsort(kind="stable")
+        group = Group(self._names[: len(numbers)], reported_db[numbers])
         if self._camera.listens:
             self._answer(now_ms)
-        covered = settings.link.covered(len(who))
-        costs = self._camera.offer(frame - self._first, who[:covered], who[covered:], now_ms)
+        covered = settings.link.covered(len(numbers))
+        costs = self._camera.offer(frame - self._first, numbers[:covered], numbers[covered:], now_ms)
 
         deadline_ms, codec = settings.scenario.deadline_ms, settings.codec
         demand = FrameDemand(
@@ -169,13 +174,13 @@ class _Simulation:
         self._camera.sent(frame - self._first, quality)
 
         plan, blocks = step, self._transmitter.blocks_of(frame)
-        arrived_ms = np.empty((blocks, len(who)))
+        arrived_ms = np.empty((blocks, len(numbers)))
         arrived_ms.fill(np.inf)
-        self._flights[frame] = flight = _Flight(
+        self._flights[frame] = flight = _FrameInFlight(
             frame,
             received_ms,
-            who,
-            None if offsets_s is None else offsets_s[who],
+            numbers,
+            None if offsets_s is None else offsets_s[numbers],
             menu.layered,
             (costs.actual if menu.layered else menu).decode_ms,
             quality,
@@ -183,7 +188,7 @@ class _Simulation:
             plan,
             np.zeros(blocks, np.int64),
             arrived_ms,
-            np.zeros(len(who), np.int64),
+            np.zeros(len(numbers), np.int64),
         )
         self._unanswered.append(flight)
         return now_ms
@@ -195,7 +200,7 @@ class _Simulation:
         for flight in list(self._unanswered):
             shown_ms, layers = self._receive(flight, busy_ms)
             answers = np.zeros_like(layers)
-            answers[flight.who] = layers * (shown_ms + settings.link.round_trip_ms / 2 <= now_ms)
+            answers[flight.numbers] = layers * (shown_ms + settings.link.round_trip_ms / 2 <= now_ms)
             past_ms = now_ms - flight.received_ms - settings.scenario.deadline_ms
             self._camera.answered(flight.frame - self._first, answers, past_ms >= 0)
             if past_ms >= _LATE_ANSWER_MS:
@@ -217,32 +222,34 @@ class _Simulation:
             needed_db = (
                 -math.inf if link.direct else MCS_TABLE[mcs].threshold_db - self._gains_db[attempt - 1]
             )
-            luck = self._luck.random(len(sinr_db))
-            # An audience is the strongest so many, so the strongest NACK speaks for all of them.
-            rank = hear(flight.arrived_ms[block.number], sinr_db, luck, needed_db, link.fading_db, now_ms)
+            draws = self._block_errors.random(len(sinr_db))
+            # NACKs count from the strongest receivers down, so only the strongest one that is sent matters.
+            rank = receive_block(
+                flight.arrived_ms[block.number], sinr_db, draws, needed_db, link.fading_db, now_ms
+            )
             if 0 <= rank < flight.plan.covered:
                 transmitter.nack(self._names[rank], block.frame_id, block.number, attempt, now_ms)
 
-    def _receive(self, flight: _Flight, busy_ms: Floats) -> tuple[Floats, Integers]:
+    def _receive(self, flight: _FrameInFlight, busy_ms: Floats) -> tuple[Floats, Integers]:
         """On the blocks sent so far: when each receiver has its picture, and of how many layers."""
-        who, arrived_ms, reference = flight.who, flight.arrived_ms, flight.reference
+        numbers, arrived_ms, reference = flight.numbers, flight.arrived_ms, flight.reference
         if reference:
-            able = self._flights[self._first + reference.frame].held[who] >= reference.depth
+            able = self._flights[self._first + reference.frame].held[numbers] >= reference.depth
             arrived_ms = np.where(able, arrived_ms, np.inf)
-        shown_ms, layers = show(
+        shown_ms, layers = decode_frame(
             arrived_ms,
             flight.whole_layers,
             flight.received_ms + self._settings.scenario.deadline_ms,
             self._settings.codec.decode.reserve_ms(flight.decode_ms),
             flight.decode_ms,
             self._decode_factors[self._starts[flight.frame] : self._starts[flight.frame + 1]],
-            who,
+            numbers,
             busy_ms,
         )
-        flight.held[who] = layers
+        flight.held[numbers] = layers
         return shown_ms, layers
 
-    def _record(self, flight: _Flight, shown_ms: Floats, layers: Integers) -> None:
+    def _record(self, flight: _FrameInFlight, shown_ms: Floats, layers: Integers) -> None:
         outcomes, frame, plan = self._outcomes, flight.frame, flight.plan
         pairs = slice(self._starts[frame], self._starts[frame + 1])
         outcomes.latency_ms[pairs] = shown_ms - flight.received_ms

@@ -12,6 +12,7 @@ import numpy as np
 from roadcast.radio.arrival import Floats, Integers
 
 _Z = 1.96
+"""The normal quantile of a two-sided 95% interval."""
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from roadcast.radio.processing import decode_step
 
 
 @compiled
-def hear(
-    arrived_ms: Floats, sinr_db: Floats, luck: Floats, needed_db: float, fading_db: float, now_ms: float
+def receive_block(
+    arrived_ms: Floats, sinr_db: Floats, draws: Floats, needed_db: float, fading_db: float, now_ms: float
 ) -> int:
-    """Mark who gets this transmission of a block. Returns the first who still lacks it, or -1."""
+    """Marks those that get this transmission of a block. Returns the first that still lacks it, or -1."""
     first_nack = -1
     for receiver in range(len(arrived_ms) - 1, -1, -1):
         if arrived_ms[receiver] > now_ms:
-            if luck[receiver] < error_rate(sinr_db[receiver] - needed_db, fading_db):
+            if draws[receiver] < error_rate(sinr_db[receiver] - needed_db, fading_db):
                 first_nack = receiver
             else:
                 arrived_ms[receiver] = now_ms
@@ -27,24 +27,24 @@ def hear(
 
 
 @compiled
-def show(
+def decode_frame(
     arrived_ms: Floats,
     whole_layers: Integers,
     deadline_ms: float,
     reserve_ms: Floats,
     decode_ms: Floats,
     decode_factors: Floats,
-    who: Integers,
+    numbers: Integers,
     busy_ms: Floats,
 ) -> tuple[Floats, Integers]:
     """When each receiver has its picture, and of how many layers.
 
-    `arrived_ms` is blocks by receivers, and `who` gives each one's place in `busy_ms`.
+    `arrived_ms` is blocks by receivers, and `numbers` gives each one's place in `busy_ms`.
     """
     blocks, receivers = arrived_ms.shape
     shown_ms, shown_layers = np.full(receivers, np.inf), np.zeros(receivers, np.int64)
     for receiver in range(receivers):
-        now_ms, start_ms, layers = busy_ms[who[receiver]], np.inf, 0
+        now_ms, start_ms, layers = busy_ms[numbers[receiver]], np.inf, 0
         for block in range(blocks):
             now_ms = max(now_ms, arrived_ms[block, receiver])
             if now_ms > start_ms or now_ms == np.inf:
@@ -55,5 +55,5 @@ def show(
                 start_ms = now_ms + wait_ms
         if layers:
             shown_ms[receiver] = start_ms + decode_ms[layers - 1] * decode_factors[receiver]
-            busy_ms[who[receiver]], shown_layers[receiver] = shown_ms[receiver], layers
+            busy_ms[numbers[receiver]], shown_layers[receiver] = shown_ms[receiver], layers
     return shown_ms, shown_layers

@@ -17,6 +17,7 @@ AGES = (1, 3, 6)
 """In frames, at ten a second."""
 _FRAMES = AGES[-1] + 2
 _BACKGROUND_WEIGHT = 0.05
+"""In the PSNR, beside up to 1 for road users. It keeps a frame without any from weighing nothing."""
 
 
 def measure_references(clips: Sequence[Path], depths: Sequence[int]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ Integers = NDArray[np.int64]
 THRESHOLD_DB, NEEDED_DB, PAYLOAD_BYTES = range(3)
 """The rows of `Link.mcs_rows`."""
 _NEGLIGIBLE = 1e-6
+"""A chance this small is dropped, being far below the strictest target's 1e-4."""
 
 
 class ArrivalModel(NamedTuple):

@@ -37,7 +37,7 @@ class Link:
     round_trip_ms: float = 3.0
     chase_combining: bool = True
     direct: bool = False
-    """A real network carries the frames. The model then gives only the rate that a reported SINR implies."""
+    """A real network carries the frames. Of this model only the rate is left: no loss, and no first wait."""
     feedback_ms: float = 100.0
     """How often each receiver sends its report and acknowledgements; 0 to charge no air time for them."""
 

@@ -24,10 +24,10 @@ _LEAST_GUARD_DB, _MOST_GUARD_DB = 3.0, 7.0
 over twice the slots."""
 _SPARE_LAYERS = 2
 """Encoded beyond the forecast, in case the frame comes out small. They cost little time."""
-_PICTURE_WORTH = 3.5
+_PICTURE_UTILITY = 3.5
 """The utility of any picture in time, to which its quality of up to 1 is added. Cutting the first layer
 short loses about 0.45 of quality for everyone, so it pays if it saves one covered receiver in eight."""
-_HOPELESS = 0.1 * _PICTURE_WORTH
+_HOPELESS = 0.1 * _PICTURE_UTILITY
 """A cut that gives less than a tenth of one picture is not worth encoding."""
 
 
@@ -39,7 +39,7 @@ class _Choice(NamedTuple):
     chance: float
     air_ms: float
     why: str
-    worth: float = 0.0
+    utility: float = 0.0
     """For `reliable`: the expected utility of the pictures that arrive in time."""
 
 
@@ -69,11 +69,11 @@ class Policy:
         if self.name == "reliable":
             choice = _most_reliable(link, menu, budget, self.target)
             for cut in menu.cuts() if choice.chance < self.target else ():
-                if budget.covered * (_PICTURE_WORTH + cut.quality[0]) <= choice.worth:
+                if budget.covered * (_PICTURE_UTILITY + cut.quality[0]) <= choice.utility:
                     break
                 cut_budget = budget_for(link, cut, conditions)
                 other = _most_reliable(link, cut, cut_budget, self.target)
-                if other.worth > max(choice.worth, _HOPELESS):
+                if other.utility > max(choice.utility, _HOPELESS):
                     menu, budget, max_bytes = cut, cut_budget, int(cut.size_bytes[0])
                     choice = other._replace(why=f"is cut to {max_bytes} bytes, and {other.why}")
         else:
@@ -112,7 +112,7 @@ def _most_reliable(link: Link, menu: Menu, budget: AirTimeBudget, target: float)
         [group_mcs] * len(mcs_array) if link.direct else mcs_array.tolist(),
         audience_array.tolist(),
     )
-    worth = audience[option] * chance * (_PICTURE_WORTH + float(menu.quality[option]))
+    utility = audience[option] * chance * (_PICTURE_UTILITY + float(menu.quality[option]))
     why = "is the best that is safe" if chance >= target else "is the smallest, and may be late"
     if audience[option] < covered:
         why += f" for the strongest {audience[option]}; nothing reaches all the covered safely"
@@ -121,7 +121,7 @@ def _most_reliable(link: Link, menu: Menu, budget: AirTimeBudget, target: float)
         why += f"; spare slots carry up to depth {menu.depths[last]} at MCS {mcs[last]}"
     if menu.layered and menu.forecast:
         last = min(last + _SPARE_LAYERS, len(mcs) - 1)
-    return _Choice(option, last, mcs, audience, chance, air_ms, why, worth)
+    return _Choice(option, last, mcs, audience, chance, air_ms, why, utility)
 
 
 def _at_group_mcs(

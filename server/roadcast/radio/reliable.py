@@ -21,9 +21,9 @@ from roadcast.radio.mcs import error_rate
 
 _MCS_STEPS_DOWN = 6
 """About 5 dB, at which the block error rate is negligible: a lower MCS would only take more slots."""
-_WORTH_SENDING = 0.1
+_LEAST_EXTRA_CHANCE = 0.1
 """An extra layer with less chance than this is not even encoded."""
-_GUARD_WORTH = 0.02
+_GUARD_GAIN = 0.02
 """The share of served receivers that a guard is taken to save from a fade since their last report."""
 _LEAST_GAIN = 1e-3
 """The least quality that a layer is taken to add. A profile measured on few frames may show a loss."""
@@ -39,22 +39,22 @@ def _hearing(model: ArrivalModel, sinr_db: float, among: int) -> int:
 
 @compiled
 def _promise(
-    model: ArrivalModel, worth: Floats, top_mcs: int, audience: int, target: float
+    model: ArrivalModel, utility: Floats, top_mcs: int, audience: int, target: float
 ) -> tuple[int, int]:
     """The best option that reaches the target, -1 if none does, and the highest MCS at which it does."""
     best, best_mcs = -1, top_mcs
     for mcs in range(top_mcs, max(top_mcs - _MCS_STEPS_DOWN, 0) - 1, -1):
-        chance, _ = uniform_chances(model, len(worth), mcs, audience)
-        for option in range(len(worth)):
-            if chance[option] >= target and (best < 0 or worth[option] > worth[best]):
+        chance, _ = uniform_chances(model, len(utility), mcs, audience)
+        for option in range(len(utility)):
+            if chance[option] >= target and (best < 0 or utility[option] > utility[best]):
                 best, best_mcs = option, mcs
-        if best == len(worth) - 1:
+        if best == len(utility) - 1:
             break
     return best, best_mcs
 
 
 @compiled
-def _rescue(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int, int]:
+def _last_resort(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int, int]:
     """The MCS and audience that bring the smallest option to the most receivers in time.
 
     A receiver in a deep fade would otherwise use up every slot with its NACKs, and all would miss.
@@ -102,14 +102,14 @@ def _overheard(model: ArrivalModel, mcs: int, served: int) -> float:
 
 @compiled
 def _add_extras(
-    model: ArrivalModel, worth: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
+    model: ArrivalModel, utility: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
 ) -> tuple[int, float]:
     """Give the layers past `promised` the MCS that adds most quality: the last one sent, and that gain."""
     served = audience[promised]
     best_mcs, best_audience, last, most = main_mcs, served, promised, 0.0
     for extra_mcs in range(main_mcs, model.mcs_rows.shape[1]):
         first_time = _first_time(model, extra_mcs, 0, served)
-        if first_time.sum() * (worth[-1] - worth[promised]) <= most:
+        if first_time.sum() * (utility[-1] - utility[promised]) <= most:
             break
         hearing = _hearing(model, model.mcs_rows[NEEDED_DB, extra_mcs], served)
         heard_once = first_time[:hearing].sum()
@@ -119,13 +119,13 @@ def _add_extras(
         # A layer's last block serves most receivers even when no slot is left to repeat it for the rest.
         unrepeated = max(first_time[:hearing].prod(), 1e-9)
         gain, layer = 0.0, promised
-        while layer + 1 < len(worth) and chance[layer + 1] >= _WORTH_SENDING * unrepeated:
+        while layer + 1 < len(utility) and chance[layer + 1] >= _LEAST_EXTRA_CHANCE * unrepeated:
             layer += 1
             blocks = _blocks(model, model.size_bytes[layer] - model.size_bytes[promised], extra_mcs)
             reached = heard_once
             for rank in range(hearing, served):
                 reached += first_time[rank] ** blocks
-            gain += reached * min(chance[layer] / unrepeated, 1.0) * (worth[layer] - worth[layer - 1])
+            gain += reached * min(chance[layer] / unrepeated, 1.0) * (utility[layer] - utility[layer - 1])
         if gain > most:
             best_mcs, best_audience, last, most = extra_mcs, hearing, layer, gain
     mcs[promised + 1 :] = best_mcs
@@ -144,19 +144,19 @@ def search(
     target: float,
 ) -> tuple[int, int, Integers, Integers, float, float]:
     """The promised and the last option sent, each option's MCS and audience, the chance and the air time."""
-    worth = quality.copy()
+    utility = quality.copy()
     if layered:
-        for layer in range(1, len(worth)):
-            worth[layer] = max(worth[layer], worth[layer - 1] + _LEAST_GAIN)
+        for layer in range(1, len(utility)):
+            utility[layer] = max(utility[layer], utility[layer - 1] + _LEAST_GAIN)
     served = covered
-    promised, main_mcs = _promise(model, worth, group_mcs, served, target)
+    promised, main_mcs = _promise(model, utility, group_mcs, served, target)
     if promised < 0:
-        rescue_mcs, served = _rescue(model, group_mcs, covered)
+        last_resort_mcs, served = _last_resort(model, group_mcs, covered)
         holding = np.sum(model.mcs_rows[NEEDED_DB] <= model.sinr_db[served - 1])
-        promised, main_mcs = _promise(model, worth, max(rescue_mcs, holding - 1), served, target)
+        promised, main_mcs = _promise(model, utility, max(last_resort_mcs, holding - 1), served, target)
         if promised < 0:
-            main_mcs = rescue_mcs
-    mcs, audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
+            main_mcs = last_resort_mcs
+    mcs, audience = np.full(len(utility), main_mcs), np.full(len(utility), served)
     if promised >= 0:
         # A sturdier first layer survives an old report, and reaches receivers outside the coverage.
         for first_mcs in range(min(guard_mcs, main_mcs), main_mcs + 1):
@@ -164,14 +164,14 @@ def search(
             if arrival_chances(model, mcs[: promised + 1], audience)[0][promised] >= target:
                 break
     promised = last = max(promised, 0)
-    if layered and promised + 1 < len(worth):
-        last, gain = _add_extras(model, worth, promised, mcs, audience, main_mcs)
+    if layered and promised + 1 < len(utility):
+        last, gain = _add_extras(model, utility, promised, mcs, audience, main_mcs)
         if mcs[0] < main_mcs:
             # The guard and the extras want the same spare slots: whichever adds more quality has them.
-            gain += worth[0] * (_overheard(model, mcs[0], served) - _overheard(model, main_mcs, served))
-            bare_mcs, bare_audience = np.full(len(worth), main_mcs), np.full(len(worth), served)
-            bare_last, bare_gain = _add_extras(model, worth, promised, bare_mcs, bare_audience, main_mcs)
-            if bare_gain > gain + _GUARD_WORTH * worth[0] * served:
+            gain += utility[0] * (_overheard(model, mcs[0], served) - _overheard(model, main_mcs, served))
+            bare_mcs, bare_audience = np.full(len(utility), main_mcs), np.full(len(utility), served)
+            bare_last, bare_gain = _add_extras(model, utility, promised, bare_mcs, bare_audience, main_mcs)
+            if bare_gain > gain + _GUARD_GAIN * utility[0] * served:
                 last, mcs, audience = bare_last, bare_mcs, bare_audience
     chance, air_ms = arrival_chances(model, mcs[: promised + 1], audience)
     return promised, last, mcs, audience, chance[promised], air_ms[promised]

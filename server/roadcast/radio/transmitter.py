@@ -14,6 +14,7 @@ LATE_MS = 1000.0
 MAX_FRAMES = 256
 _ROUNDING_MS = 1e-6
 _FIRST_LAYER, _PROMISED, _EXTRA, _LATE = range(4)
+"""Priorities, from the highest."""
 
 
 class Transmission(NamedTuple):
@@ -28,7 +29,7 @@ class Transmission(NamedTuple):
 class _Frame:
     plan: TransmissionPlan
     blocks: list[TransportBlock]
-    owners: list[int]
+    block_layers: list[int]
     """The layer that each block starts in."""
     submitted_ms: float
     deadline_at_ms: float
@@ -81,7 +82,7 @@ class Transmitter:
             return False
         # A receiver that the plan does not know counts as the weakest of the covered.
         rank = frame.plan.group.ranks.get(receiver, frame.plan.covered - 1)
-        if rank >= frame.plan.layers[frame.owners[number]].audience or number in frame.waiting:
+        if rank >= frame.plan.layers[frame.block_layers[number]].audience or number in frame.waiting:
             return False
         frame.ready_ms[number] = max(frame.ready_ms[number], now_ms)
         insort(frame.waiting, number)
@@ -121,7 +122,7 @@ class Transmitter:
                 promised += len(ranks) - ranks.count(_EXTRA)
         block_ms = self._period_ms * self._link.nominal_attempts
         recent = tuple(
-            (now_ms - frame.submitted_ms, bisect_right(frame.owners, 0) * block_ms)
+            (now_ms - frame.submitted_ms, bisect_right(frame.block_layers, 0) * block_ms)
             for frame in self._frames.values()
         )
         return Backlog(first_layers * block_ms, promised * block_ms, recent)
@@ -138,17 +139,17 @@ class Transmitter:
         frame.attempts[number] += 1
         frame.ready_ms[number] = slot_ms + self._link.round_trip_ms
         self._last_slot_ms = slot_ms
-        mcs = frame.plan.layers[frame.owners[number]].mcs
+        mcs = frame.plan.layers[frame.block_layers[number]].mcs
         return Transmission(frame.blocks[number], mcs, frame.attempts[number], slot_ms)
 
     def _offer(self, frame: _Frame, slot_ms: float) -> tuple[tuple[int, float], int] | None:
-        """The frame's bid for this slot and the block it would send, after dropping what is of no use."""
-        late_bid = None
+        """The frame's priority for this slot and the block it would send. Drops blocks that are of no use."""
+        late_offer = None
         waiting, position = frame.waiting, 0
         while position < len(waiting):
             number = waiting[position]
-            layer = frame.owners[number]
-            to_go = bisect_right(waiting, bisect_right(frame.owners, layer) - 1) - position
+            layer = frame.block_layers[number]
+            to_go = bisect_right(waiting, bisect_right(frame.block_layers, layer) - 1) - position
             whole_ms = slot_ms + (to_go - 1) * self._period_ms - _ROUNDING_MS
             if frame.ready_ms[number] > slot_ms + _ROUNDING_MS:
                 position += 1
@@ -156,7 +157,7 @@ class Transmitter:
                 return (self._rank(frame, number), frame.deadline_at_ms), number
             elif layer == 0 and whole_ms <= frame.deadline_at_ms + LATE_MS:
                 # Nearest to whole first, so that an overloaded link still finishes some frames.
-                late_bid = late_bid or ((_LATE, to_go), number)
+                late_offer = late_offer or ((_LATE, to_go), number)
                 if not frame.attempts[number]:
                     break
                 # One receiver's repeat must not make the layer late for all who heard it the first time.
@@ -165,11 +166,11 @@ class Transmitter:
                 # Without a block that nobody has, all that follows it is useless too.
                 stop = position + 1 if frame.attempts[number] else len(waiting)
                 del waiting[position:stop]
-        return late_bid
+        return late_offer
 
     @staticmethod
     def _rank(frame: _Frame, number: int) -> int:
-        layer = frame.owners[number]
+        layer = frame.block_layers[number]
         if layer == 0:
             return _FIRST_LAYER
         return _PROMISED if frame.plan.layers[layer].depth <= frame.plan.depth else _EXTRA

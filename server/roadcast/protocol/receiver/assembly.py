@@ -26,6 +26,7 @@ _GIVE_UP_MS = LATE_MS + 200
 _CLOSED_FRAMES = 1024
 """How many are remembered, so that a repeated announcement does not open one again."""
 _MOST_ARRIVALS = 16
+"""More than the messages of any frame on a direct link."""
 
 
 class FrameAssembler:

@@ -34,6 +34,7 @@ _LOOK_MS = 100.0
 """How often silence and the datagrams' health are looked at."""
 _CAMERAS_KEPT = 4 * MAX_STREAMS
 _STILL_REQUEST_GAP_MS = 1000.0
+"""Long enough for the still to have come."""
 
 
 @dataclass

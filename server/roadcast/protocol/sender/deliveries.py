@@ -21,6 +21,7 @@ DROP_CAUSES = (
 )
 _RESULT_CODES = {result: sender_pb2.Result.Value(f"RESULT_{result.upper()}") for result in RESULTS}
 _MAX_OPEN_FRAMES = 1024
+"""The acknowledgements' 3 s, at over 300 frames a second. Past it the oldest is given up."""
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ BOUNDS = {
 """By reason code."""
 
 _AT_RISK = 0.9
+"""On a real network, whose chances are seldom as high as the target."""
 
 
 def reason_code(

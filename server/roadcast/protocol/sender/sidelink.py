@@ -16,11 +16,14 @@ from roadcast.v1 import link_pb2, pictures_pb2
 
 _MARGIN_STEP, _MOST_MARGIN = 0.05, 0.3
 """Shares of the deadline: what one late picture adds to the margin at most, and the margin's limit."""
+_SAFE_CHANCE = 0.9
+"""A frame with less was expected to be late, and says nothing about the margin."""
 _MARGIN_DECAY = 0.99
 """For each frame. With that step, the margin settles where a few frames in a hundred are late."""
 _PAYLOAD_SHARE = 0.85
 """Of the bytes on the air, what block headers and retransmissions leave to the stream."""
 _LOSS_MEMORY_BLOCKS = 200
+"""Enough to tell a loss of 10% to within a fifth."""
 
 
 class SidelinkScheduler:
@@ -142,7 +145,11 @@ class SidelinkCarrier:
             observed.delay_ms = max(ack.arrivals_ms[0] - receipt.queue_ms - receipt.encode_ms, 0)
         late_ms = receipt.age_ms + ack.latency_ms - receipt.deadline_ms
         # A decoder that takes half of the deadline would be late under any margin.
-        curable = ack.depth and ack.decode_ms < receipt.deadline_ms / 2 and (frame.planned_chance or 0) > 0.9
+        curable = (
+            ack.depth
+            and ack.decode_ms < receipt.deadline_ms / 2
+            and (frame.planned_chance or 0) > _SAFE_CHANCE
+        )
         if (
             late_ms > 0
             and curable

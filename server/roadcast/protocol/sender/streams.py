@@ -13,6 +13,7 @@ from roadcast.v1 import link_pb2
 _LIVE_MS = 1000.0
 """A stream shares the encoder and the link for this long after its last frame."""
 _INTERVAL_GAIN = 0.2
+"""A new frame rate is followed within about five frames."""
 _CAMERA_REPEAT_MS = 1000.0
 """A new calibration rides in announcements for at most this long. By then the gRPC stream has brought it."""
 
