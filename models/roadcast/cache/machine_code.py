@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, compiler, serialize
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 from roadcast.cache.folders import cache_folders, first_writable, user_cache_folder
 from roadcast.cache.subroutines import define_subroutine
@@ -40,7 +40,18 @@ def compiled(function: _Function, **options: Any) -> _Function:
         return dispatcher(*arguments, **keywords)
 
     define_subroutine(call, function, options)
+    call.dispatcher = dispatcher  # type: ignore[attr-defined]
     return cast(_Function, call)
+
+
+def is_worth_compiling_elsewhere(dispatcher: Any, signature: Any) -> bool:
+    """Whether the cache lacks it, and another process could put it there."""
+    name = dispatcher._cache.file_name(signature, dispatcher.targetctx.codegen())
+    with suppress(OSError):
+        return not any(os.access(folder / name, os.R_OK) for folder in _folders()) and bool(
+            first_writable(_folders())
+        )
+    return False
 
 
 class _SourceKeyedCache(caching.NullCache):
@@ -59,7 +70,7 @@ class _SourceKeyedCache(caching.NullCache):
         for folder in _folders():
             # A file that is missing, unreadable or cut short by a power cut is compiled again.
             with suppress(OSError, EOFError, pickle.UnpicklingError):
-                stored = pickle.loads((folder / self._file_name(sig, target_context.codegen())).read_bytes())
+                stored = pickle.loads((folder / self.file_name(sig, target_context.codegen())).read_bytes())
                 return compiler.CompileResult._rebuild(target_context, *stored)
         return None
 
@@ -70,11 +81,11 @@ class _SourceKeyedCache(caching.NullCache):
             folder = first_writable(_folders())
             draft = folder / f"{self._name}-{uuid.uuid4().hex}.draft"
             draft.write_bytes(_serialized(cres))
-            draft.replace(folder / self._file_name(sig, cres.codegen))
+            draft.replace(folder / self.file_name(sig, cres.codegen))
             for old in sorted(folder.glob(f"{self._name}-*"), key=os.path.getmtime)[:-_VERSIONS_KEPT]:
                 old.unlink()
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
+    def file_name(self, signature: Any, codegen: Any) -> str:
         toolchain = (sys.version_info[:2], numba.__version__, numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
         key = repr((self._identity, signature, toolchain, codegen.magic_tuple()))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
