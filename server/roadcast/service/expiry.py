@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
@@ -16,12 +17,13 @@ _REMINDER_S = 24 * 3600.0
 def export_expiry(certificates: Sequence[Validity], registry: CollectorRegistry) -> None:
     gauge = Gauge(
         "roadcast_certificate_expiry_timestamp_seconds",
-        "When a certificate that the service uses expires.",
+        "When a certificate that the service uses expires; never, if it uses none.",
         ["file"],
         registry=registry,
     )
-    for each in certificates:
-        gauge.labels(str(each.file)).set(each.ends.timestamp())
+    ends_s = {str(each.file): each.ends.timestamp() for each in certificates}
+    for file, end_s in (ends_s or {"": math.inf}).items():
+        gauge.labels(file).set(end_s)
 
 
 async def report_expiry(certificates: Sequence[Validity]) -> None:

@@ -58,11 +58,12 @@ for (const slider of sliders) {
 }
 
 $("#restore").addEventListener("click", () => {
-  const unsent = [...requests.values()].filter((each) => each.busy).map(({ id, address }) => [id, address]);
+  // `moved` is as of the last news, so it lacks what this tab has set since, or is still trying to.
+  const own = [...requests.values()].filter((each) => each.busy || !each.problem).map(({ id, address }) => [id, address]);
   movedAt.clear();
   for (const [key, request] of requests) if (!request.busy) requests.delete(key);
   showProblems();
-  for (const [id, address] of [...moved, ...unsent]) send(id, "restore", address);
+  for (const [id, address] of [...moved, ...own]) send(id, "restore", address);
 });
 $("#target").addEventListener("change", () => (recentSinrs = []));
 
