@@ -92,9 +92,10 @@ def describe(kind: Any) -> Any:
     """A Numba type as JSON, which unlike a pickle holds in every version of Numba."""
     if isinstance(kind, types.Array):
         return ["array", str(kind.dtype), kind.ndim, kind.layout, not kind.mutable]
-    if isinstance(kind, types.BaseNamedTuple):
-        return [f"{kind.instance_class.__module__}:{kind.instance_class.__name__}", *map(describe, kind)]
-    return ["tuple", *map(describe, kind)] if isinstance(kind, types.BaseTuple) else str(kind)
+    if not hasattr(kind, "types"):  # a scalar; a tuple has the types of its members there
+        return str(kind)
+    named = getattr(kind, "instance_class", None)
+    return [f"{named.__module__}:{named.__name__}" if named else "tuple", *map(describe, kind.types)]
 
 
 def _numba_type(description: Any) -> Any:
