@@ -13,27 +13,29 @@ from PIL import Image
 from tests.live.browser import chromium
 
 TARGET = Path(__file__).parents[2] / "docs/live-page.webp"
-STORY = ((20, 30), (6, 25), (12, 25), (18, 25))
-"""A SINR and the frames that it holds for, so that the charts show the depth following it."""
+STORY = ((1500, 35), (400, 25), (1500, 45))
+"""A rate in kbit/s and the frames that it holds for, so that the charts show the depth following it."""
+DEMO = ("demo", "--frames=100000", "--link=lossy", "--kbps=1500", "--fps=3", "--deadline-ms=300")
+"""Slow enough for two cores to run a sender, three detecting receivers and the browser."""
 FRAME = "Number(document.querySelector('figure dd')?.textContent)"
 
 
 async def shoot(url):
     async with chromium() as browser:
-        page = await browser.new_page(viewport={"width": 1440, "height": 836})
+        page = await browser.new_page(viewport={"width": 1440, "height": 852})
         await page.goto(url)
         await page.locator(".picture img").first.wait_for(timeout=120_000)
-        for sinr_db, frames in STORY:
-            await page.fill("#sinr_db", str(sinr_db))
+        for kbps, frames in STORY:
+            await page.fill("#kbps", str(kbps))
             last = await page.evaluate(FRAME) + frames
             while not await page.evaluate(FRAME) >= last:  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
-        await page.locator("#sinr_db").blur()
+        await page.locator("#kbps").blur()
         return await page.screenshot(timeout=120_000)
 
 
 def main():
-    command = [sys.executable, "-m", "roadcast.cli", "demo", "--frames=100000", *sys.argv[1:]]
+    command = [sys.executable, "-m", "roadcast.cli", *DEMO, *sys.argv[1:]]
     with tempfile.TemporaryDirectory() as empty:  # with no clip in its cache, the demo draws the road
         env = os.environ | {"ROADCAST_OFFLINE": "1", "ROADCAST_CACHE": empty}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as demo:

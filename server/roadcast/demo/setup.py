@@ -1,6 +1,5 @@
 """What the demo is asked for, and the clip, detector and model that it finds to do it with."""
 
-import os
 import threading
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from roadcast.perception.downloads import HIGHWAY_CLIP, YOLOV8N, DownloadError, 
 from roadcast.protocol.channel import ChannelSettings
 from roadcast.radio import Scenario
 from roadcast.scenarios.scenario_file import find_scenario
+from roadcast.service.tuning import usable_cores
 
 _MOST_FPS = 10.0
 _SOURCE_MS = 10.0
@@ -102,6 +102,5 @@ def find_inputs(setup: Setup) -> Inputs:
 
 def _sustainable_fps(profile: Profile, receivers: int) -> float:
     """In the field each vehicle has its own computer. Here they share one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     frame_ms = _SOURCE_MS + profile[-1].encode_ms + receivers * profile[-1].decode_ms
-    return min(_MOST_FPS, max(1.0, round(_CODEC_SHARE * cores * 1000 / frame_ms)))
+    return min(_MOST_FPS, max(1.0, round(_CODEC_SHARE * usable_cores() * 1000 / frame_ms)))

@@ -64,12 +64,14 @@ def summary_text(summary: dict[str, Any]) -> str:
     settings = summary["settings"]
     if not summary["frames_published"]:
         return "\n".join(["No frames were published.", *summary["errors"]])
+    covered = summary["deadline_meet_ratio"]
     rows = {
         "Published": f"{summary['frames_published']} frames at {settings['fps']:g} a second",
         "Source": settings["source"],
         "Decoded": f"{summary['frames_decoded']} pictures, over all receivers",
-        "On time": _shown(summary["deadline_meet_ratio"], "{:.1%}")
-        + f" ({summary['late']} late, {summary['dropped']} dropped)",
+        "On time": _shown(summary["on_time_ratio"], "{:.1%}")
+        + f" ({summary['late']} late, {summary['dropped']} dropped)"
+        + _shown(covered if covered != summary["on_time_ratio"] else None, ", {:.1%} where planned for", ""),
         "Mean depth": _shown(summary["mean_depth"], "{:.1f}")
         + _shown(summary["mean_bytes"], ", {:,.0f} bytes a frame")
         + _shown(summary["predicted_ratio"], ", {:.0%} of frames predicted", ""),

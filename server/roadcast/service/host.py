@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry
 
 from roadcast.client.connection import SERVER_OPTIONS, Credentials, split_address
 from roadcast.codec.jit import telling_of_compiling
-from roadcast.service import session, tuning, web
+from roadcast.service import session, tuning
 from roadcast.service.access import Access
 from roadcast.service.expiry import export_expiry, report_expiry
 from roadcast.service.logs import event
@@ -73,6 +73,8 @@ async def hosted(service: Service, ports: Ports, calling: Credentials | None = N
     async with AsyncExitStack() as stack:
         http = None
         if ports.http:
+            from roadcast.service import web  # aiohttp takes 8 MB or more, which `--http none` saves
+
             app = web.application(ports.access, service.registry)
             http = _at(
                 ports.http, await stack.enter_async_context(web.serving(app, ports.http, ports.access))

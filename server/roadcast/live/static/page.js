@@ -42,7 +42,7 @@ async function show(news) {
   $("#cameras").hidden = news.streams.length < 2;
   setOptions(cameras, news.streams.map((name) => [name, name]));
   const { receivers, link, policy } = news.sender ?? {};
-  setText($("#about"), news.sender ? `${plural(receivers, "receiver")} · ${link} link · ${policy} policy` : "");
+  setText($("#about"), news.sender ? `${plural(receivers, "receiver")} · ${news.controls?.channel ? "lossy" : link} link · ${policy} policy` : "");
   await showTiles(news, recent);
   showState(state);
   showControls(news, recent);
