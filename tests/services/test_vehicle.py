@@ -98,6 +98,22 @@ async def test_one_receiver_takes_several_senders_and_adds_and_drops_them_while_
             await receiver.client.drop_sender("lead")
 
 
+async def test_one_sender_under_two_addresses_is_subscribed_to_once():
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(
+            [sender.address, sender.address.replace("127.0.0.1", "localhost")], name=""
+        )
+
+        async def refused():
+            return any(
+                "has the name" in each.problem for each in (await receiver.client.receiver_status()).senders
+            )
+
+        await until(refused)
+        assert (await sender.client.publish(picture(), depth=1)).receivers == 1
+
+
 async def test_an_exception_in_the_detector_costs_one_pictures_boxes(detector, monkeypatch, caplog):
     async with rig() as live:
         sender = await live.sender()

@@ -1,6 +1,7 @@
 """A receiver's side of its subscription to one sender, over however many gRPC calls that takes."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +59,11 @@ class Subscription:
         self.sender = ""
         self.subscribed = self.on_datagrams = False
         self.missing_models: list[str] = []
-        self._parts = parts
+        self._parts, self._hello = parts, link_pb2.Hello()
+        self._hello.CopyFrom(parts.hello)
+        # Two addresses of one sender must not pass for one subscription, or each would keep ending the other.
+        # The low half, from which a sender makes a name, stays the same.
+        self._hello.instance ^= zlib.crc32(address.encode()) << 32
         self._assembler: FrameAssembler | None = None
         self._feedback: StreamFeedback | None = None
         """While there is a call."""
@@ -70,7 +75,7 @@ class Subscription:
         self._still_asked_ms = -math.inf
 
     def call_started(self, now_ms: float) -> None:
-        self._feedback, self._welcomed = StreamFeedback(self._parts.hello), False
+        self._feedback, self._welcomed = StreamFeedback(self._hello), False
         self._silent_ms, self._look_ms = now_ms + _WELCOME_MS, now_ms
 
     def call_ended(self, now_ms: float, *, farewell: bool) -> None:

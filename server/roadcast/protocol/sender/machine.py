@@ -269,7 +269,7 @@ class SenderProtocol:
         self._events.append(event)
 
     def _take_feedback(self, subscriber: Subscriber, uplink: link_pb2.Uplink, now_ms: float) -> None:
-        subscriber.heard_ms = now_ms
+        subscriber.heard_ms = max(subscriber.heard_ms, now_ms)  # a datagram may have waited to be read
         try:
             if uplink.HasField("report"):
                 subscriber.report(uplink.report, now_ms)
