@@ -26,6 +26,8 @@ _SPARE_DEPTH_SHARE = 0.03
 """The share of the deadline always allowed for more layers, which a quiet scene needs to fill the link."""
 _LAYERED_SPREAD = 0.6
 """Of the encoder's deviation. With less, the last layer of many frames no longer fits when they are sent."""
+_SHALLOW_STILLS = 3
+"""A frame with no more bytes than a still of this depth takes about the least time, whatever its layers."""
 _WEAK_SHARE = 0.5
 """A route with less than this share of the other's budget sends fewer layers, and limits nobody."""
 _LAYER_RISK = 0.01
@@ -54,7 +56,7 @@ class NetworkCarrier:
         """As deep as the processors allow, stopped at the byte where the paths' room ends."""
         if demand.policy.depth is not None:
             return _limited(EncodeOrder(demand.policy.depth), demand)
-        menu = demand.affordable(
+        every_depth, menu = menu.depths, demand.affordable(
             menu, now_ms, _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms)
         )
         # If encoding takes long, `send` leaves layers out, so a layered frame needs little reserve for it.
@@ -92,6 +94,9 @@ class NetworkCarrier:
             start_ms = now_ms + menu.encode_ms[0] * demand.encode.factor
             room_bytes = self._budget(demand, start_ms, start_ms + _LEAST_WINDOW_MS, now_ms)[0]
             max_bytes = max(max_bytes, min(room_bytes, int(2 * menu.size_bytes[0])))
+        if max_bytes <= _SHALLOW_STILLS * menu.cut_unit_bytes and not demand.detect_ms:
+            # Coding time goes by bytes, and a predicted frame may need many layers to reach so few.
+            return _limited(EncodeOrder(every_depth[-1], max_bytes, bound), demand)
         if max_bytes <= menu.size_bytes[deepest]:
             work_ms = menu.encode_ms * demand.encode.factor + menu.decode_ms * demand.decode.factor
             spare = work_ms[deepest:] <= work_ms[deepest] + _SPARE_DEPTH_SHARE * demand.deadline_ms
