@@ -23,6 +23,8 @@ _MEMORY_FRAMES = 12
 """About a second of video, so that a change of load is followed within that time."""
 _TAIL_FRAMES = 128
 """The second longest of this many times is exceeded by about one frame in 65."""
+_COLD_FRAMES = 12
+"""The first frames touch their buffers for the first time, and say nothing of later ones' tail."""
 _STALL_RATIO = 3.0
 """A time this far over the mean is a stall, which no reserve within a deadline could have covered."""
 _CALM_FRAMES, _CALM_SHARE = 6, 0.55
@@ -69,7 +71,7 @@ class ProcessingTimeEstimator:
     def __init__(self, first: ProcessingTime = UNMEASURED) -> None:
         self.estimate = first
         self._mean, self._spread = first.factor, first.spread
-        self._highest_mean = 0.0
+        self._highest_mean, self._count = 0.0, 0
         self._recent: deque[float] = deque(maxlen=_TAIL_FRAMES)
 
     def add(self, measured_ms: float, profiled_ms: float) -> None:
@@ -89,7 +91,9 @@ class ProcessingTimeEstimator:
             self._mean += weight * error
             self._spread += weight * (_SPREAD_PER_MEAN_DEVIATION * abs(error) - self._spread)
         self._highest_mean = max(self._highest_mean, self._mean)
-        tail = min(sorted(self._recent)[-2:][0], _STALL_RATIO * self._mean)
+        self._count += 1
+        settled = sorted(islice(reversed(self._recent), max(self._count - _COLD_FRAMES, 1)))
+        tail = min(settled[-2:][0], _STALL_RATIO * self._mean)
         self.estimate = ProcessingTime(self._mean, max(self._spread, (tail - self._mean) / RESERVE_SPREADS))
 
 

@@ -7,7 +7,7 @@ shards restore it. With `base_needed` 2 and `needed` 3, where P and Q are parity
     base tier   B0   B1   P    P    P      any two give B0 B1
     the rest    R0   R1   R2   Q    Q      any three give R0 R1 R2
 
-Both codes are systematic, so the rest is also good up to its first missing slice.
+Both codes are systematic, so each tier is also good up to its first missing slice.
 """
 
 from typing import NamedTuple
@@ -81,9 +81,11 @@ class ShardDecoder:
             return
         self._shards[index], layout = shard, self.layout
         if layout.base_width and self.held < layout.base_needed:
+            while (next_slice := len(self.prefix) // layout.base_width) in self._shards:
+                self.prefix += self._shards[next_slice][: layout.base_width]
             return
         if layout.base_width and self.held == layout.base_needed:
-            self.prefix += self._restore(layout.base_needed, slice(layout.base_width))
+            self.prefix[:] = self._restore(layout.base_needed, slice(layout.base_width))
         if self.whole:
             self.prefix[layout.base_bytes :] = self._restore(layout.needed, slice(layout.base_width, None))
             return
