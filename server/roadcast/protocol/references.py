@@ -11,6 +11,9 @@ MOST_PREDICTED = 100
 _REFRESH_GAP_MS = 700.0
 """Least time between intra refreshes for receivers that lack the reference. With a frame's wait and its
 deadline, such a receiver has a picture within a second."""
+_WEAK_REFRESH_GAP_MS = 4000.0
+"""The same for uncovered receivers of a transport that repairs references. Such a one loses them again and
+again, and on a narrow link each still costs all the others about half a second of detail."""
 _NEWCOMER_GAP_MS = 250.0
 """The same for a covered receiver that has just joined, or one that has asked for a still."""
 _STRAGGLING_MS = 350.0
@@ -174,7 +177,8 @@ class ReferenceSelector:
         if since_still_ms >= max(_REFRESH_GAP_MS, 2 * delay_ms):
             # Early enough for the old frames to serve until the still is acknowledged.
             chain_is_old = self._count - root > MOST_PREDICTED - self._window
-            left_out = (each for each in (*covered, *uncovered) if held.get(each, 0) < depth)
+            waiting = uncovered if since_still_ms >= _WEAK_REFRESH_GAP_MS or not self._presumed else ()
+            left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < depth)
             patience_ms = max(_STRAGGLING_MS, 2 * delay_ms)
             if chain_is_old or any(self._holds_none_since(each, now_ms - patience_ms) for each in left_out):
                 return None

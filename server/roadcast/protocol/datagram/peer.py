@@ -33,6 +33,7 @@ class Peer:
         self.challenge: tuple[Address, bytes, float] | None = None
         self.validated_ms = self.heard_ms = self.resend_ms = self.keys_ms = -math.inf
         self.group_flow = 0
+        self.weak_since_ms = math.inf
         self.frames_mended = self.packets_repaired = 0
         self._group_path: PathEstimator | None = None
         self._progress_ms = self._group_barred_ms = -math.inf
@@ -72,6 +73,7 @@ class Peer:
             self._offset_ticks = feedback.clock_ticks - now_ticks
         ticks = widened(feedback.clock_ticks, 3, now_ticks + self._offset_ticks)
         self._offset_ticks, self.group_flow = ticks - now_ticks, feedback.group_flow
+        self.frames_mended = max(widened(feedback.frames_mended, 1, self.frames_mended), self.frames_mended)
         if (
             group
             and self._group_path

@@ -66,6 +66,8 @@ class Load:
     capped: bool
     trust: float = 1.0
     """The chance that the paths still are as they were measured."""
+    followers: Sequence[Flow] = ()
+    """Flows that get the same shards, and limit nothing."""
 
     def prices(self, target: float, *, kept: bool) -> Prices:
         trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes

@@ -230,7 +230,9 @@ class DatagramReceiver:
         most = MAX_TIMED if self._interval_ms < _CROWD_INTERVAL_MS else _CROWD_TIMED
         group_flow = next(reversed(self._group_seals), 0)
         timings = self._unicast.take(ticks, most), self._group.take(ticks, most)
-        return uplink.Feedback(ticks, ping, group_flow, *timings, *self._journal.take())
+        return uplink.Feedback(
+            ticks, ping, group_flow, *timings, *self._journal.take(), self._frames.mended.total()
+        )
 
     def _seal(self, message: uplink.Message) -> bytes:
         self._sent += 1

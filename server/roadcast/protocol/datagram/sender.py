@@ -34,6 +34,9 @@ _LONGEST_PAUSE_MS = 1000.0
 """After this a frame is sent however far behind the path seems, since only frames measure its rate."""
 _QUIET_CHANCE = 0.3
 """That a frame sent then is in time all the same, because only the feedback was lost."""
+_WEAK_MS = 1000.0
+"""A path must be weak for this long to leave the plan. Its receiver then loses its references, and one wrong
+measurement, or a fall in rate that the others have yet to report, should not cost that."""
 _CHALLENGE_MS = 50.0
 
 
@@ -56,6 +59,7 @@ class DatagramSender:
         self._replies: list[tuple[Flow, downlink.Message, Address]] = []
         self._withdrawn: list[tuple[str, int]] = []
         self._weak: Collection[str] = ()
+        self._judged: object = None
         self._cap = RateCap()
         self._now_ms = self._review_ms = -math.inf
         self._newest_frame, self._feedback_bytes = 0, 60.0
@@ -93,13 +97,11 @@ class DatagramSender:
         return peer.patience_ms if (peer := self._peers.get(receiver)) else 0.0
 
     def uncovered(self, receivers: Sequence[str], coverage: float) -> Collection[str]:
-        peers = [self._peers[name] for name in receivers]
-        overdue = {peer.name for peer in peers if peer.overdue(self._now_ms)}
-        if len(overdue) == len(peers):
-            return set()
-        return overdue | weak_paths(
-            {peer.name: peer.path for peer in peers if peer.name not in overdue}, coverage
-        )
+        """The planner asks several times for each frame, which in a large group would cost milliseconds."""
+        asked = self._review_ms, coverage, list(receivers)
+        if asked != self._judged:
+            self._judged, self._weak = asked, self._judge(receivers, coverage)
+        return self._weak
 
     def statistics(self, receiver: str, now_ms: float) -> pictures_pb2.LinkStatistics:
         peer = self._peers[receiver]
@@ -109,6 +111,7 @@ class DatagramSender:
             rate_kbps=path.rate_kbps if path.measured else None,
             delay_ms=path.delay_ms + path.queue_ms if path.measured else None,
             loss=path.losses.measured_loss,
+            frames_mended=peer.frames_mended,
             packets_repaired=peer.packets_repaired,
         )
 
@@ -192,15 +195,30 @@ class DatagramSender:
         )
         return max(min(release_ms, self._review_ms), self._now_ms) if self._peers else None
 
+    def _judge(self, receivers: Sequence[str], coverage: float) -> set[str]:
+        now_ms, peers = self._now_ms, [self._peers[name] for name in receivers]
+        heard = [peer for peer in peers if not peer.overdue(now_ms)] or peers
+        weak = weak_paths({peer.name: peer.path for peer in heard}, coverage)
+        for peer in peers:
+            peer.weak_since_ms = min(peer.weak_since_ms, now_ms) if peer.name in weak else math.inf
+        return set(receivers) - {peer.name for peer in heard if now_ms < peer.weak_since_ms + _WEAK_MS}
+
     def _loads(self, window: SendWindow, start_ms: float) -> list[Load]:
         """That of the covered receivers' flows, and then one for each flow that has none of those."""
-        self._weak = self.uncovered(window.receivers, window.coverage)
+        uncovered, unheard = self.uncovered(window.receivers, window.coverage), dict[Flow, None]()
         covered: dict[Flow, list[Peer]] = defaultdict(list)
         weak: dict[Flow, list[Peer]] = defaultdict(list)
         for peer in map(self._peers.__getitem__, window.receivers):
-            (weak if peer.name in self._weak else covered)[peer.flow].append(peer)
+            if peer.name not in uncovered:
+                covered[peer.flow].append(peer)
+            elif math.isfinite(peer.weak_since_ms):
+                weak[peer.flow].append(peer)
+            else:
+                unheard[peer.flow] = None
         groups = [covered, *({flow: peers} for flow, peers in weak.items() if flow not in covered)]
-        cap_bytes = self._cap.bytes_within(window, start_ms) / sum(map(len, groups))
+        cap_bytes = self._cap.bytes_within(window, start_ms) / (
+            sum(map(len, groups)) + len(unheard.keys() - covered.keys() - weak.keys())
+        )
         loads = []
         for members in groups:
             for flow, peers in members.items():
@@ -211,6 +229,8 @@ class DatagramSender:
             loads.append(load_of(members, window, start_ms, self._feedback_bytes, cap_bytes))
             if silent:  # the path may have collapsed, so send the least until feedback returns
                 loads[-1].wire_bytes, loads[-1].spare_bytes, loads[-1].trust = 0.0, 0.0, _QUIET_CHANCE
+        # One whose feedback is overdue has no say, but is sent everything, and so keeps its references.
+        loads[0].followers = [flow for flow in unheard if flow not in covered and flow not in weak]
         return loads
 
     def _send(
@@ -238,16 +258,17 @@ class DatagramSender:
         protection = redundancy.protect(ends, least, load.wire_bytes, load.sizes, load.loss, prices)
         layers, size_bytes = protection.layers, frame.layer_ends[protection.layers - 1]
         announcement.sent_depth -= len(frame.layer_ends) - layers
+        flows = [*load.flows, *(flow for flow in load.followers if not flow.queued_bytes)]
         forecast = Forecast(
             load.chances(protection, ends, window.due_ms + window.grace_ms, now_ms),
             load.arrival_ms(load.bytes_of(protection), now_ms),
-            {name: layers for flow in load.flows for name in receivers[flow]},
+            {name: layers for flow in flows for name in receivers[flow]},
         )
         planned = protection.packets + (load.trailers(protection) if announcement.keep else 0)
         shards: dict[bool, list[bytes]] = {}
         droppable = not frame.fixed_depth and forecast.arrival_ms < window.due_ms + HOPELESS_MS / 2
         probe = load.worth_probing(protection)
-        for flow in load.flows:
+        for flow in flows:
             reference = (
                 flow.frames.get(announcement.reference_frame & 0xFFFF)
                 if announcement.reference_frame

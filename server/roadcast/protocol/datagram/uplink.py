@@ -42,6 +42,8 @@ class Feedback(NamedTuple):
     first_entry: int
     """Entries are numbered, so that the sender can ask for those it missed. The low two bytes."""
     entries: Sequence[Entry]
+    frames_mended: int = 0
+    """The low byte of how many frames needed parity or repair."""
 
 
 class Want(NamedTuple):
@@ -75,6 +77,7 @@ def write(message: Message) -> bytes:
         case Feedback():
             flags = _PING * message.ping | _UNICAST * bool(message.unicast) | _GROUP * bool(message.group)
             fields = low_bytes(message.clock_ticks, 3) + low_bytes(message.group_flow, 1)
+            fields += low_bytes(message.frames_mended, 1)
             fields += b"".join(_timings(each) for each in (message.unicast, message.group) if each)
             fields += low_bytes(message.first_entry, 2) + _entries(message.entries)
         case RepairRequest(wants):
@@ -119,10 +122,12 @@ def read(body: bytes) -> Message:
         raise PacketError(f"there is no packet of kind {kind}")
     message: Message = Goodbye()
     if _KINDS[kind] is Feedback:
-        clock_ticks, group_flow = reader.fixed(3), reader.fixed(1)
+        clock_ticks, group_flow, mended = reader.fixed(3), reader.fixed(1), reader.fixed(1)
         unicast, group = (_read_timings(reader) if flags & flag else None for flag in (_UNICAST, _GROUP))
         first_entry, ping = reader.fixed(2), bool(flags & _PING)
-        message = Feedback(clock_ticks, ping, group_flow, unicast, group, first_entry, _read_entries(reader))
+        message = Feedback(
+            clock_ticks, ping, group_flow, unicast, group, first_entry, _read_entries(reader), mended
+        )
     elif _KINDS[kind] is RepairRequest:
         wants: list[Want] = []
         while reader.left and len(wants) < MAX_WANTS:

@@ -56,8 +56,13 @@ class NetworkCarrier:
         """As deep as the processors allow, stopped at the byte where the paths' room ends."""
         if demand.policy.depth is not None:
             return _limited(EncodeOrder(demand.policy.depth), demand)
-        every_depth, menu = menu.depths, demand.affordable(
-            menu, now_ms, _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms)
+        every_depth, menu = (
+            menu.depths,
+            demand.affordable(
+                menu,
+                now_ms,
+                _SPARE_DEPTH_SHARE * demand.deadline_ms / demand.streams * (not demand.detect_ms),
+            ),
         )
         # If encoding takes long, `send` leaves layers out, so a layered frame needs little reserve for it.
         encode_spread = demand.encode.spread * (
