@@ -27,7 +27,7 @@ _BUFFER_S = 0.15
 _RATE_STEP = 2**0.25
 _KEY_INTERVALS = (3, 5, 10, 20, 40)
 _PACKET_BYTES, _PARITY_SHARES = (200, 300, 450, 700, 1200), (0.15, 0.25, 0.35, 0.5, 0.75, 1.0)
-_SEARCH_RECEIVERS, _SCORED_RECEIVERS = 12, 48
+_SEARCH_RECEIVERS, _SCORED_RECEIVERS = 32, 48
 """Independent draws of the losses. Settings are chosen on the first, and scored on the second."""
 
 

@@ -96,8 +96,8 @@ class Flow:
         self._counts, self._padded_ms = counts, -math.inf
         self._queue: deque[_Queued] = deque()
         self._trailers: deque[_Queued] = deque()
-        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.1, 40.0)
-        """The second is for uncovered receivers, who may use the idle time and little more."""
+        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.12, 100.0)
+        """The second is for uncovered receivers, whose repairs also wait for the frame that is being sent."""
 
     @property
     def sizes(self) -> PacketSizes:
@@ -151,8 +151,9 @@ class Flow:
             in_time or (useful and bucket.take(size_bytes / path.bytes_per_ms, now_ms))
         ):
             return None
-        for queued in reversed([self._shard(frame, "repair") for _ in range(missing)]):
-            self._push(queued, first=True)
+        shards = [self._shard(frame, "repair") for _ in range(missing)]
+        for queued in reversed(shards) if covered else shards:
+            self._push(queued, first=covered)
         return missing
 
     def drop_hopeless(self, now_ms: float) -> list[SentFrame]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 from roadcast.protocol.datagram import redundancy
 from roadcast.protocol.datagram.flow import Flow
-from roadcast.protocol.datagram.peer import Peer
+from roadcast.protocol.datagram.grouping import Members
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices, Protection
-from roadcast.protocol.path.loss import LossModel, group_loss
+from roadcast.protocol.path.loss import LossModel
 from roadcast.protocol.route import SendWindow
 
 FEEDBACK_SHARE = 0.11
 """Of a flow's rate. What its receivers send, requests for repair included, stays under this."""
 _CAP_BURST_MS = 100.0
 """How far sending may run ahead of the operator's limit: a camera's frame."""
+_UNCONTENDED = 0.9
+"""With a smaller share of the path, its idle time is left to the other senders."""
 _PROBED_MS = 5.0
 """A frame that holds the path for less than this competes with nobody."""
 _RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
@@ -125,39 +127,36 @@ def feedback_share(flow: Flow, receivers: int, feedback_bytes: float, interval_m
 
 
 def load_of(
-    members: dict[Flow, list[Peer]],
-    window: SendWindow,
-    start_ms: float,
-    feedback_bytes: float,
-    cap_bytes: float,
+    members: Members, window: SendWindow, start_ms: float, feedback_bytes: float, cap_bytes: float
 ) -> Load:
     wire_bytes = spare_bytes = math.inf
-    for flow, peers in members.items():
-        path, share = flow.path, feedback_share(flow, len(peers), feedback_bytes, window.interval_ms)
+    for flow, peers in members.peers.items():
+        share = feedback_share(flow, len(peers), feedback_bytes, window.interval_ms)
+        timely, spare = _room_bytes(flow, window, start_ms, share)
         # A packet train had the path to itself, but a frame takes turns with its other copies.
-        alone = 1 if path.frames_measured else 1 / len(members)
-        due_ms = window.due_ms + min(
-            window.grace_ms, _PARITY_SHARE * max(window.due_ms - start_ms - path.delay_ms, 0)
-        )
-        until_due_ms = due_ms - start_ms - path.delay_ms
-        fair_bytes = flow.fair_share.airtime_ms(until_due_ms, window.interval_ms, share) * path.bytes_per_ms
-        wire_bytes = min(
-            wire_bytes, alone * min(path.bytes_by(start_ms, due_ms) - flow.queued_bytes, fair_bytes)
-        )
-        idle_ms = flow.fair_share.airtime_ms(math.inf, window.interval_ms, share) - max(
-            path.free_ms() - start_ms, 0.0
-        )
-        contended = flow.fair_share.share < 0.9
-        spare_bytes = min(
-            spare_bytes, 0.0 if contended else alone * idle_ms * path.bytes_per_ms - flow.queued_bytes
-        )
-    everyone = [peer for peers in members.values() for peer in peers]
+        copies = 1 if flow.path.frames_measured else len(members.peers)
+        wire_bytes, spare_bytes = min(wire_bytes, timely / copies), min(spare_bytes, spare / copies)
     return Load(
-        list(members),
-        max(map(len, members.values())),
-        group_loss([peer.path.losses for peer in everyone]),
-        max(flow.sizes for flow in members),
+        list(members.peers),
+        max(map(len, members.peers.values())),
+        members.loss,
+        max(flow.sizes for flow in members.peers),
         max(min(wire_bytes, cap_bytes), 0.0),
         min(spare_bytes, cap_bytes),
         cap_bytes < wire_bytes,
     )
+
+
+def _room_bytes(flow: Flow, window: SendWindow, start_ms: float, feedback: float) -> tuple[float, float]:
+    """What can arrive in time, and what can be sent before the next frame."""
+    path, fair_share = flow.path, flow.fair_share
+    air_ms = window.due_ms - start_ms - path.delay_ms
+    grace_ms = min(window.grace_ms, _PARITY_SHARE * max(air_ms, 0))
+    fair_bytes = fair_share.airtime_ms(air_ms + grace_ms, window.interval_ms, feedback) * path.bytes_per_ms
+    timely_bytes = min(path.bytes_by(start_ms, window.due_ms + grace_ms) - flow.queued_bytes, fair_bytes)
+    if fair_share.share < _UNCONTENDED:
+        return timely_bytes, 0.0
+    idle_ms = fair_share.airtime_ms(math.inf, window.interval_ms, feedback) - max(
+        path.free_ms() - start_ms, 0
+    )
+    return timely_bytes, idle_ms * path.bytes_per_ms - flow.queued_bytes

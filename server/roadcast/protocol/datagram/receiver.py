@@ -145,11 +145,11 @@ class DatagramReceiver:
         messages: list[uplink.Message] = list(self._responses)
         self._responses.clear()
         self._frames.expire(now_ms)
-        if now_ms >= self._request_ms() and (wants := self._frames.wants(now_ms)):
-            messages.append(uplink.RepairRequest(wants))
-            self._charge(now_ms)
         if now_ms >= self._feedback_ms():
             messages.append(self._feedback(now_ms))
+            self._charge(now_ms)
+        if now_ms >= self._request_ms() and (wants := self._frames.wants(now_ms)):
+            messages.insert(0, uplink.RepairRequest(wants))
             self._charge(now_ms)
         return list(map(self._seal, messages))
 
@@ -202,7 +202,12 @@ class DatagramReceiver:
         self._unanswered_ms = math.inf
 
     def _request_ms(self) -> float:
-        return max(self._frames.request_ms(), self._allowed_ms - _MOST_DEBT * self._interval_ms)
+        """Requests borrow from the feedback's time, but must not starve it: the path would seem closed."""
+        request_ms = max(self._frames.request_ms(), self._allowed_ms - _MOST_DEBT * self._interval_ms)
+        starving = self._allowed_ms > self._reported_ms + max(
+            _TIMINGS_WAIT_MS, _MOST_DEBT * self._interval_ms
+        )
+        return max(request_ms, self._feedback_ms()) if starving else request_ms
 
     def _feedback_ms(self) -> float:
         if self._urgent or self._journal.pending or (self._state and self._round_trips_ms):

@@ -1,20 +1,18 @@
-"""The sending end of the datagram transport."""
+"""The sending end of the datagram transport: its receivers, their feedback, and what is due."""
 
 import math
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from roadcast.protocol.datagram import downlink, redundancy, uplink
-from roadcast.protocol.datagram.erasure import make_shards
-from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SenderCounts, SentFrame
-from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
+from roadcast.protocol.datagram import downlink, uplink
+from roadcast.protocol.datagram.dispatch import FrameDispatcher
+from roadcast.protocol.datagram.flow import Flow, SenderCounts
 from roadcast.protocol.datagram.group import MulticastGroup
 from roadcast.protocol.datagram.peer import Peer
-from roadcast.protocol.datagram.planning import FEEDBACK_SHARE, Load, RateCap, feedback_share, load_of
+from roadcast.protocol.datagram.planning import FEEDBACK_SHARE
 from roadcast.protocol.datagram.sealing import KEY_BYTES, flow_of
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, PacketError
-from roadcast.protocol.path.coverage import weak_paths
 from roadcast.protocol.route import Address, ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 
@@ -28,15 +26,8 @@ _GROUP_GRACE_MS = 150.0
 """A newcomer has this long to hear the group before a train is sent to it alone."""
 _KEYS_RETRY_MS, _KEYS_REFRESH_MS = 100.0, 5000.0
 """The refresh tells one who does not hear the group how far its packets' numbers have come."""
-_QUIET_MS, _QUIET_ALONE_MS = 150.0, 90.0
-"""No feedback for this long means a full queue. A lone receiver, which may lose a report, gets both."""
-_LONGEST_PAUSE_MS = 1000.0
-"""After this a frame is sent however far behind the path seems, since only frames measure its rate."""
-_QUIET_CHANCE = 0.3
-"""That a frame sent then is in time all the same, because only the feedback was lost."""
-_WEAK_MS = 1000.0
-"""A path must be weak for this long to leave the plan. Its receiver then loses its references, and one wrong
-measurement, or a fall in rate that the others have yet to report, should not cost that."""
+_SMALL_GROUP = 32
+"""Up to this size, each feedback changes the plan at once, and not at the next review."""
 _CHALLENGE_MS = 50.0
 
 
@@ -55,16 +46,9 @@ class DatagramSender:
         self._group = MulticastGroup(group, encrypted, self.counts, random_bytes) if group else None
         self._peers: dict[str, Peer] = {}
         self._by_flow: dict[int, Peer] = {}
-        self._busy: dict[Flow, None] = {}
+        self._frames = FrameDispatcher(self._peers)
         self._replies: list[tuple[Flow, downlink.Message, Address]] = []
-        self._withdrawn: list[tuple[str, int]] = []
-        self._weak: Collection[str] = ()
-        self._judged: object = None
-        self._cap = RateCap()
         self._now_ms = self._review_ms = -math.inf
-        self._newest_frame, self._feedback_bytes = 0, 60.0
-        self._first_layer_bytes = {False: 1000, True: 400}
-        """Of the last still and the last predicted frame."""
 
     def admit(
         self, receiver: str, request: datagram_pb2.DatagramRequest, now_ms: float
@@ -86,7 +70,8 @@ class DatagramSender:
     def remove(self, receiver: str) -> None:
         if peer := self._peers.pop(receiver, None):
             del self._by_flow[peer.unicast.number]
-            self._busy.pop(peer.unicast, None)
+            self._frames.regroup()
+            self._frames.busy.pop(peer.unicast, None)
             if self._group and math.isfinite(peer.keys_ms):
                 self._group.member_left()
 
@@ -97,11 +82,17 @@ class DatagramSender:
         return peer.patience_ms if (peer := self._peers.get(receiver)) else 0.0
 
     def uncovered(self, receivers: Sequence[str], coverage: float) -> Collection[str]:
-        """The planner asks several times for each frame, which in a large group would cost milliseconds."""
-        asked = self._review_ms, coverage, list(receivers)
-        if asked != self._judged:
-            self._judged, self._weak = asked, self._judge(receivers, coverage)
-        return self._weak
+        return self._frames.grouping(receivers, coverage, self._now_ms).uncovered
+
+    def budget(self, announcement: link_pb2.Announcement, window: SendWindow, now_ms: float) -> ByteBudget:
+        return self._frames.budget(announcement, window, now_ms)
+
+    def send(self, frame: CodedFrame, window: SendWindow, now_ms: float) -> Forecast:
+        self._now_ms = now_ms
+        return self._frames.send(frame, window, now_ms)
+
+    def withdrawn(self) -> list[tuple[str, int]]:
+        return self._frames.withdrawn()
 
     def statistics(self, receiver: str, now_ms: float) -> pictures_pb2.LinkStatistics:
         peer = self._peers[receiver]
@@ -115,38 +106,6 @@ class DatagramSender:
             packets_repaired=peer.packets_repaired,
         )
 
-    def withdrawn(self) -> list[tuple[str, int]]:
-        told, self._withdrawn = self._withdrawn, []
-        return told
-
-    def budget(self, announcement: link_pb2.Announcement, window: SendWindow, now_ms: float) -> ByteBudget:
-        self._now_ms = now_ms
-        load = self._loads(window, max(window.start_ms, now_ms))[0]
-        header_bytes = len(write_header(FrameHeader(announcement, 1000, False))) + 2
-        base_bytes = header_bytes + self._first_layer_bytes[bool(announcement.reference_frame)]
-        prices = load.prices(window.target, kept=announcement.keep)
-        size_bytes = redundancy.capacity(load.wire_bytes, base_bytes, load.sizes, load.loss, prices)
-        return ByteBudget(max(size_bytes - header_bytes, 0), load.capped)
-
-    def send(self, frame: CodedFrame, window: SendWindow, now_ms: float) -> Forecast:
-        self._now_ms, self._newest_frame, self._cap.kbps = now_ms, frame.announcement.frame, window.max_kbps
-        self._first_layer_bytes[bool(frame.announcement.reference_frame)] = frame.layer_ends[0]
-        receivers: dict[Flow, set[str]] = defaultdict(set)
-        for name in window.receivers:
-            receivers[self._peers[name].flow].add(name)
-        loads = self._loads(window, now_ms)
-        for flow, names in receivers.items():
-            share = feedback_share(flow, len(names), self._feedback_bytes, window.interval_ms)
-            flow.fair_share.update(
-                flow.path, window.due_ms - now_ms - flow.path.delay_ms, window.interval_ms, share
-            )
-
-        covered = self._send(loads[0], frame, window, receivers, len(frame.layer_ends), now_ms)
-        presumed = dict(covered.presumed)
-        for load in loads[1:] if covered.chances else ():
-            presumed |= self._send(load, frame, window, receivers, len(covered.chances), now_ms).presumed
-        return covered._replace(presumed=presumed)
-
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> tuple[str, link_pb2.Uplink] | None:
         try:
             if (peer := self._by_flow.get(flow_of(datagram))) is None:
@@ -156,14 +115,14 @@ class DatagramSender:
             self.counts.rejected[error.cause] += 1
             return None
         self.counts.add("feedback", datagram)
-        self._feedback_bytes += (len(datagram) + IP_UDP_BYTES - self._feedback_bytes) / 32
+        self._frames.feedback_bytes += (len(datagram) + IP_UDP_BYTES - self._frames.feedback_bytes) / 32
         self._now_ms = max(self._now_ms, now_ms)
         self._check_address(peer, message, source, now_ms)
         if isinstance(message, uplink.Feedback):
             return peer.name, self._take_feedback(peer, message, source, now_ms)
         if isinstance(message, uplink.RepairRequest) and source == peer.unicast.address:
             for want in message.wants:
-                self._repair(peer, want, now_ms)
+                self._frames.repair(peer, want, now_ms)
         return peer.name, link_pb2.Uplink(goodbye=isinstance(message, uplink.Goodbye))
 
     def poll(self, now_ms: float) -> list[tuple[bytes, Address]]:
@@ -175,117 +134,28 @@ class DatagramSender:
             if isinstance(message, downlink.Pong):
                 message = message._replace(sender_ms=now_ms, held_ms=max(now_ms - message.sender_ms, 0.0))
             sent.append((flow.write(message, now_ms), address))
-            self._cap.charge(len(sent[-1][0]) + IP_UDP_BYTES, now_ms)
+            self._frames.cap.charge(len(sent[-1][0]) + IP_UDP_BYTES, now_ms)
         self._replies.clear()
         # The flows take turns, so that each receiver measures the share of a common link that is its own.
-        bursting = list(self._busy) if any(flow.release_ms() <= now_ms for flow in self._busy) else []
-        while bursting and self._cap.release_ms() <= now_ms:
+        bursting = (
+            list(self._frames.busy) if any(flow.release_ms() <= now_ms for flow in self._frames.busy) else []
+        )
+        while bursting and self._frames.cap.release_ms() <= now_ms:
             released = [(flow, datagram) for flow in bursting if (datagram := flow.release(now_ms))]
             sent += [(datagram, flow.address) for flow, datagram in released]
-            self._cap.charge(sum(len(datagram) + IP_UDP_BYTES for _, datagram in released), now_ms)
+            self._frames.cap.charge(sum(len(datagram) + IP_UDP_BYTES for _, datagram in released), now_ms)
             bursting = [flow for flow, _ in released]
-        self._busy = {flow: None for flow in self._busy if flow.busy}
+        self._frames.busy = {flow: None for flow in self._frames.busy if flow.busy}
         return sent
 
     def wake_ms(self) -> float | None:
         if self._replies:
             return self._now_ms
         release_ms = max(
-            min((flow.release_ms() for flow in self._busy), default=math.inf), self._cap.release_ms()
+            min((flow.release_ms() for flow in self._frames.busy), default=math.inf),
+            self._frames.cap.release_ms(),
         )
         return max(min(release_ms, self._review_ms), self._now_ms) if self._peers else None
-
-    def _judge(self, receivers: Sequence[str], coverage: float) -> set[str]:
-        now_ms, peers = self._now_ms, [self._peers[name] for name in receivers]
-        heard = [peer for peer in peers if not peer.overdue(now_ms)] or peers
-        weak = weak_paths({peer.name: peer.path for peer in heard}, coverage)
-        for peer in peers:
-            peer.weak_since_ms = min(peer.weak_since_ms, now_ms) if peer.name in weak else math.inf
-        return set(receivers) - {peer.name for peer in heard if now_ms < peer.weak_since_ms + _WEAK_MS}
-
-    def _loads(self, window: SendWindow, start_ms: float) -> list[Load]:
-        """That of the covered receivers' flows, and then one for each flow that has none of those."""
-        uncovered, unheard = self.uncovered(window.receivers, window.coverage), dict[Flow, None]()
-        covered: dict[Flow, list[Peer]] = defaultdict(list)
-        weak: dict[Flow, list[Peer]] = defaultdict(list)
-        for peer in map(self._peers.__getitem__, window.receivers):
-            if peer.name not in uncovered:
-                covered[peer.flow].append(peer)
-            elif math.isfinite(peer.weak_since_ms):
-                weak[peer.flow].append(peer)
-            else:
-                unheard[peer.flow] = None
-        groups = [covered, *({flow: peers} for flow, peers in weak.items() if flow not in covered)]
-        cap_bytes = self._cap.bytes_within(window, start_ms) / (
-            sum(map(len, groups)) + len(unheard.keys() - covered.keys() - weak.keys())
-        )
-        loads = []
-        for members in groups:
-            for flow, peers in members.items():
-                _follow_slowest(flow, peers, window)
-            everyone = [peer for peers in members.values() for peer in peers]
-            limit_ms = _QUIET_MS + _QUIET_ALONE_MS / len(everyone) ** 2
-            silent = all(peer.quiet_ms(self._now_ms) > limit_ms for peer in everyone)
-            loads.append(load_of(members, window, start_ms, self._feedback_bytes, cap_bytes))
-            if silent:  # the path may have collapsed, so send the least until feedback returns
-                loads[-1].wire_bytes, loads[-1].spare_bytes, loads[-1].trust = 0.0, 0.0, _QUIET_CHANCE
-        # One whose feedback is overdue has no say, but is sent everything, and so keeps its references.
-        loads[0].followers = [flow for flow in unheard if flow not in covered and flow not in weak]
-        return loads
-
-    def _send(
-        self,
-        load: Load,
-        frame: CodedFrame,
-        window: SendWindow,
-        receivers: dict[Flow, set[str]],
-        most: int,
-        now_ms: float,
-    ) -> Forecast:
-        behind_ms = min(
-            flow.path.free_ms() + flow.queued_bytes / flow.path.bytes_per_ms for flow in load.flows
-        )
-        paused_ms = now_ms - max(flow.frame_ms for flow in load.flows)
-        held = any(flow.queued_bytes for flow in load.flows)
-        if behind_ms > max(window.due_ms, now_ms) + HOPELESS_MS and (held or paused_ms < _LONGEST_PAUSE_MS):
-            return Forecast([], behind_ms, {})
-        announcement = link_pb2.Announcement()
-        announcement.CopyFrom(frame.announcement)
-        header_bytes = len(write_header(FrameHeader(announcement, len(frame.data), False)))
-        ends = [header_bytes + end for end in frame.layer_ends[:most]]
-        least = len(ends) if frame.fixed_depth else 1
-        prices = load.prices(window.target, kept=announcement.keep)
-        protection = redundancy.protect(ends, least, load.wire_bytes, load.sizes, load.loss, prices)
-        layers, size_bytes = protection.layers, frame.layer_ends[protection.layers - 1]
-        announcement.sent_depth -= len(frame.layer_ends) - layers
-        flows = [*load.flows, *(flow for flow in load.followers if not flow.queued_bytes)]
-        forecast = Forecast(
-            load.chances(protection, ends, window.due_ms + window.grace_ms, now_ms),
-            load.arrival_ms(load.bytes_of(protection), now_ms),
-            {name: layers for flow in flows for name in receivers[flow]},
-        )
-        planned = protection.packets + (load.trailers(protection) if announcement.keep else 0)
-        shards: dict[bool, list[bytes]] = {}
-        droppable = not frame.fixed_depth and forecast.arrival_ms < window.due_ms + HOPELESS_MS / 2
-        probe = load.worth_probing(protection)
-        for flow in flows:
-            reference = (
-                flow.frames.get(announcement.reference_frame & 0xFFFF)
-                if announcement.reference_frame
-                else None
-            )
-            if reference and reference.layers != announcement.reference_depth:
-                reference = None
-            if (awaits := reference is not None) not in shards:
-                header = write_header(FrameHeader(announcement, size_bytes, awaits))
-                shards[awaits] = make_shards(header + frame.data[:size_bytes], protection.layout)
-            sent = SentFrame(
-                announcement.frame, layers, protection.layout, shards[awaits], planned,
-                receivers[flow], window.due_ms, announcement.keep, droppable, reference, now_ms,
-            )  # fmt: skip
-            flow.send_frame(sent, protection.packets, probe=probe)
-            self._busy[flow] = None
-        return forecast
 
     def _check_address(self, peer: Peer, message: uplink.Message, source: Address, now_ms: float) -> None:
         """An address gets nothing but a challenge, no longer than what came from it, until it answers one."""
@@ -308,8 +178,11 @@ class DatagramSender:
     def _take_feedback(
         self, peer: Peer, feedback: uplink.Feedback, source: Address, now_ms: float
     ) -> link_pb2.Uplink:
+        flow = peer.flow
         peer.observe(feedback, self._group.flow if self._group else None, now_ms)
-        news = peer.journal.read(feedback.first_entry, feedback.entries, self._newest_frame)
+        if peer.flow is not flow or len(self._peers) <= _SMALL_GROUP:
+            self._frames.regroup()
+        news = peer.journal.read(feedback.first_entry, feedback.entries, self._frames.newest_frame)
         if source != peer.unicast.address:
             return news
         peer.unicast.feedback_interval_ms = peer.flow.feedback_interval_ms
@@ -335,22 +208,6 @@ class DatagramSender:
     def _reply(self, peer: Peer, message: downlink.Message) -> None:
         self._replies.append((peer.unicast, message, peer.unicast.address))
 
-    def _repair(self, peer: Peer, want: uplink.Want, now_ms: float) -> None:
-        frame = peer.flow.frames.get(want.frame)
-        if frame is None or peer.name not in frame.receivers:
-            return
-        count = peer.flow.repair(want, peer.name, now_ms, covered=peer.name not in self._weak)
-        if count:
-            peer.packets_repaired += count
-            self._busy[peer.flow] = None
-        elif count is None:
-            self._give_up(frame, [peer.name])
-
-    def _give_up(self, frame: SentFrame, receivers: Collection[str]) -> None:
-        if frame.kept:
-            self._withdrawn += [(name, frame.number) for name in receivers if name not in frame.refused]
-        frame.refused.update(receivers)
-
     def _review(self, now_ms: float) -> None:
         self._review_ms = now_ms + _REVIEW_MS * (1 + len(self._peers) / 200)
         heard = [peer for peer in self._peers.values() if peer.heard(now_ms)]
@@ -363,14 +220,15 @@ class DatagramSender:
             self._group.rotate(now_ms)
             self._group.flow.forget_old(now_ms)
             sizes[self._group.flow] += 0
-        for flow in self._busy:
-            for frame in flow.drop_hopeless(now_ms):
-                self._give_up(frame, frame.receivers)
+        self._frames.drop_hopeless(now_ms)
+        self._frames.regroup()
         for flow in self._unmeasured(heard, now_ms):
             flow.send_train(_TRAIN_PACKETS, _TRAIN_BYTES, now_ms)
-            self._busy[flow] = None
+            self._frames.busy[flow] = None
         for flow, receivers in sizes.items() if heard else ():
-            within_share_ms = receivers * self._feedback_bytes / (FEEDBACK_SHARE * flow.path.bytes_per_ms)
+            within_share_ms = (
+                receivers * self._frames.feedback_bytes / (FEEDBACK_SHARE * flow.path.bytes_per_ms)
+            )
             flow.feedback_interval_ms = max(within_share_ms, len(heard) / _MOST_FEEDBACK_PER_MS)
             if now_ms >= flow.padding_ms(now_ms):
                 self._replies.append((flow, downlink.Padding(), flow.address))
@@ -390,13 +248,3 @@ class DatagramSender:
             if waited and now_ms > peer.flow.frame_ms + _TRAIN_GAP_MS and peer.reached(now_ms):
                 flows[peer.flow] = None
         return flows
-
-
-def _follow_slowest(flow: Flow, peers: Sequence[Peer], window: SendWindow) -> None:
-    """Paces the flow by the path that delivers least in this window."""
-    if len(peers) == 1:
-        flow.path = peers[0].path
-        return
-    span_ms = min(window.due_ms - window.start_ms, window.interval_ms)
-    paths = [peer.path for peer in peers if peer.path.measured] or [peers[0].path]
-    flow.path = min(paths, key=lambda path: (span_ms - path.delay_ms - path.wait_ms) * path.bytes_per_ms)

@@ -79,18 +79,13 @@ class SendLog:
 
 class _WindowedMinimum:
     def __init__(self) -> None:
-        self._earlier = self._present = math.inf
+        self.value = self._present = math.inf
         self._ends_ms = -math.inf
 
     def add(self, value: float, now_ms: float) -> None:
         if now_ms > self._ends_ms:
-            self._earlier, self._present, self._ends_ms = self._present, value, now_ms + _MINIMUM_WINDOW_MS
-        elif value < self._present:
-            self._present = value
-
-    @property
-    def value(self) -> float:
-        return min(self._earlier, self._present)
+            self.value, self._present, self._ends_ms = self._present, math.inf, now_ms + _MINIMUM_WINDOW_MS
+        self.value, self._present = min(self.value, value), min(self._present, value)
 
 
 @dataclass(slots=True)

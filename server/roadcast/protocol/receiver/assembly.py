@@ -93,7 +93,8 @@ class FrameAssembler:
             if self._link.direct and len(frame.arrivals_ms) < _MOST_ARRIVALS:
                 frame.arrivals_ms.append(now_ms - frame.received_ms)
             try:
-                frame.held, frame.complete = self._blocks.add(block)
+                held, complete = self._blocks.add(block)
+                frame.held, frame.complete = max(frame.held, held), frame.complete or complete
                 touched[frame] = True
             except BlockError:
                 self._lose(frame, link_pb2.Ack.LOSS_UNDECODABLE, now_ms)
@@ -107,7 +108,7 @@ class FrameAssembler:
             if self._decoder.costs.profiled.layered or stream.depth == announcement.sent_depth:
                 depth, data = stream.depth, progress.data[: stream.layer_ends[-1]]
         if frame := self._open.get(announcement.frame):
-            if depth > frame.held:
+            if depth >= frame.held:
                 frame.held, frame.data = depth, data
             frame.complete = progress.complete
             self._advance(frame, now_ms)
@@ -184,8 +185,8 @@ class FrameAssembler:
         self._closed[number] = None
         if len(self._closed) > _CLOSED_FRAMES:
             del self._closed[next(iter(self._closed))]
-        if not frame.by_datagram:
-            frame.data = self._blocks.close(number)
+        # A receiver that is served on the stream may hear the group too.
+        frame.data = max(frame.data, self._blocks.close(number), key=len)
         if frame.data:
             self._decoder.store(self.origin, frame.announcement, frame.data, frame.held, now_ms)
 
