@@ -15,7 +15,7 @@ async def alongside(*jobs: Coroutine[Any, Any, T]) -> AsyncIterator[list[asyncio
     """Cancels the jobs on leaving. One that fails takes the scope down, rather than leave it half alive."""
     try:
         async with TaskGroup() as group:
-            tasks = [group.create_task(job) for job in jobs]
+            tasks: list[asyncio.Task[T]] = [group.create_task(job) for job in jobs]
             yield tasks
             for task in tasks:
                 task.cancel()
