@@ -17,8 +17,9 @@ from roadcast.radio.policy import highest_utility
 from roadcast.radio.processing import PARITY_SPREADS, RESERVE_SPREADS, TIMER_SLOP_MS
 from roadcast.v1 import link_pb2, pictures_pb2
 
-_LEAST_BYTES = 120
-"""A frame is given this much however full the path is. It is what measures the path again."""
+_LEAST_BYTES, _LEAST_SHARE = 120, 0.35
+"""A frame is given this much however full the path is, or this share of a usual first layer. With less it
+cannot even hold its motion, and would show the frame before under a new time."""
 _LEAST_WINDOW_MS = 45.0
 """A frame is given the link for this long even when the processors leave less. Without it, an overloaded
 machine would send frames too poor to predict from, and their stills would keep it overloaded."""
@@ -94,7 +95,8 @@ class NetworkCarrier:
             deepest = bisect_left(range(1, deepest), True, key=is_out_of_reach)
         if not menu.layered:
             return _limited(EncodeOrder(menu.depths[deepest], None, "link"), demand)
-        max_bytes, bound = max(budget_bytes(deepest), _LEAST_BYTES), budgets[deepest][1]
+        least_bytes = max(_LEAST_BYTES, int(_LEAST_SHARE * menu.cut_unit_bytes))
+        max_bytes, bound = max(budget_bytes(deepest), least_bytes), budgets[deepest][1]
         if max_bytes < menu.size_bytes[0]:
             start_ms = now_ms + menu.encode_ms[0] * demand.encode.factor
             room_bytes = self._budget(demand, start_ms, start_ms + _LEAST_WINDOW_MS, now_ms)[0]
