@@ -8,8 +8,8 @@ import pytest
 from roadcast.bench.link import figures
 from roadcast.bench.link.agents import Published, Seen
 from roadcast.bench.link.cases import CASES, WARM_UP_FRAMES, Case, parse_case
-from roadcast.bench.link.peer import Peer
-from roadcast.bench.link.services import Trace
+from roadcast.bench.link.peer import X265Peer
+from roadcast.bench.link.services import RunRecord
 from roadcast.evaluation.cache import Cache
 
 ONE = Case(receivers=1)
@@ -26,7 +26,7 @@ def pairs_of(latencies_ms, depths=None):
         if ms is not None
     ]
     return figures.pairs_of(
-        ONE, Trace([[Published(number / 10, number) for number in numbers]], [seen], [], [], 0, 0, [])
+        ONE, RunRecord([[Published(number / 10, number) for number in numbers]], [seen], [], [], 0, 0, [])
     )
 
 
@@ -62,7 +62,7 @@ class Brightness:
 
 def test_the_peer_freezes_after_a_loss_and_is_given_more_key_frames():
     frames = [np.full((64, 64, 3), 12 * index, np.uint8) for index in range(20)]
-    peer = Peer(frames, [index % 20 for index in range(60)], Brightness(), Cache(None))
+    peer = X265Peer(frames, [index % 20 for index in range(60)], Brightness(), Cache(None))
     clean, lossy = (peer.best(Case(loss=loss)) for loss in (0, 0.3))
     assert clean.agreement == clean.on_time == 1
     assert 0.3 < lossy.agreement == pytest.approx(lossy.on_time, abs=0.05)

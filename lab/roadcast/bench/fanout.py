@@ -93,7 +93,7 @@ async def _feed(setup: Setup, transport: str, count: int) -> Row:
         "publish_to_last_p99": float(np.percentile(last_ms, 99)),
         "sender_peak_mb": peak_mb,
         "sender_cpu_ms": sender_ms / frames,
-        "subscribers_cpu_ms": pool_ms / frames,
+        "crowd_cpu_ms": pool_ms / frames,
     }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from roadcast.bench.link.agents import Published, Seen
 from roadcast.bench.link.cases import DEADLINE_MS, FPS, WARM_UP_FRAMES, Case
-from roadcast.bench.link.services import Trace
+from roadcast.bench.link.services import RunRecord
 from roadcast.bench.results import Row
 
 
@@ -35,7 +35,7 @@ class Pair(NamedTuple):
         return self.held.depth if self.held and self.on_time else 0
 
 
-def pairs_of(case: Case, trace: Trace) -> list[Pair]:
+def pairs_of(case: Case, trace: RunRecord) -> list[Pair]:
     pairs = []
     for receiver, seen in enumerate(trace.seen):
         sender, seen_s = receiver // case.receivers, {each.frame: each.at_s for each in seen}
@@ -54,7 +54,7 @@ def on_time(pairs: Sequence[Pair]) -> float:
     return fmean(each.on_time for each in pairs)
 
 
-def bytes_by_host(trace: Trace) -> tuple[Counter[int], float]:
+def bytes_by_host(trace: RunRecord) -> tuple[Counter[int], float]:
     """What each put on the channel after the warm-up, and over how many seconds."""
     start_s, end_s = trace.published[0][WARM_UP_FRAMES].at_s, trace.published[0][-1].at_s + 1 / FPS
     sizes: Counter[int] = Counter()
@@ -63,7 +63,7 @@ def bytes_by_host(trace: Trace) -> tuple[Counter[int], float]:
     return sizes, end_s - start_s
 
 
-def summary(case: Case, trace: Trace, pairs: Sequence[Pair]) -> Row:
+def summary(case: Case, trace: RunRecord, pairs: Sequence[Pair]) -> Row:
     sizes, seconds = bytes_by_host(trace)
     channel_bytes = (
         (case.kbps if not case.step_kbps else (2 * case.kbps + case.step_kbps) / 3) * 125 * seconds

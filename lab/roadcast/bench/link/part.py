@@ -14,8 +14,8 @@ from roadcast.bench.link import figures, network, services
 from roadcast.bench.link.agreement import Scorer
 from roadcast.bench.link.cases import CASES, CLIP_FRAMES, FPS, WARM_UP_FRAMES, Case, parse_case
 from roadcast.bench.link.figures import Pair
-from roadcast.bench.link.peer import Peer
-from roadcast.bench.link.services import Order, Trace
+from roadcast.bench.link.peer import X265Peer
+from roadcast.bench.link.services import RunRecord, RunSpec
 from roadcast.bench.results import Check, Result, Row
 from roadcast.bench.setup import Setup
 from roadcast.cache.folders import cache_folder
@@ -41,12 +41,12 @@ def link(setup: Setup) -> Result:
     with TemporaryDirectory() as folder, closing(Cache(cache_folder() / "bench")) as results:
         np.save(path := Path(folder, "frames.npy"), frames)
         scorer = Scorer(setup.detector, frames, results) if setup.detector else None
-        peer = Peer(frames, (*warm_up, *drive), scorer, results) if scorer and setup.peer else None
+        peer = X265Peer(frames, (*warm_up, *drive), scorer, results) if scorer and setup.peer else None
         for name in setup.cases:
             case = parse_case(name)
             playlist = (*warm_up, *((*third, *third[::-1], *third) if case.step_kbps else drive))
             trace = namespaces.run_isolated(
-                services.run, Order(case, path, playlist, setup.model, setup.seed)
+                services.run, RunSpec(case, path, playlist, setup.model, setup.seed)
             )
             pairs = figures.pairs_of(case, trace)
             held = (
@@ -65,7 +65,7 @@ def link(setup: Setup) -> Result:
     return result
 
 
-def _against_peer(case: Case, agreement: float | None, peer: Peer | None, row: Row) -> list[Check]:
+def _against_peer(case: Case, agreement: float | None, peer: X265Peer | None, row: Row) -> list[Check]:
     if peer is None or agreement is None:
         return [
             Check("live agreement", agreement, detail="the peer needs --detector, and clips with vehicles")
@@ -83,7 +83,7 @@ def _against_peer(case: Case, agreement: float | None, peer: Peer | None, row: R
     return checks
 
 
-def _checks(case: Case, trace: Trace, pairs: Sequence[Pair], row: Row) -> list[Check]:
+def _checks(case: Case, trace: RunRecord, pairs: Sequence[Pair], row: Row) -> list[Check]:
     checks = []
     if case in _ALL_ON_TIME:
         checks.append(

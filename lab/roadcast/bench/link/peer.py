@@ -28,10 +28,10 @@ _RATE_STEP = 2**0.25
 _KEY_INTERVALS = (3, 5, 10, 20, 40)
 _PACKET_BYTES, _PARITY_SHARES = (200, 300, 450, 700, 1200), (0.15, 0.25, 0.35, 0.5, 0.75, 1.0)
 _SEARCH_RECEIVERS, _SCORED_RECEIVERS = 32, 48
-"""Independent draws of the losses. Settings are chosen on the first, and scored on the second."""
+"""Independent draws of the losses. PeerSettings are chosen on the first, and scored on the second."""
 
 
-class Settings(NamedTuple):
+class PeerSettings(NamedTuple):
     kbps: int
     key_interval: int
     packet_bytes: int
@@ -41,10 +41,10 @@ class Settings(NamedTuple):
 class PeerResult(NamedTuple):
     agreement: float
     on_time: float
-    settings: Settings
+    settings: PeerSettings
 
 
-class Peer:
+class X265Peer:
     def __init__(
         self, frames: Sequence[Rgb], playlist: Sequence[int], scorer: Scorer, results: Cache
     ) -> None:
@@ -59,7 +59,7 @@ class Peer:
         @cache
         def packed(step: int, interval: int) -> PeerResult:
             coding = round(150 * _RATE_STEP**step), _KEY_INTERVALS[interval]
-            tried = (Settings(*coding, *packing) for packing in product(_PACKET_BYTES, _PARITY_SHARES))
+            tried = (PeerSettings(*coding, *packing) for packing in product(_PACKET_BYTES, _PARITY_SHARES))
             return max(self._play(case, each, _SEARCH_RECEIVERS, seed=1) for each in tried)
 
         here = round(math.log(0.6 * (1 - case.loss) * min(case.kbps, 10_000) / 150, _RATE_STEP)), 2
@@ -79,7 +79,7 @@ class Peer:
             if here == (step, interval):
                 return self._play(case, packed(*here).settings, _SCORED_RECEIVERS, seed=2)
 
-    def _play(self, case: Case, settings: Settings, receivers: int, seed: int) -> PeerResult:
+    def _play(self, case: Case, settings: PeerSettings, receivers: int, seed: int) -> PeerResult:
         channel, coded = Channel(case.channel(), seed), self._coded(settings.kbps, settings.key_interval)
         header_bytes = _HEADER_BYTES + _SRTP_TAG_BYTES * case.tls
         pictures: list[list[tuple[float, int]]] = [[] for _ in range(receivers)]

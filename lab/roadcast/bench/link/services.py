@@ -25,7 +25,7 @@ _LEAD_S, _TAIL_S = 0.5, 0.5
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     case: Case
     frames: Path
     playlist: tuple[int, ...]
@@ -35,9 +35,9 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Trace:
+class RunRecord:
     published: list[list[Published]]
-    """By sender. The senders are the first hosts, and their receivers follow in the same order."""
+    """By sender. The senders are the first hosts, and their receivers follow in the same spec."""
     seen: list[list[Seen]]
     """By receiver."""
     carried: list[Carried]
@@ -49,14 +49,14 @@ class Trace:
     errors: list[str]
 
 
-def run(order: Order) -> Trace:
+def run(spec: RunSpec) -> RunRecord:
     """For `namespaces.run_isolated`."""
-    case = order.case
+    case = spec.case
     with (
-        network(Channel(case.channel(), order.seed), case.senders * (1 + case.receivers)) as made,
+        network(Channel(case.channel(), spec.seed), case.senders * (1 + case.receivers)) as made,
         TemporaryDirectory() as folder,
     ):
-        return asyncio.run(_Run(order, made, Path(folder)).run())
+        return asyncio.run(_Run(spec, made, Path(folder)).run())
 
 
 class _Agent:
@@ -89,13 +89,13 @@ async def _agent(host: Host, job: Job) -> AsyncIterator[_Agent]:
 
 
 class _Run:
-    def __init__(self, order: Order, made: Network, certs: Path) -> None:
-        self._order, self._case, self._network, self._certs = order, order.case, made, certs
+    def __init__(self, spec: RunSpec, made: Network, certs: Path) -> None:
+        self._spec, self._case, self._network, self._certs = spec, spec.case, made, certs
         self._stack, self._errors = AsyncExitStack(), list[str]()
         if self._case.tls:
             write_credentials(certs, [host.address for host in made.hosts], [], days=60)
 
-    async def run(self) -> Trace:
+    async def run(self) -> RunRecord:
         case, hosts = self._case, self._network.hosts
         async with self._stack:
             senders = await asyncio.gather(*map(self._sender, hosts[: case.senders]))
@@ -109,7 +109,7 @@ class _Run:
                 time.monotonic() + _LEAD_S,
                 sum(cpu_ms(each.pid) for each in senders + receivers),
             )
-            end_s = start_s + len(self._order.playlist) / FPS + _TAIL_S
+            end_s = start_s + len(self._spec.playlist) / FPS + _TAIL_S
             for number, camera in enumerate(cameras):
                 camera.tell(start_s + number * case.phase_ms / 1000)
             for watcher in watchers:
@@ -122,7 +122,7 @@ class _Run:
             seen = [await watcher.answer() for watcher in watchers]
             peak_mb = max(resident_mb(each.pid, peak=True) for each in receivers)
             cores = used_ms / 1000 / (end_s - _TAIL_S - start_s)
-            return Trace(
+            return RunRecord(
                 published, seen, list(self._network.carried), steps_s, peak_mb, cores, list(self._errors)
             )
 
@@ -134,7 +134,7 @@ class _Run:
         return steps_s
 
     def _start(self, command: str, host: Host, options: Mapping[str, object]) -> Any:
-        common = {"model": self._order.model, "insecure": None if self._case.tls else True}
+        common = {"model": self._spec.model, "insecure": None if self._case.tls else True}
         return self._stack.enter_async_context(
             started(command, common | dict(options), self._errors.append, prefix=host.prefix)
         )
@@ -177,12 +177,12 @@ class _Run:
         return process
 
     async def _camera(self, host: Host, sender: Process) -> _Agent:
-        order, address = self._order, f"127.0.0.1:{_port(sender)}"
+        spec, address = self._spec, f"127.0.0.1:{_port(sender)}"
         job = Job(
             address,
             self._credentials("publisher"),
-            order.frames,
-            order.playlist,
+            spec.frames,
+            spec.playlist,
             self._case.receivers,
             1 / FPS,
         )

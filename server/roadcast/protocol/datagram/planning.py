@@ -21,12 +21,15 @@ _PROBED_MS = 5.0
 """A frame that holds the path for less than this competes with nobody."""
 _RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
 """Trailing parity is added until a frame draws this many requests for repair, over the whole group."""
-_PARITY_SHARE = 0.25
+_PARITY_SHARE = 0.33
 """About what parity adds to a frame's time on a narrow link, and so the most that may fall in the grace."""
 _TRAILING_ROOM = 1.2
 """With this much more room than a frame takes, a packet of trailing parity fits."""
 _EXPOSURE, _EXPOSURE_TRAILING = 0.1, 0.02
 """How often a frame that arrives in part makes the next one late, as measured on the simulated channel."""
+_TRAILER_TOO_LATE, _RARE_MISSES = 0.45, 0.001
+"""Trailing parity mends most base tiers, usually within the decoder's reserve; this share is still missed.
+A base tier at more risk than the second always gets some."""
 _REQUEST_MS = 15.0
 """What a round of repair takes beyond the round trip."""
 
@@ -73,7 +76,8 @@ class Load:
 
     def prices(self, target: float, *, kept: bool) -> Prices:
         trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
-        return Prices.for_target(target, kept * (_EXPOSURE_TRAILING if trailing else _EXPOSURE))
+        prices = Prices.for_target(target, kept * (_EXPOSURE_TRAILING if trailing else _EXPOSURE))
+        return prices._replace(base=prices.base * _TRAILER_TOO_LATE) if trailing and kept else prices
 
     def bytes_of(self, protection: Protection) -> int:
         return protection.packets * (protection.layout.width + self.sizes.overhead_bytes)
@@ -83,7 +87,7 @@ class Load:
         count, packet_bytes = 0, protection.layout.width + self.sizes.overhead_bytes
         while count < _MOST_TRAILERS and (protection.packets + count + 1) * packet_bytes <= self.spare_bytes:
             risk = redundancy.risk(self.loss, protection.packets + count, protection.layout.needed)
-            if risk * self.receivers < _RARE_REQUESTS:
+            if risk * self.receivers < _RARE_REQUESTS and (count or protection.base_risk < _RARE_MISSES):
                 break
             count += 1
         return count
