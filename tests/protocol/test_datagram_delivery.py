@@ -36,7 +36,7 @@ def test_frames_are_in_time_and_the_path_is_known(settings, least_on_time, least
     assert all(frame.acks == dict.fromkeys(sender.receivers, 1) for frame in sender.between(SETTLED_MS, 9000))
     known = sender.route.statistics("car-0", world.now_ms)
     assert (known.transport, known.rate_kbps) == ("multicast", pytest.approx(settings.kbps, rel=0.05))
-    assert known.loss == pytest.approx(settings.loss, rel=0.6)
+    assert known.loss == pytest.approx(settings.loss, rel=0.5 * settings.burst**0.5)
     assert settings.delay_ms - 1 < known.delay_ms < settings.delay_ms + 60
 
 

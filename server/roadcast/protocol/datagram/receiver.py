@@ -172,6 +172,10 @@ class DatagramReceiver:
         if isinstance(message, downlink.Shard):
             self._multicast = multicast
         if not multicast or self._multicast:
+            if self._allowed_ms > now_ms:  # the debt is in intervals, and shrinks with them
+                self._allowed_ms = now_ms + (self._allowed_ms - now_ms) * min(
+                    interval_ms / self._interval_ms, 1
+                )
             self._interval_ms = interval_ms
         match message:
             case downlink.Shard() if self._clock.known:
