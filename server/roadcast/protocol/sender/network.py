@@ -27,9 +27,8 @@ _SPARE_DEPTH_SHARE = 0.03
 """The share of the deadline always allowed for more layers, which a quiet scene needs to fill the link."""
 _LAYERED_SPREAD = 0.6
 """Of the encoder's deviation. With less, the last layer of many frames no longer fits when they are sent."""
-_SHALLOW_STILLS, _MOST_STILLS = 3, 5
-"""A frame with no more bytes than a still of the first depth takes about the least time at any depth.
-Up to the second, a predicted frame may have the bytes of the deepest still that the processors afford."""
+_SHALLOW_STILLS = 3
+"""A frame with no more bytes than a still of this depth takes about the least time, whatever its layers."""
 _WEAK_SHARE = 0.5
 """A route with less than this share of the other's budget sends fewer layers, and limits nobody."""
 _LAYER_RISK = 0.01
@@ -105,11 +104,11 @@ class NetworkCarrier:
         if max_bytes <= _SHALLOW_STILLS * menu.cut_unit_bytes and not demand.detect_ms:
             # Coding time goes by bytes, and a predicted frame may need many layers to reach so few.
             return _limited(EncodeOrder(every_depth[-1], max_bytes, bound), demand)
-        afforded_bytes = int(min(menu.depths[-1], _MOST_STILLS) * menu.cut_unit_bytes)
+        afforded_bytes = int(_SHALLOW_STILLS * menu.cut_unit_bytes)
         predicted = demand.announcement.reference_depth > 0 and not (demand.detect_ms or demand.backlogged)
         if predicted and 1 < menu.depths[-1] < every_depth[-1] and menu.size_bytes[-1] < afforded_bytes:
-            order = (max_bytes, bound) if max_bytes <= afforded_bytes else (afforded_bytes, "")
-            return _limited(EncodeOrder(every_depth[-1], *order), demand)
+            # Or a faster link would get smaller frames than a slow one.
+            return _limited(EncodeOrder(every_depth[-1], afforded_bytes), demand)
         if max_bytes <= menu.size_bytes[deepest]:
             work_ms = menu.encode_ms * demand.encode.factor + menu.decode_ms * demand.decode.factor
             spare = work_ms[deepest:] <= work_ms[deepest] + _SPARE_DEPTH_SHARE * demand.deadline_ms
