@@ -121,6 +121,21 @@ def replayed(link, stream, source, *words, **options):
 
 
 @pytest.mark.slow
+def test_lines_name_the_sender_only_where_there_are_several(link):
+    def first_word(*words):
+        return subprocess.check_output(watch(link, "named", "--frames", 1, *words), text=True).split()[0]
+
+    other = f"127.0.0.1:{free_port()}"
+    with camera(link, "named"), Client(link.receiver) as client:
+        assert first_word() == first_word("--receiver", link.sender) == "named"
+        client.add_sender(other)
+        try:
+            assert first_word() == f"{link.sender}/named"
+        finally:
+            client.drop_sender(other)
+
+
+@pytest.mark.slow
 def test_a_recording_survives_a_kill_and_is_played_again(link, codec, tmp_path):
     path = tmp_path / "drives/a.rcs"
     with (

@@ -18,7 +18,7 @@ from roadcast.cli.coding import say
 from roadcast.cli.options import option
 
 if TYPE_CHECKING:
-    from roadcast.client import Picture, Receipt
+    from roadcast.client import Client, Picture, Receipt
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def publish(
     sinr_db: Annotated[float | None, option("sinr-db", "In place of the receivers' reports.")] = None,
     depth: options.Depth = None,
     max_bytes: Annotated[int | None, option("max-bytes", "The most that a frame may take.")] = None,
-    focus: Annotated[bool, typer.Option(help="Spend bytes on road users.", envvar="ROADCAST_FOCUS")] = True,
+    focus: Annotated[bool, typer.Option(help="Spend bytes on what matters.", envvar="ROADCAST_FOCUS")] = True,
     predict: Annotated[
         bool | None,
         typer.Option(
@@ -168,9 +168,22 @@ def watch(
     ):
         detections = kept.keeps_boxes if detections is None else detections
         pictures = client.watch(stream, sender=from_sender, encoding=kept.encoding, detections=detections)
+        several, senders_seen = not from_sender and _has_several_senders(client), set()
         for picture in islice(pictures, frames):
             kept.write(picture)
-            typer.echo(picture_json(picture) if as_json else _picture_line(picture), err=output == "-")
+            senders_seen.add(picture.sender)
+            line = (
+                picture_json(picture) if as_json else _picture_line(picture, several or len(senders_seen) > 1)
+            )
+            typer.echo(line, err=output == "-")
+
+
+def _has_several_senders(client: "Client") -> bool:
+    from roadcast.client import RoadcastError
+
+    with suppress(RoadcastError):  # a sender can be watched too, and has no receiver's status
+        return len(client.receiver_status().senders) > 1
+    return False
 
 
 def _prepare_process() -> None:
@@ -196,12 +209,13 @@ def _receipt_line(receipt: "Receipt") -> str:
     )
 
 
-def _picture_line(picture: "Picture") -> str:
+def _picture_line(picture: "Picture", name_sender: bool) -> str:
+    camera = f"{picture.sender}/{picture.stream}" if name_sender else picture.stream
     found = ", ".join(
         f"{count} {label}" for label, count in Counter(each.label for each in picture.detections).items()
     )
     return (
-        f"{picture.stream} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
+        f"{camera} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
         f"{picture.age_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}"
         + ("" if picture.detect_ms is None else f", found {found or 'nothing'}")
     )
