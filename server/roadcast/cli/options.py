@@ -43,7 +43,7 @@ Config = Annotated[
 ]
 SenderAddress = Annotated[str, option("sender", "The sender's address.", metavar="HOST:PORT")]
 PolicyName = Annotated[str | None, option("policy", "reliable (the default), paper or fixed.")]
-Depth = Annotated[int | None, option("depth", "A fixed depth, from 1 to 16.")]
+Depth = Annotated[int | None, option("depth", "A fixed depth, from 1 to 24.")]
 Flows = Annotated[int | None, option("flows", "Flows that share the channel, in place of the scenario's.")]
 DetectorPath = Annotated[
     str | None,

@@ -2,7 +2,6 @@
 import { $ } from "./text.js";
 
 export const SHOWN_FRAMES = 100;
-const MAX_DEPTH = 16;
 const AXIS = 40, MARGIN = 6;
 const style = getComputedStyle(document.documentElement);
 const colour = (name) => style.getPropertyValue(`--${name}`);
@@ -39,5 +38,7 @@ export function drawCharts(frames) {
   const top = 20 * Math.ceil((1.3 * Math.max(1, ...frames.map((frame) => frame.deadline_ms))) / 20);
   const latency = (frame) => (frame.dropped ? [top, "dropped"] : [frame.slowest_ms ?? 0, frame.late ? "late" : "on_time"]);
   plot($("#deadlines"), frames, top, latency, (frame) => frame.deadline_ms);
-  plot($("#depths"), frames, MAX_DEPTH, (frame) => [frame.depth, frame.predicted ? "predicted" : "still"]);
+  // Full-size layers begin past 16, and only a fast link reaches them.
+  const deepest = 8 * Math.ceil(Math.max(16, ...frames.map((frame) => frame.depth)) / 8);
+  plot($("#depths"), frames, deepest, (frame) => [frame.depth, frame.predicted ? "predicted" : "still"]);
 }
