@@ -14,7 +14,7 @@ from roadcast.client.clock import READINGS, monotonic_ms
 from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credentials
 from roadcast.client.errors import RoadcastError, Unavailable
 from roadcast.client.geometry import Calibration, Pose
-from roadcast.client.peer import WATCH, Peer
+from roadcast.client.peer import WATCH, ServiceChannel
 from roadcast.client.pixels import PixelFormat
 from roadcast.client.results import Picture, Receipt
 from roadcast.client.watches import Watch, watches_confirmed
@@ -33,9 +33,11 @@ class AsyncClient:
         credentials = credentials or Credentials()
         credentials.warn_of_expiry()
         self._timeout_s = timeout_s
-        self._to_sender = Peer(address or SENDER_ADDRESS, credentials, credentials.aio_channel)
+        self._to_sender = ServiceChannel(address or SENDER_ADDRESS, credentials, credentials.aio_channel)
         self._to_receiver = (
-            self._to_sender if address else Peer(RECEIVER_ADDRESS, credentials, credentials.aio_channel)
+            self._to_sender
+            if address
+            else ServiceChannel(RECEIVER_ADDRESS, credentials, credentials.aio_channel)
         )
 
     async def __aenter__(self) -> Self:
@@ -166,11 +168,11 @@ class AsyncClient:
         request = receiver_pb2.SenderAddress(address=address)
         await self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
 
-    async def _call(self, peer: Peer[Any], method: Any, request: object) -> Any:
+    async def _call(self, peer: ServiceChannel[Any], method: Any, request: object) -> Any:
         with peer.typed_errors():
             return await method(request, timeout=self._timeout_s, metadata=peer.metadata)
 
-    async def _read_clock(self, peer: Peer[Any]) -> None:
+    async def _read_clock(self, peer: ServiceChannel[Any]) -> None:
         if peer.clock.claim_refresh():
             with peer.reading_clock():
                 for _ in range(READINGS):
@@ -179,7 +181,7 @@ class AsyncClient:
                     peer.clock.add(asked_ms, reading)
 
 
-async def _answers(peer: Peer[Any], call: Any) -> AsyncGenerator[Any, None]:
+async def _answers(peer: ServiceChannel[Any], call: Any) -> AsyncGenerator[Any, None]:
     try:
         with peer.typed_errors():
             async for answer in call:
@@ -188,7 +190,7 @@ async def _answers(peer: Peer[Any], call: Any) -> AsyncGenerator[Any, None]:
         call.cancel()
 
 
-async def _raise_true_status(peer: Peer[Any], request: pictures_pb2.WatchRequest) -> None:
+async def _raise_true_status(peer: ServiceChannel[Any], request: pictures_pb2.WatchRequest) -> None:
     """If a request crosses the end of its call, grpc.aio loses the status. A call of one request keeps it."""
     call = peer.channel.unary_stream(WATCH)(request.SerializeToString(), metadata=peer.metadata)
     with suppress(TimeoutError):

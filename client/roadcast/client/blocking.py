@@ -12,7 +12,7 @@ from roadcast.client.clock import READINGS, monotonic_ms
 from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credentials
 from roadcast.client.errors import RoadcastError
 from roadcast.client.geometry import Calibration, Pose
-from roadcast.client.peer import Peer
+from roadcast.client.peer import ServiceChannel
 from roadcast.client.pixels import PixelFormat
 from roadcast.client.results import Picture, Receipt
 from roadcast.v1 import receiver_pb2, sender_pb2, session_pb2
@@ -30,9 +30,9 @@ class Client:
         credentials = credentials or Credentials()
         credentials.warn_of_expiry()
         self._timeout_s = timeout_s
-        self._to_sender = Peer(address or SENDER_ADDRESS, credentials, credentials.channel)
+        self._to_sender = ServiceChannel(address or SENDER_ADDRESS, credentials, credentials.channel)
         self._to_receiver = (
-            self._to_sender if address else Peer(RECEIVER_ADDRESS, credentials, credentials.channel)
+            self._to_sender if address else ServiceChannel(RECEIVER_ADDRESS, credentials, credentials.channel)
         )
 
     def __enter__(self) -> Self:
@@ -169,11 +169,11 @@ class Client:
         request = receiver_pb2.SenderAddress(address=address)
         self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
 
-    def _call(self, peer: Peer[Any], method: Any, request: object) -> Any:
+    def _call(self, peer: ServiceChannel[Any], method: Any, request: object) -> Any:
         with peer.typed_errors():
             return method(request, timeout=self._timeout_s, metadata=peer.metadata)
 
-    def _read_clock(self, peer: Peer[Any]) -> None:
+    def _read_clock(self, peer: ServiceChannel[Any]) -> None:
         if peer.clock.claim_refresh():
             with peer.reading_clock():
                 for _ in range(READINGS):
@@ -182,7 +182,7 @@ class Client:
                     peer.clock.add(asked_ms, reading)
 
 
-def _answers(peer: Peer[Any], call: Any) -> Generator[Any, None, None]:
+def _answers(peer: ServiceChannel[Any], call: Any) -> Generator[Any, None, None]:
     try:
         with peer.typed_errors():
             yield from call

@@ -29,7 +29,7 @@ WATCH = "/roadcast.v1.Pictures/Watch"
 Metadata = tuple[tuple[str, str], ...]
 
 
-class Peer(Generic[C]):
+class ServiceChannel(Generic[C]):
     """Connects on first use. Nothing here waits, so `Client` and `AsyncClient` share it."""
 
     def __init__(self, address: str, credentials: Credentials, connect: Callable[[str], C]) -> None:

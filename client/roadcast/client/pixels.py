@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 PixelFormat = Literal["rgb", "bgr", "grey", "rgba", "bgra", "nv12", "nv21", "i420", "yuyv", "uyvy"]
 
 
-class Layout(NamedTuple):
+class PixelLayout(NamedTuple):
     channels: int
     """The length of an array's third axis."""
     subsampling: tuple[int, int] = (1, 1)
@@ -28,15 +28,15 @@ class Layout(NamedTuple):
         return f"{height} x width{f' x {self.channels}' * (self.channels > 1)}{even}"
 
 
-LAYOUTS: dict[str, Layout] = {
-    "rgb": Layout(3),
-    "bgr": Layout(3),
-    "grey": Layout(1),
-    "rgba": Layout(4),
-    "bgra": Layout(4),
-    "nv12": Layout(1, (2, 2)),
-    "nv21": Layout(1, (2, 2)),
-    "i420": Layout(1, (2, 2)),
-    "yuyv": Layout(2, (2, 1)),
-    "uyvy": Layout(2, (2, 1)),
+LAYOUTS: dict[str, PixelLayout] = {
+    "rgb": PixelLayout(3),
+    "bgr": PixelLayout(3),
+    "grey": PixelLayout(1),
+    "rgba": PixelLayout(4),
+    "bgra": PixelLayout(4),
+    "nv12": PixelLayout(1, (2, 2)),
+    "nv21": PixelLayout(1, (2, 2)),
+    "i420": PixelLayout(1, (2, 2)),
+    "yuyv": PixelLayout(2, (2, 1)),
+    "uyvy": PixelLayout(2, (2, 1)),
 }

@@ -8,7 +8,7 @@ from roadcast.evaluation.results import Report, Row
 from roadcast.evaluation.tables import LABELS, setting_tables, summary_tables
 from roadcast.media.pictures import picture_bytes
 from roadcast.reporting.charts import Curve, curve_styles, line_chart
-from roadcast.reporting.page import Picture, Section, render_page
+from roadcast.reporting.page import CaptionedPicture, Section, render_page
 
 _CHARTS = (
     "vehicle_ap50",
@@ -47,7 +47,9 @@ _MEASURES = {
 def evaluation_page(report: Report, crops: Iterable[list[Crop]]) -> str:
     measures = [name for name in _CHARTS if any(getattr(row, name) is not None for row in report.rows)]
     sections = [_curves(report, measures)] if measures else []
-    if pictures := [[Picture(one.caption, picture_bytes(one.rgb, "png")) for one in row] for row in crops]:
+    if pictures := [
+        [CaptionedPicture(one.caption, picture_bytes(one.rgb, "png")) for one in row] for row in crops
+    ]:
         text = (
             "Stills, with the original first. Each peer has the smallest setting that spends at least "
             "roadcast's bytes on the whole frame."

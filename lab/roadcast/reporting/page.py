@@ -13,7 +13,7 @@ from roadcast.reporting.tables import Table
 
 
 @dataclass(frozen=True)
-class Picture:
+class CaptionedPicture:
     caption: str
     png: bytes
 
@@ -26,7 +26,7 @@ class Section:
     text: str = ""
     legend: Mapping[str, Style] = field(default_factory=dict)
     charts: Sequence[Chart] = ()
-    picture_rows: Sequence[Sequence[Picture]] = ()
+    picture_rows: Sequence[Sequence[CaptionedPicture]] = ()
     table: Table | None = None
     definitions: Mapping[str, str] = field(default_factory=dict)
     folded: bool = False

@@ -113,15 +113,19 @@ class CodecModel:
 
 
 def _retimed(
-    stage: str, profiled_ms: np.ndarray, pace: ProcessingTime, mean_ms: float | None, spread_ms: float | None
+    stage: str,
+    profiled_ms: np.ndarray,
+    timing: ProcessingTime,
+    mean_ms: float | None,
+    spread_ms: float | None,
 ) -> tuple[np.ndarray, ProcessingTime]:
     if mean_ms is not None:
         check_range(f"{stage}_ms", mean_ms, 0, 1e6)
         profiled_ms = np.full_like(profiled_ms, mean_ms)
     if spread_ms is not None:
         check_range(f"{stage}_spread_ms", spread_ms, 0, 1e6)
-        pace = ProcessingTime(pace.factor, spread_ms / profiled_ms.mean() if profiled_ms.any() else 0.0)
-    return profiled_ms, pace
+        timing = ProcessingTime(timing.factor, spread_ms / profiled_ms.mean() if profiled_ms.any() else 0.0)
+    return profiled_ms, timing
 
 
 def draw_positive(rng: np.random.Generator, mean: float, spread: float, count: int) -> np.ndarray:

@@ -24,7 +24,7 @@ _MOST_NEIGHBOURS = 3
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrackSettings:
     """What the index would have said."""
 
     codec: str
@@ -41,13 +41,13 @@ def lacks_index(path: Path) -> bool:
     return False
 
 
-def likely_settings(path: Path) -> Iterator[Settings]:
+def likely_settings(path: Path) -> Iterator[TrackSettings]:
     """From what is left of the index, from the video itself, and from the camera's neighbouring files."""
     with path.open("rb") as file:
         if moov := _boxes(file).get(b"moov"):
             file.seek(moov.start)
             yield from _settings_in(file.read())
-    yield from map(Settings, _CONFIG_BOXES)
+    yield from map(TrackSettings, _CONFIG_BOXES)
     others = [each for each in path.parent.iterdir() if each.suffix == path.suffix and each.name < path.name]
     for other in sorted(others, reverse=True)[:_MOST_NEIGHBOURS]:
         with suppress(OSError), other.open("rb") as file:
@@ -56,7 +56,7 @@ def likely_settings(path: Path) -> Iterator[Settings]:
                 yield from _settings_in(file.read(len(moov)))
 
 
-def write_bare_stream(path: Path, settings: Settings, bare: Path, most_units: int | None = None) -> None:
+def write_bare_stream(path: Path, settings: TrackSettings, bare: Path, most_units: int | None = None) -> None:
     """The units with start codes in place of their lengths."""
     with (
         path.open("rb") as file,
@@ -86,7 +86,7 @@ def _boxes(file: BinaryIO) -> dict[bytes, range]:
     return boxes
 
 
-def _settings_in(moov: bytes) -> Iterator[Settings]:
+def _settings_in(moov: bytes) -> Iterator[TrackSettings]:
     def number(position: int) -> int:
         return int.from_bytes(moov[position : position + 4], "big")
 
@@ -95,12 +95,12 @@ def _settings_in(moov: bytes) -> Iterator[Settings]:
             header, steps = moov.rfind(b"mdhd", 0, start), moov.find(b"stts", start)
             ticks_per_s = number(header + (24 if moov[header + 4] else 16))
             step = number(steps + 16) if min(header, steps) >= 0 else 0
-            yield Settings(
+            yield TrackSettings(
                 codec, moov[start + 4 : start - 4 + number(start - 4)], ticks_per_s / step if step else None
             )
 
 
-def _parameter_sets(settings: Settings) -> bytes:
+def _parameter_sets(settings: TrackSettings) -> bytes:
     """With start codes. Each is stored behind its 16-bit length, and begins with its kind."""
     kinds = rb"[\x27\x47\x67\x28\x48\x68]" if settings.codec == "h264" else rb"[\x40\x42\x44]\x01"
     pattern, sets = re.compile(rb"\0(.)(?=" + kinds + b")", re.DOTALL), b""

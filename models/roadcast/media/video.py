@@ -63,14 +63,16 @@ def _whole(path: Path, options: SourceOptions) -> Iterator[ContainerDecoder]:
 @contextmanager
 def _without_index(path: Path, options: SourceOptions) -> Iterator[ContainerDecoder]:
     @contextmanager
-    def opened(settings: unindexed.Settings, most_units: int | None = None) -> Iterator[ContainerDecoder]:
+    def opened(
+        settings: unindexed.TrackSettings, most_units: int | None = None
+    ) -> Iterator[ContainerDecoder]:
         with tempfile.TemporaryDirectory() as folder:
             bare = Path(folder) / "bare"
             unindexed.write_bare_stream(path, settings, bare, most_units)
             with open_input(str(bare), settings.codec, {}) as container:
                 yield ContainerDecoder(container, options.fps or settings.fps)
 
-    def fits(settings: unindexed.Settings) -> bool:
+    def fits(settings: unindexed.TrackSettings) -> bool:
         with suppress(av.FFmpegError, VideoError), opened(settings, _TRIAL_UNITS) as trial:
             count = sum(1 for _ in trial.frames())
             return count > 0 and all(

@@ -9,7 +9,7 @@ import typer
 from roadcast.cli.options import Model, Provider, ProviderName, no_thread_pools
 
 if TYPE_CHECKING:
-    from roadcast.files.batch import Outcome, Work
+    from roadcast.files.batch import FileResult, Work
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def encode(
     max_bytes: Annotated[
         int | None, typer.Option(help="As deep as fits into this many bytes a frame.")
     ] = None,
-    focus: Annotated[bool, typer.Option(help="Spend bytes where road users are, or evenly.")] = True,
+    focus: Annotated[bool, typer.Option(help="Spend bytes on what matters to a driver, or evenly.")] = True,
     box: Annotated[
         list[str] | None, typer.Option(metavar="X1,Y1,X2,Y2", help="Focus here instead; may be repeated.")
     ] = None,
@@ -104,9 +104,9 @@ def _run(work: "Work", inputs: list[Path], out: Path, jobs: int | None, as_json:
     from roadcast.files.batch import run_all
     from roadcast.service.tuning import keep_buffers
 
-    seen: list[Outcome] = []
+    seen: list[FileResult] = []
 
-    def report(outcome: "Outcome") -> None:
+    def report(outcome: "FileResult") -> None:
         seen.append(outcome)
         if outcome.output and not as_json:
             frames = f"{outcome.frames} frames, " * (outcome.frames > 1)

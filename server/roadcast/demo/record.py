@@ -36,7 +36,7 @@ class ReceiverRecord:
             self.boxes_on_time += picture.on_time
 
 
-class Record:
+class DemoRecord:
     def __init__(self, setup: Setup, inputs: Inputs) -> None:
         self.setup, self.inputs = setup, inputs
         self.receivers = {f"car-{number}": ReceiverRecord() for number in range(1, setup.receivers + 1)}

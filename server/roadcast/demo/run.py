@@ -13,7 +13,7 @@ from rich.live import Live
 from roadcast.client import AsyncClient, RoadcastError
 from roadcast.demo.link import lossy_link
 from roadcast.demo.process import Process, started
-from roadcast.demo.record import Record
+from roadcast.demo.record import DemoRecord
 from roadcast.demo.setup import Setup, find_inputs
 from roadcast.demo.view import live_table
 from roadcast.live import Controls, Fleet, live_page
@@ -31,7 +31,7 @@ _REDRAW_S = 0.25
 
 async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
     """The summary. Ctrl-C or SIGTERM ends the playing early, and still gives one."""
-    record = Record(setup, find_inputs(setup))
+    record = DemoRecord(setup, find_inputs(setup))
     for line in record.inputs.missing:
         console.print(line, style="yellow", soft_wrap=True)
     console.print("Starting the sender and its receivers (the first start compiles the codec)")
@@ -65,7 +65,9 @@ async def run_demo(setup: Setup, console: Console) -> dict[str, Any]:
     return record.summary(adjusted=controls.were_used)
 
 
-async def _start(record: Record, stack: AsyncExitStack) -> tuple[Process, list[Process], LossyLink | None]:
+async def _start(
+    record: DemoRecord, stack: AsyncExitStack
+) -> tuple[Process, list[Process], LossyLink | None]:
     setup, report = record.setup, record.errors.append
     scenario = None if setup.channel else setup.scenario
     common = {"scenario": scenario, "model": setup.model, "provider": setup.provider}
@@ -112,7 +114,7 @@ async def _until_subscribed(sender: AsyncClient, receivers: int) -> None:
     raise TimeoutError(f"the receivers did not all subscribe within {_SUBSCRIBE_S:g} s")
 
 
-async def _play(record: Record, sender: AsyncClient) -> None:
+async def _play(record: DemoRecord, sender: AsyncClient) -> None:
     stop = threading.Event()
     with on_stop_signal(stop.set), closing(record.inputs.play(stop)) as frames:
         while record.published != record.setup.frames:
@@ -128,13 +130,13 @@ async def _listen(items: AsyncIterator[T], take: Callable[[T], None]) -> None:
             take(item)
 
 
-async def _read_links(record: Record, sender: AsyncClient) -> None:
+async def _read_links(record: DemoRecord, sender: AsyncClient) -> None:
     if record.setup.link != "emulated":
         with suppress(RoadcastError):  # as in `_listen`
             record.add_status(await sender.sender_status())
 
 
-async def _redraw(live: Live, record: Record, sender: AsyncClient) -> None:
+async def _redraw(live: Live, record: DemoRecord, sender: AsyncClient) -> None:
     while True:
         await asyncio.sleep(_REDRAW_S)
         await _read_links(record, sender)

@@ -7,13 +7,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from roadcast.demo.record import Record, on_time_ratio
+from roadcast.demo.record import DemoRecord, on_time_ratio
 
 _RECENT_FRAMES = 1000
 """A share is over these, so that a redraw costs no more after an hour."""
 
 
-def live_table(record: Record) -> Table:
+def live_table(record: DemoRecord) -> Table:
     setup = record.setup
     deadline_ms = record.receipts[-1].deadline_ms if record.receipts else record.inputs.deadline_ms
     setting = f"{record.inputs.scenario.name}, {deadline_ms:g} ms deadline, {setup.link} link"

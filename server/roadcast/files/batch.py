@@ -24,7 +24,7 @@ _STOP_WAIT_S = 1.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FileResult:
     input: Path
     output: Path | None = None
     frames: int = 0
@@ -84,20 +84,20 @@ class Work(Protocol):
     reads_coded: ClassVar[bool]
     """Whether its inputs are .rcs files; if not, its outputs are."""
 
-    def __call__(self, path: Path, drafts: Drafts) -> list[Outcome]: ...
+    def __call__(self, path: Path, drafts: Drafts) -> list[FileResult]: ...
 
 
 def run_all(
-    work: Work, inputs: list[Path], out: Path, jobs: int | None, report: Callable[[Outcome], None]
+    work: Work, inputs: list[Path], out: Path, jobs: int | None, report: Callable[[FileResult], None]
 ) -> None:
     """Reports in the order of the inputs. Ctrl-C or SIGTERM removes the drafts and ends the process."""
     paths = by_stem(file for path in inputs for file in _files_in(path, out, work.reads_coded)).values()
 
-    def attempt(path: Path) -> list[Outcome]:
+    def attempt(path: Path) -> list[FileResult]:
         try:
             return work(path, drafts)
         except (ValueError, OSError) as error:
-            return [Outcome(path, error=str(error) if str(path) in str(error) else f"{path}: {error}")]
+            return [FileResult(path, error=str(error) if str(path) in str(error) else f"{path}: {error}")]
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with _dying_after_cleanup(), telling_of_compiling(_tell_a_person):

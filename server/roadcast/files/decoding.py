@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from roadcast.codec import Codec, read_stream, recording
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.stream import MAX_STREAM_BYTES
-from roadcast.files.batch import Drafts, Outcome, put_in_place
+from roadcast.files.batch import Drafts, FileResult, put_in_place
 from roadcast.media.pictures import Rgb, png_bytes, safe_name
 
 if TYPE_CHECKING:
-    from roadcast.files.playback import Camera, DecodedFrame, Playback
+    from roadcast.files.playback import Playback, RecordedCamera, RecordedFrame
 
 _FRAME_NAME = re.compile(r"\d{6,}\.png")
 _PNG_WRITERS = 3
@@ -45,7 +45,7 @@ class Decoding:
     def __post_init__(self) -> None:
         deepest(self.depth)
 
-    def __call__(self, path: Path, drafts: Drafts) -> list[Outcome]:
+    def __call__(self, path: Path, drafts: Drafts) -> list[FileResult]:
         with path.open("rb") as file:
             data = file.read(MAX_STREAM_BYTES + 1)
         if recording.is_video_file(data):
@@ -56,9 +56,9 @@ class Decoding:
         _write_png(draft, rgb, mark)
         self._commit(drafts, draft, output, mark)
         stream = read_stream(data, self.depth)
-        return [Outcome(path, output, 1, stream.depth, stream.layer_ends[-1])]
+        return [FileResult(path, output, 1, stream.depth, stream.layer_ends[-1])]
 
-    def _video(self, path: Path, drafts: Drafts) -> list[Outcome]:
+    def _video(self, path: Path, drafts: Drafts) -> list[FileResult]:
         from roadcast.files.playback import Playback  # pictures need neither protobuf nor FFmpeg
 
         outcomes, size_bytes = [], path.stat().st_size
@@ -72,13 +72,13 @@ class Decoding:
                 write(draft, _noting_depths(drafts.until_stopped(frames), depths))
                 if depths:
                     self._commit(drafts, draft, output, mark)
-                    outcomes.append(Outcome(path, output, len(depths), min(depths), size_bytes))
-        last = outcomes.pop() if outcomes else Outcome(path)
+                    outcomes.append(FileResult(path, output, len(depths), min(depths), size_bytes))
+        last = outcomes.pop() if outcomes else FileResult(path)
         return [*outcomes, replace(last, error=playback.damage, note=playback.note)]
 
     def _outputs(
         self, playback: "Playback", stem: str, mark: str
-    ) -> Iterator[tuple[str, Iterable["DecodedFrame"], Callable[[Path, Iterable["DecodedFrame"]], None]]]:
+    ) -> Iterator[tuple[str, Iterable["RecordedFrame"], Callable[[Path, Iterable["RecordedFrame"]], None]]]:
         """Each output's name, its frames, and what writes them."""
         cameras = playback.cameras
         if self.video_as == "mcap":
@@ -140,7 +140,7 @@ def _frames_in(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if _FRAME_NAME.fullmatch(path.name)]
 
 
-def _noting_depths(frames: Iterable["DecodedFrame"], depths: list[int]) -> Iterator["DecodedFrame"]:
+def _noting_depths(frames: Iterable["RecordedFrame"], depths: list[int]) -> Iterator["RecordedFrame"]:
     for frame in frames:
         depths.append(frame.depth)
         yield frame
@@ -150,7 +150,7 @@ def _write_png(path: Path, rgb: Rgb, mark: str) -> None:
     path.write_bytes(png_bytes(rgb, mark))
 
 
-def _write_pictures(folder: Path, frames: Iterable["DecodedFrame"], mark: str) -> None:
+def _write_pictures(folder: Path, frames: Iterable["RecordedFrame"], mark: str) -> None:
     folder.mkdir()
     writing: deque[Future[None]] = deque()
     with ThreadPoolExecutor(_PNG_WRITERS) as pool:
@@ -162,7 +162,7 @@ def _write_pictures(folder: Path, frames: Iterable["DecodedFrame"], mark: str) -
         each.result()
 
 
-def _write_mp4(camera: "Camera", path: Path, frames: Iterable["DecodedFrame"], mark: str) -> None:
+def _write_mp4(camera: "RecordedCamera", path: Path, frames: Iterable["RecordedFrame"], mark: str) -> None:
     from roadcast.media.video import VideoWriter
 
     with VideoWriter(path, 1 / camera.step_s, mark, camera.size) as writer:

@@ -10,7 +10,7 @@ import numpy as np
 from roadcast.codec import Codec, read_stream, recording
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.importance import Focus
-from roadcast.files.batch import Drafts, Outcome, put_in_place
+from roadcast.files.batch import Drafts, FileResult, put_in_place
 from roadcast.media.pictures import is_picture, read_picture
 from roadcast.media.reading import SourceOptions
 
@@ -46,7 +46,7 @@ class Encoding:
     def __post_init__(self) -> None:
         deepest(self.depth, self.max_bytes)
 
-    def __call__(self, path: Path, drafts: Drafts) -> list[Outcome]:
+    def __call__(self, path: Path, drafts: Drafts) -> list[FileResult]:
         output = drafts.out / f"{path.stem}.rcs"
         draft = drafts.draft(output)
         if _is_moving(path):
@@ -56,13 +56,13 @@ class Encoding:
                 read_picture(path), self.depth, max_bytes=self.max_bytes, focus=self.focus
             )
             draft.write_bytes(data)
-            outcome = Outcome(path, output, 1, read_stream(data).depth, len(data))
+            outcome = FileResult(path, output, 1, read_stream(data).depth, len(data))
         with drafts.committing():
             self._spare(output, draft, finished=True)
             put_in_place(draft, output)
         return [outcome]
 
-    def _video(self, path: Path, draft: Path, output: Path, drafts: Drafts) -> Outcome:
+    def _video(self, path: Path, draft: Path, output: Path, drafts: Drafts) -> FileResult:
         from roadcast.files.recorder import Recorder
         from roadcast.media.sources import frames
 
@@ -77,7 +77,7 @@ class Encoding:
                 depths.append(read_stream(data).depth)
                 if len(depths) == 1:  # most refusals need not wait for the last frame
                     self._spare(output, draft, finished=False)
-        return Outcome(
+        return FileResult(
             path, output, len(depths), min(depths), draft.stat().st_size, "; ".join(faults) or None
         )
 

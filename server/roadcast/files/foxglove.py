@@ -17,7 +17,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from mcap.writer import CompressionType
 from mcap_protobuf.writer import Writer
 
-from roadcast.files.playback import DecodedFrame
+from roadcast.files.playback import RecordedFrame
 from roadcast.media.pictures import picture_bytes, safe_name
 from roadcast.v1.pictures_pb2 import Calibration, Picture
 
@@ -25,7 +25,7 @@ _GREEN, _BLACK = Color(g=0.9, b=0.3, a=1), Color(a=0.7)
 _LINE_PIXELS, _TEXT_PIXELS = 2, 14
 
 
-def write_mcap(path: Path, frames: Iterable[DecodedFrame], mark: str) -> None:
+def write_mcap(path: Path, frames: Iterable[RecordedFrame], mark: str) -> None:
     """Messages are stamped with the capture time, or where there is none with the time into the video."""
     with (
         path.open("wb") as file,
@@ -40,7 +40,7 @@ def write_mcap(path: Path, frames: Iterable[DecodedFrame], mark: str) -> None:
                 writer.write_message(f"/{camera}/{topic}", message, time_ns, time_ns, frame.number)
 
 
-def _messages(frame: DecodedFrame, frame_id: str, time_ns: int) -> Iterator[tuple[str, Message]]:
+def _messages(frame: RecordedFrame, frame_id: str, time_ns: int) -> Iterator[tuple[str, Message]]:
     info, stamp = frame.info, Timestamp()
     stamp.FromNanoseconds(time_ns)
     if info.calibration.fx:

@@ -27,7 +27,7 @@ _USUAL_STEP_S = 0.1
 
 
 @dataclass(frozen=True)
-class DecodedFrame:
+class RecordedFrame:
     number: int
     """From 1, over all cameras. Lost frames leave gaps."""
     time_s: float
@@ -38,7 +38,7 @@ class DecodedFrame:
 
 
 @dataclass
-class Camera:
+class RecordedCamera:
     index: int
     sender: str = ""
     stream: str = ""
@@ -100,8 +100,8 @@ class Playback:
         return f"{self._path}: {'; '.join(faults)}" if faults else None
 
     def frames(
-        self, camera: Camera, depth: int | None = None, max_gap_s: float = _LONGEST_PAUSE_S
-    ) -> Iterator[DecodedFrame]:
+        self, camera: RecordedCamera, depth: int | None = None, max_gap_s: float = _LONGEST_PAUSE_S
+    ) -> Iterator[RecordedFrame]:
         """After damage, the frames that are predicted from it are lost too, up to the next still."""
         decoder, timeline = self._codec.video_decoder(), Timeline(camera.step_s, max_gap_s)
         calibration, sane_s = Calibration(), camera.times_s[0] * (len(self.cameras) > 1)
@@ -140,12 +140,12 @@ class Playback:
             stream = read_stream(record.stream, shown_depth)
             info.width, info.height = stream.header.width, stream.header.height
             info.size_bytes, info.predicted = stream.layer_ends[-1], stream.header.predicted
-            yield DecodedFrame(record.number, time_s, rgb, stream.depth, info)
+            yield RecordedFrame(record.number, time_s, rgb, stream.depth, info)
 
-    def _survey(self) -> list[Camera]:
-        cameras: dict[int, Camera] = {}
+    def _survey(self) -> list[RecordedCamera]:
+        cameras: dict[int, RecordedCamera] = {}
         for record in self._reader:
-            camera = cameras.setdefault(record.camera, Camera(record.camera))
+            camera = cameras.setdefault(record.camera, RecordedCamera(record.camera))
             camera.times_s.append(record.time_s)
             if not camera.stream and (info := _info(record)):
                 camera.sender, camera.stream = info.sender, info.stream
@@ -182,7 +182,7 @@ def read_coded(codec: Codec, path: Path, options: SourceOptions) -> Iterator[Laz
         raise (DamageError if count else VideoError)(playback.damage)
 
 
-def _chosen(cameras: list[Camera], wanted: str | None) -> Camera:
+def _chosen(cameras: list[RecordedCamera], wanted: str | None) -> RecordedCamera:
     matching = [each for each in cameras if wanted in (None, each.name, each.sender, each.stream)]
     if len(matching) != 1:
         raise ValueError(

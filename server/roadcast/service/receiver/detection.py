@@ -23,7 +23,7 @@ _NICENESS = 10
 """A tenth of a contested core. Much less, and the thread could be left waiting while it holds the GIL."""
 
 
-class _Offer(NamedTuple):
+class _WaitingPicture(NamedTuple):
     picture: ShownPicture
     offered_ms: float
     urgent: bool
@@ -44,7 +44,7 @@ class DetectionWorker:
     ) -> None:
         """`timed` is told each search's time with the wait for it, and its own time."""
         self.threads = {True: Worker("detect"), False: Worker("detect-idle", _give_way)}
-        self.waiting: LatestByStream[_Offer] = LatestByStream()
+        self.waiting: LatestByStream[_WaitingPicture] = LatestByStream()
         self.counts: Counter[str] = Counter()
         """Pictures `searched`, `skipped`, `failed` on and with boxes `on_time`; objects `found`."""
         self._detector, self._pictures, self._clock, self._timed = detector, pictures, clock, timed
@@ -58,7 +58,7 @@ class DetectionWorker:
         return (time.monotonic() - started_s) * 1000
 
     def offer(self, picture: ShownPicture, *, urgent: bool) -> None:
-        if skipped := self.waiting.put(picture.stream, _Offer(picture, self._clock(), urgent)):
+        if skipped := self.waiting.put(picture.stream, _WaitingPicture(picture, self._clock(), urgent)):
             self.counts["skipped"] += 1
             self._pictures.pass_over(skipped.picture)
 
