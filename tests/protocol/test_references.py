@@ -8,12 +8,12 @@ import pytest
 
 from roadcast.codec import Codec, MissingReferenceError, read_stream
 from roadcast.codec.inter.video import FRAMES_HELD
-from roadcast.protocol.references import MOST_PREDICTED, Reference, ReferenceSelector
+from roadcast.radio.references import MOST_PREDICTED, Reference, References
 
 
 def play(frames, depth_for, covered="ab", uncovered="", lag=0):
     """At 10 frames a second. `depth_for(receiver, frame)` arrives. Gives the choices, and who saw what."""
-    references, chosen, shown = ReferenceSelector(FRAMES_HELD), [], defaultdict(dict)
+    references, chosen, shown = References(FRAMES_HELD), [], defaultdict(dict)
     for frame in range(frames):
         audience = covered(frame) if callable(covered) else covered
         reference = references.choose(audience, uncovered, frame * 100)
@@ -74,7 +74,7 @@ def test_no_frame_stems_from_a_still_over_a_hundred_back(lag):
 
 
 def test_a_receiver_that_lacks_what_it_acknowledged_loses_its_say():
-    references = ReferenceSelector(FRAMES_HELD)
+    references = References(FRAMES_HELD)
     references.sent(0, None, "ab", 0)
     for name, depth in (("a", 5), ("b", 2)):
         references.acknowledge(name, 0, depth)
@@ -95,7 +95,7 @@ def test_every_picture_shown_is_one_that_the_sender_could_compute(seed):
     """Frames and acknowledgements are dropped, delayed and cut short, while receivers join and restart."""
     rng, codec = np.random.default_rng(seed), Codec.load()
     scene = cv2.resize(rng.integers(0, 256, (6, 16, 3), np.uint8), (256, 96), interpolation=cv2.INTER_CUBIC)
-    encoder, mirror, references = codec.video_encoder(), codec.video_decoder(), ReferenceSelector(FRAMES_HELD)
+    encoder, mirror, references = codec.video_encoder(), codec.video_decoder(), References(FRAMES_HELD)
     decoders = {0: codec.video_decoder(), 1: codec.video_decoder()}
     streams, truths, chosen, acknowledged = [], [], [], {}
     deliveries, answers = defaultdict(list), defaultdict(list)

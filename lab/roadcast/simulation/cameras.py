@@ -9,8 +9,8 @@ from typing_extensions import Self
 
 from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
-from roadcast.protocol.references import Reference, ReferenceSelector
 from roadcast.radio.arrival import Floats, Integers
+from roadcast.radio.references import Reference, References
 from roadcast.simulation.codecs import Camera, FrameCosts
 
 _MEASURED_INTERVAL_MS = 100.0
@@ -80,7 +80,7 @@ class _RoadcastCamera(Camera):
         super().__init__(drawn)
         self.listens = footage.prediction is not None
         self._footage, self._start = footage, int(start * len(footage.still_factors))
-        self._references = ReferenceSelector(FRAMES_HELD)
+        self._references = References(FRAMES_HELD)
         self._sent: dict[int, tuple[float, Floats]] = {}
         self._sizes = SizeForecast()
 

@@ -10,10 +10,10 @@ import numpy as np
 from typing_extensions import Self
 
 from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
-from roadcast.protocol.references import Reference
 from roadcast.radio import Menu, ProcessingTime
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import check_range
+from roadcast.radio.references import Reference
 
 # Luo et al., arXiv 2610.10886, on an RTX 5080 laptop: network plus arithmetic coder, for each depth.
 _PAPER_ENCODE_DECODE_MS = {4: (119 + 16, 196 + 115), 8: (120 + 23, 195 + 205), 16: (120 + 36, 195 + 475)}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.protocol.references import Reference
 from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand
 from roadcast.protocol.sender.sidelink import SidelinkScheduler
 from roadcast.radio import Group, TransmissionPlan
@@ -15,6 +14,7 @@ from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
 from roadcast.radio.menu import cut_quality
+from roadcast.radio.references import Reference
 from roadcast.simulation.codecs import Camera, draw_positive
 from roadcast.simulation.receivers import decode_frame, receive_block
 from roadcast.simulation.settings import SimulationSettings

@@ -8,6 +8,7 @@ from roadcast.radio.plan import Backlog, Conditions, TransmissionPlan
 from roadcast.radio.policy import POLICIES, Policy
 from roadcast.radio.processing import ProcessingTime, ProcessingTimeEstimator, decode_step
 from roadcast.radio.reassembly import Reassembler, WholeLayers
+from roadcast.radio.references import References
 from roadcast.radio.scenario import SCENARIOS, Scenario, Trace
 from roadcast.radio.transmitter import Transmission, Transmitter
 
@@ -25,6 +26,7 @@ __all__ = [
     "ProcessingTime",
     "ProcessingTimeEstimator",
     "Reassembler",
+    "References",
     "Scenario",
     "Trace",
     "Transmission",

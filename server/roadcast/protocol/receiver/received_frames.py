@@ -7,7 +7,7 @@ are given to the decoder when a frame needs them.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from roadcast.protocol.references import Reference
+from roadcast.radio.references import Reference
 from roadcast.v1 import link_pb2
 
 _FRAMES_KEPT = 32

@@ -8,7 +8,6 @@ import numpy as np
 from roadcast.codec.stream import read_stream
 from roadcast.protocol.costs import CodingCosts, is_filled
 from roadcast.protocol.histories import Histories
-from roadcast.protocol.references import Reference
 from roadcast.protocol.route import CodedFrame
 from roadcast.protocol.sender.audience import Audience
 from roadcast.protocol.sender.chances import ChanceCalibrator
@@ -28,6 +27,7 @@ from roadcast.protocol.sender.streams import ReferenceBuffer, StreamState
 from roadcast.protocol.sender.subscribers import Subscriber, SubscriberRegistry
 from roadcast.protocol.timing import is_expired, time_allowed_ms
 from roadcast.radio import Menu, Policy, ProcessingTime, ProcessingTimeEstimator
+from roadcast.radio.references import Reference
 from roadcast.v1 import link_pb2, sender_pb2
 
 _LONE_INTERVAL_MS = 1000.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from roadcast.codec.inter.video import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
-from roadcast.protocol.references import Reference, ReferenceSelector
 from roadcast.protocol.sender.subscribers import Subscriber
+from roadcast.radio.references import Reference, References
 from roadcast.v1 import link_pb2
 
 _LIVE_MS = 1000.0
@@ -64,7 +64,7 @@ class ReferenceBuffer:
     """A predicted stream's recent frames, and who holds them. The driver keeps a video encoder for each."""
 
     def __init__(self) -> None:
-        self.selector = ReferenceSelector(FRAMES_HELD)
+        self.selector = References(FRAMES_HELD)
         self._streams: dict[int, tuple[bytes, Sequence[int]]] = {}
         self._newest = 0
         self._awaited: set[Subscriber] = set()

@@ -16,8 +16,8 @@ _WEAK_REFRESH_GAP_MS = 4000.0
 again, and on a narrow link each still costs all the others about half a second of detail."""
 _NEWCOMER_GAP_MS = 250.0
 """The same for a covered receiver that has just joined, or one that has asked for a still."""
-_STRAGGLING_MS = 350.0
-"""How long a receiver goes without a picture before it earns a refresh. It often catches up by itself."""
+_REFRESH_AFTER_MS = 350.0
+"""How long a receiver goes without a picture before it is sent a still. It often catches up by itself."""
 _AGEING = 0.7
 """A reference is worth depth / age ** this. On the clips, three times the age costs as much as half the
 depth (`python -m roadcast.simulation.clips`)."""
@@ -43,7 +43,7 @@ class _Candidate:
     acknowledged: dict[Hashable, int] = field(default_factory=dict)
 
 
-class ReferenceSelector:
+class References:
     """For one stream. A receiver that starts afresh must come under a new name.
 
     A frame serves as a reference once the receivers have acknowledged it, or at once for those that the
@@ -179,7 +179,7 @@ class ReferenceSelector:
             chain_is_old = self._count - root > MOST_PREDICTED - self._window
             waiting = uncovered if since_still_ms >= _WEAK_REFRESH_GAP_MS or not self._presumed else ()
             left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < depth)
-            patience_ms = max(_STRAGGLING_MS, 2 * delay_ms)
+            patience_ms = max(_REFRESH_AFTER_MS, 2 * delay_ms)
             if chain_is_old or any(self._holds_none_since(each, now_ms - patience_ms) for each in left_out):
                 return None
         return Reference(frame, depth)
