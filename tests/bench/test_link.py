@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from roadcast.bench.link import figures
-from roadcast.bench.link.agents import Published, Seen
+from roadcast.bench.link.agents import PublishedFrame, Seen
 from roadcast.bench.link.cases import CASES, WARM_UP_FRAMES, Case, parse_case
 from roadcast.bench.link.peer import X265Peer
 from roadcast.bench.link.services import RunRecord
@@ -26,7 +26,8 @@ def pairs_of(latencies_ms, depths=None):
         if ms is not None
     ]
     return figures.pairs_of(
-        ONE, RunRecord([[Published(number / 10, number) for number in numbers]], [seen], [], [], 0, 0, [])
+        ONE,
+        RunRecord([[PublishedFrame(number / 10, number) for number in numbers]], [seen], [], [], 0, 0, []),
     )
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from roadcast.protocol.channel import Channel, ChannelSettings
 from roadcast.protocol.datagram import downlink, redundancy, sealing, uplink
-from roadcast.protocol.datagram.erasure import Layout, ShardDecoder, make_shards
+from roadcast.protocol.datagram.erasure import ShardDecoder, ShardLayout, make_shards
 from roadcast.protocol.datagram.frame_header import FrameHeader, read_header, write_header
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices
@@ -18,10 +18,10 @@ from roadcast.protocol.path.loss import LossModel
 from roadcast.v1.link_pb2 import Ack, Announcement, Camera, Report, Uplink
 from roadcast.v1.pictures_pb2 import Calibration, Pose
 
-SHARD = downlink.Shard(0x1234, 2, 5, Layout(3, 6, 2, 2), b"abcdef")
+SHARD = downlink.Shard(0x1234, 2, 5, ShardLayout(3, 6, 2, 2), b"abcdef")
 DOWNLINK = [
     SHARD,
-    downlink.Shard(7, 300, 310, Layout(290, 4, 290, 0), b"wxyz"),
+    downlink.Shard(7, 300, 310, ShardLayout(290, 4, 290, 0), b"wxyz"),
     downlink.Padding(9),
     downlink.Challenge(b"secret"),
     downlink.Pong(0xABCDEF, 1e9 + 0.125, 0.5),
@@ -113,7 +113,7 @@ def test_fuzzed_bodies_are_read_or_refused(read, samples):
 
 
 def test_any_enough_shards_give_each_tier_and_never_a_wrong_byte():
-    layout, data = Layout(4, 10, 2, 4), bytes(range(1, 33))
+    layout, data = ShardLayout(4, 10, 2, 4), bytes(range(1, 33))
     shards = make_shards(data, layout)
     for order in itertools.permutations([0, 1, 2, 3, 4, 5, len(shards) - 1], 4):
         decoder = ShardDecoder(layout)

@@ -16,7 +16,7 @@ _ACK_LOST = ("left", "unanswered")
 
 
 @dataclass(frozen=True)
-class ShownPicture:
+class AuditedPicture:
     receiver: str
     frame: FrameName
     depth: int
@@ -35,7 +35,7 @@ class Audit:
     def __init__(self, panorama: Panorama) -> None:
         self.panorama = panorama
         self.published: dict[FrameName, Published] = {}
-        self.shown: list[ShownPicture] = []
+        self.shown: list[AuditedPicture] = []
         self._outcomes: dict[FrameName, list[sender_pb2.Outcome]] = defaultdict(list)
         self._died_with_sender: set[FrameName] = set()
 
@@ -44,7 +44,9 @@ class Audit:
 
     def see(self, receiver: str, picture: Picture, at_s: float) -> None:
         frame, match = (picture.session, picture.frame), self.panorama.match(picture.rgb)
-        self.shown.append(ShownPicture(receiver, frame, picture.depth, match, zlib.crc32(picture.data), at_s))
+        self.shown.append(
+            AuditedPicture(receiver, frame, picture.depth, match, zlib.crc32(picture.data), at_s)
+        )
 
     def settle(self, outcome: sender_pb2.Outcome) -> None:
         self._outcomes[outcome.receipt.session, outcome.receipt.frame].append(outcome)
@@ -113,7 +115,7 @@ class Audit:
             Check("Frames still open when the sender was killed", len(self._died_with_sender)),
         ]
 
-    def _describe(self, picture: ShownPicture) -> str:
+    def _describe(self, picture: AuditedPicture) -> str:
         published = self.published.get(picture.frame)
         claimed = published.number % VIEWS if published else None
         return f"{picture.receiver} showed view {picture.match.view} for {claimed} at depth {picture.depth}"
@@ -126,7 +128,7 @@ class Audit:
         answered = {each.receiver for each in deliveries if each.result}
         return len(answered) == len(deliveries) == outcomes[0].receipt.receivers
 
-    def _reported(self, picture: ShownPicture) -> bool:
+    def _reported(self, picture: AuditedPicture) -> bool:
         return picture.frame in self._died_with_sender or any(
             each.receiver == picture.receiver and (each.depth == picture.depth or each.cause in _ACK_LOST)
             for outcome in self._outcomes.get(picture.frame, [])

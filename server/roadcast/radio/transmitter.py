@@ -74,7 +74,7 @@ class Transmitter:
         return len(self._frames[frame_id].blocks)
 
     def nack(self, receiver: str, frame_id: int, number: int, attempt: int, now_ms: float) -> bool:
-        """Whether this NACK earned a retransmission; any number for one attempt earn a single one."""
+        """Whether this NACK caused a retransmission. All NACKs of one attempt share a single one."""
         frame = self._frames.get(frame_id)
         if frame is None or not 0 <= number < len(frame.blocks):
             return False

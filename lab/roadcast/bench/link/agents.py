@@ -37,7 +37,7 @@ class Job:
     interval_s: float = 0.0
 
 
-class Published(NamedTuple):
+class PublishedFrame(NamedTuple):
     at_s: float
     """When the frame was due to be handed to the SDK. A camera that is held up does not excuse lateness."""
     frame: int
@@ -76,22 +76,22 @@ def _write(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def _camera(client: Client, job: Job, path: Path) -> list[Published]:
+def _camera(client: Client, job: Job, path: Path) -> list[PublishedFrame]:
     frames, give_up_s = np.load(path), time.monotonic() + _PATIENCE_S
     while len(client.sender_status().receivers) < job.receivers:
         if time.monotonic() > give_up_s:
             raise TimeoutError("the receivers did not subscribe")
         time.sleep(0.1)
-    start_s, published = _ready(), list[Published]()
+    start_s, published = _ready(), list[PublishedFrame]()
     for number, index in enumerate(job.order):
         at_s = start_s + number * job.interval_s
         time.sleep(max(at_s - time.monotonic(), 0))
         if time.monotonic() > at_s + job.interval_s:  # the next frame is here, so this one is missed
-            published.append(Published(at_s, published[-1].frame if published else 0, skipped=True))
+            published.append(PublishedFrame(at_s, published[-1].frame if published else 0, skipped=True))
             continue
         got = client.publish(frames[index], stream="front", age_ms=max(1000 * (time.monotonic() - at_s), 0))
         published.append(
-            Published(
+            PublishedFrame(
                 at_s,
                 got.frame,
                 got.depth,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.bench.link.agents import Published, Seen
+from roadcast.bench.link.agents import PublishedFrame, Seen
 from roadcast.bench.link.cases import DEADLINE_MS, FPS, WARM_UP_FRAMES, Case
 from roadcast.bench.link.services import RunRecord
 from roadcast.bench.results import Row
@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     sender: int
     number: int
     """Its place in the playlist."""
-    published: Published
+    published: PublishedFrame
     latency_ms: float
     """Infinite if its picture never came."""
     held: Seen | None

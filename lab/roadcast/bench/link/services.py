@@ -12,7 +12,7 @@ from typing import Any
 
 from roadcast.bench import namespaces
 from roadcast.bench.link import agents
-from roadcast.bench.link.agents import Job, Published, Seen
+from roadcast.bench.link.agents import Job, PublishedFrame, Seen
 from roadcast.bench.link.cases import DEADLINE_MS, FPS, WARM_UP_FRAMES, Case
 from roadcast.bench.link.network import Carried, Host, Network, network
 from roadcast.bench.processes import cpu_ms, resident_mb
@@ -36,7 +36,7 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class RunRecord:
-    published: list[list[Published]]
+    published: list[list[PublishedFrame]]
     """By sender. The senders are the first hosts, and their receivers follow in the same spec."""
     seen: list[list[Seen]]
     """By receiver."""

@@ -7,7 +7,7 @@ from roadcast.protocol.datagram.erasure import make_shards
 from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SentFrame
 from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
 from roadcast.protocol.datagram.grouping import Grouping
-from roadcast.protocol.datagram.peer import Peer
+from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.datagram.planning import Load, RateCap, feedback_share, load_of
 from roadcast.protocol.route import ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.v1 import link_pb2
@@ -21,7 +21,7 @@ _LONGEST_PAUSE_MS = 1000.0
 
 
 class FrameDispatcher:
-    def __init__(self, peers: Mapping[str, Peer]) -> None:
+    def __init__(self, peers: Mapping[str, DatagramPeer]) -> None:
         self.cap = RateCap()
         self.busy: dict[Flow, None] = {}
         """The flows that have packets queued."""
@@ -75,7 +75,7 @@ class FrameDispatcher:
             presumed |= self._send(load, frame, window, receivers, len(covered.chances), now_ms).presumed
         return covered._replace(presumed=presumed)
 
-    def repair(self, peer: Peer, want: uplink.Want, now_ms: float) -> None:
+    def repair(self, peer: DatagramPeer, want: uplink.Want, now_ms: float) -> None:
         frame = peer.flow.frames.get(want.frame)
         if frame is None or peer.name not in frame.receivers:
             return

@@ -4,9 +4,9 @@ import math
 import struct
 from typing import NamedTuple
 
-from roadcast.protocol.datagram.erasure import MAX_NEEDED, Layout
+from roadcast.protocol.datagram.erasure import MAX_NEEDED, ShardLayout
 from roadcast.protocol.datagram.sealing import KEY_BYTES
-from roadcast.protocol.datagram.wire import PacketError, Reader, low_bytes, varint
+from roadcast.protocol.datagram.wire import PacketError, PacketReader, low_bytes, varint
 
 TOKEN_BYTES = 6
 SHARD_HEADER_BYTES = 8
@@ -22,7 +22,7 @@ class Shard(NamedTuple):
     position: int
     planned: int
     """How many of the frame's shards are sent unasked. Those from this position on are repairs."""
-    layout: Layout
+    layout: ShardLayout
     payload: bytes
 
 
@@ -86,7 +86,7 @@ def _fields(message: Message) -> bytes:
 
 def read(body: bytes) -> tuple[Message, float]:
     """The message, and the least mean time between the receiver's packets."""
-    reader = Reader(body)
+    reader = PacketReader(body)
     kind, steps = divmod(reader.fixed(1), 32)
     if kind >= len(_KINDS):
         raise PacketError(f"there is no packet of kind {kind}")
@@ -95,7 +95,7 @@ def read(body: bytes) -> tuple[Message, float]:
     return message, _LEAST_INTERVAL_MS * 2 ** (steps / _STEPS_PER_DOUBLING)
 
 
-def _read_fields(kind: type[Message], reader: Reader) -> Message:
+def _read_fields(kind: type[Message], reader: PacketReader) -> Message:
     if kind is Shard:
         return _read_shard(reader)
     if kind is Padding:
@@ -113,7 +113,7 @@ def _read_fields(kind: type[Message], reader: Reader) -> Message:
     return Resend(reader.fixed(2))
 
 
-def _read_shard(reader: Reader) -> Shard:
+def _read_shard(reader: PacketReader) -> Shard:
     frame, position, planned, needed = (
         reader.fixed(2),
         reader.varint(),
@@ -122,7 +122,7 @@ def _read_shard(reader: Reader) -> Shard:
     )
     spared = reader.varint()
     base_width, payload = 2 * reader.varint() if spared else 0, reader.rest()
-    layout = Layout(needed, len(payload), needed - spared, base_width)
+    layout = ShardLayout(needed, len(payload), needed - spared, base_width)
     if layout.base_needed < 1 or layout.width % 2 or not bool(spared) <= base_width < layout.width:
         raise PacketError(f"a shard's layout is impossible: {layout}")
     if position >= layout.most_shards or not needed <= planned <= layout.most_shards:

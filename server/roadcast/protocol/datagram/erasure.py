@@ -18,7 +18,7 @@ MAX_NEEDED = 8192
 """Shards of a frame: about 9 MB."""
 
 
-class Layout(NamedTuple):
+class ShardLayout(NamedTuple):
     needed: int
     """Any this many shards give the whole frame."""
     width: int
@@ -47,7 +47,7 @@ def _coded(data: bytes, needed: int, width: int, total: int) -> list[bytes]:
     return slices + list(reed_solomon.encode(slices, total - needed))
 
 
-def make_shards(data: bytes, layout: Layout) -> list[bytes]:
+def make_shards(data: bytes, layout: ShardLayout) -> list[bytes]:
     """All `most_shards` of them."""
     if len(data) > layout.size_bytes:
         raise ValueError(f"{len(data)} bytes do not fit a layout of {layout.size_bytes}")
@@ -60,7 +60,7 @@ def make_shards(data: bytes, layout: Layout) -> list[bytes]:
 
 
 class ShardDecoder:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ShardLayout) -> None:
         self.layout = layout
         self.prefix = bytearray()
         """As much of the padded frame as is known."""

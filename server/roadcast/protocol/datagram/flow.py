@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roadcast.protocol.datagram import downlink
-from roadcast.protocol.datagram.erasure import Layout
+from roadcast.protocol.datagram.erasure import ShardLayout
 from roadcast.protocol.datagram.redundancy import PacketSizes
 from roadcast.protocol.datagram.sealing import ENVELOPE, Seal, seal
 from roadcast.protocol.datagram.uplink import Want
@@ -46,7 +46,7 @@ class TimeBucket:
 class SentFrame:
     number: int
     layers: int
-    layout: Layout
+    layout: ShardLayout
     shards: list[bytes]
     planned: int
     receivers: Collection[str]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from roadcast.protocol.datagram.wire import PacketError, Reader, low_bytes, sized, varint, widened
+from roadcast.protocol.datagram.wire import PacketError, PacketReader, low_bytes, sized, varint, widened
 from roadcast.v1 import link_pb2
 
 _TICKS_PER_MS = 8
@@ -64,7 +64,7 @@ def write_header(header: FrameHeader) -> bytes:
 
 def read_header(data: bytes, frame: int, sender_ms: float) -> tuple[FrameHeader, int]:
     """The header and its length. `frame` is the low two bytes of its number, and `sender_ms` roughly now."""
-    reader = Reader(data)
+    reader = PacketReader(data)
     flags, received = reader.fixed(1), widened(reader.fixed(3), 3, round(sender_ms * _TICKS_PER_MS))
     captured = reader.take(8) if flags & _CAPTURED else None
     stream_bytes, frame = reader.varint(), reader.varint(0xFFFF) << 16 | frame

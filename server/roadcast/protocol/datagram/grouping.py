@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roadcast.protocol.datagram.flow import Flow
-from roadcast.protocol.datagram.peer import Peer
+from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.path.coverage import weak_paths
 from roadcast.protocol.path.loss import LossModel, group_loss
 
@@ -20,20 +20,20 @@ _USUAL_WINDOW_MS = 80.0
 class Members(NamedTuple):
     """Flows that get the same shards, and the receivers that those are planned for."""
 
-    peers: dict[Flow, list[Peer]]
+    peers: dict[Flow, list[DatagramPeer]]
     loss: LossModel
 
 
 class Grouping:
-    def __init__(self, peers: Sequence[Peer], coverage: float, now_ms: float) -> None:
+    def __init__(self, peers: Sequence[DatagramPeer], coverage: float, now_ms: float) -> None:
         heard = [peer for peer in peers if not peer.overdue(now_ms)] or peers
         weak_now = weak_paths({peer.name: peer.path for peer in heard}, coverage)
         self.receivers: dict[Flow, set[str]] = defaultdict(set)
         for peer in peers:
             peer.weak_since_ms = min(peer.weak_since_ms, now_ms) if peer.name in weak_now else math.inf
             self.receivers[peer.flow].add(peer.name)
-        covered: dict[Flow, list[Peer]] = defaultdict(list)
-        weak: dict[Flow, list[Peer]] = defaultdict(list)
+        covered: dict[Flow, list[DatagramPeer]] = defaultdict(list)
+        weak: dict[Flow, list[DatagramPeer]] = defaultdict(list)
         for peer in heard:
             (covered if now_ms < peer.weak_since_ms + _WEAK_MS else weak)[peer.flow].append(peer)
 
@@ -47,7 +47,7 @@ class Grouping:
         """Flows whose feedback is overdue. They have no say, but get everything and keep their references."""
 
 
-def _members(peers: dict[Flow, list[Peer]]) -> Members:
+def _members(peers: dict[Flow, list[DatagramPeer]]) -> Members:
     """Also has each flow paced by its slowest path."""
     for flow, its in peers.items():
         paths = [peer.path for peer in its if peer.path.measured] or [its[0].path]

@@ -21,7 +21,7 @@ _OVERDUE_MS = 330.0
 """Beyond two feedback intervals and a round trip: one report has been lost, and the next is late."""
 
 
-class Peer:
+class DatagramPeer:
     def __init__(self, name: str, number: int, secret: bytes, encrypted: bool, counts: SenderCounts) -> None:
         down_seal, self.up_seal = pair_seals(secret, encrypted=encrypted)
         self.name, self.window, self.journal = name, ReplayWindow(), JournalReader()

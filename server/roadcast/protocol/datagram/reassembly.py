@@ -45,7 +45,7 @@ class _Frame:
         return not (self.abandoned or (self.decoder and self.decoder.whole))
 
 
-class Reassembler:
+class ShardReassembler:
     def __init__(self, streams: Collection[str]) -> None:
         self.round_trip_ms = 30.0
         self.mended: Counter[str] = Counter()

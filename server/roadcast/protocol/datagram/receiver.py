@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from roadcast.protocol.clock import SenderClock
 from roadcast.protocol.datagram import downlink, uplink
 from roadcast.protocol.datagram.journal import JournalWriter
-from roadcast.protocol.datagram.reassembly import Reassembler
+from roadcast.protocol.datagram.reassembly import ShardReassembler
 from roadcast.protocol.datagram.sealing import ReplayWindow, Seal, flow_of, group_seal, pair_seals, seal
 from roadcast.protocol.datagram.uplink import MAX_TIMED, TICKS_PER_MS, Timings
 from roadcast.protocol.datagram.wire import PacketError, widened
@@ -92,7 +92,11 @@ class DatagramReceiver:
         self._group_seals: dict[int, Seal] = {}
         self._keys_number = -1
         self._unicast, self._group = _ArrivalLog(), _ArrivalLog()
-        self._frames, self._journal, self._losses = Reassembler(streams), JournalWriter(), LossEstimator()
+        self._frames, self._journal, self._losses = (
+            ShardReassembler(streams),
+            JournalWriter(),
+            LossEstimator(),
+        )
         self._random = random.Random(offer.flow)
         self._sent, self._responses = 0, list[uplink.Response]()
         self._state: link_pb2.Uplink | None = None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.protocol.datagram.erasure import MAX_NEEDED, Layout
+from roadcast.protocol.datagram.erasure import MAX_NEEDED, ShardLayout
 from roadcast.protocol.path.loss import LossModel
 
 _REST_PRICE = 0.9
@@ -43,7 +43,7 @@ class PacketSizes(NamedTuple):
 
 class Protection(NamedTuple):
     layers: int
-    layout: Layout
+    layout: ShardLayout
     packets: int
     base_risk: float
     """The chance that a receiver cannot restore the base tier from those packets."""
@@ -181,7 +181,7 @@ def protect(
         at = int(np.argmin(costs))
         if math.isfinite(costs[at]) and (best is None or costs[at] < best[0]):
             packets, needed, base_needed, rest_risk, base_risk = (float(column[at]) for column in choices)
-            layout = Layout(int(needed), int(widths[at]), int(base_needed), int(base_widths[at]))
+            layout = ShardLayout(int(needed), int(widths[at]), int(base_needed), int(base_widths[at]))
             best = costs[at], Protection(layers, layout, int(packets), base_risk, rest_risk)
     if best is None:
         raise ValueError(f"a frame of {ends[least - 1]:,} bytes is too long for datagrams")

@@ -9,7 +9,7 @@ from roadcast.protocol.datagram import downlink, uplink
 from roadcast.protocol.datagram.dispatch import FrameDispatcher
 from roadcast.protocol.datagram.flow import Flow, SenderCounts
 from roadcast.protocol.datagram.group import MulticastGroup
-from roadcast.protocol.datagram.peer import Peer
+from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.datagram.planning import FEEDBACK_SHARE
 from roadcast.protocol.datagram.sealing import KEY_BYTES, flow_of
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, PacketError
@@ -21,7 +21,7 @@ _REVIEW_MS = 50.0
 _MOST_FEEDBACK_PER_MS = 0.5
 """Packets from all receivers together, which takes about a tenth of a core."""
 _TRAIN_PACKETS, _TRAIN_BYTES, _TRAIN_GAP_MS = 3, 250, 500.0
-"""A packet train measures a new path, so that its first frame is planned on facts."""
+"""A packet train measures a new path, so that its first frame is planned on a known rate."""
 _GROUP_GRACE_MS = 150.0
 """A newcomer has this long to hear the group before a train is sent to it alone."""
 _KEYS_RETRY_MS, _KEYS_REFRESH_MS = 100.0, 5000.0
@@ -44,8 +44,8 @@ class DatagramSender:
         self.counts = SenderCounts()
         self._port, self._encrypted, self._random_bytes = port, encrypted, random_bytes
         self._group = MulticastGroup(group, encrypted, self.counts, random_bytes) if group else None
-        self._peers: dict[str, Peer] = {}
-        self._by_flow: dict[int, Peer] = {}
+        self._peers: dict[str, DatagramPeer] = {}
+        self._by_flow: dict[int, DatagramPeer] = {}
         self._frames = FrameDispatcher(self._peers)
         self._replies: list[tuple[Flow, downlink.Message, Address]] = []
         self._now_ms = self._review_ms = -math.inf
@@ -57,7 +57,7 @@ class DatagramSender:
         while (number := int.from_bytes(self._random_bytes(2), "big")) in self._by_flow:
             pass
         secret = self._random_bytes(KEY_BYTES)
-        peer = Peer(receiver, number, secret, self._encrypted, self.counts)
+        peer = DatagramPeer(receiver, number, secret, self._encrypted, self.counts)
         self._peers[receiver] = self._by_flow[number] = peer
         offer = datagram_pb2.DatagramOffer(
             port=self._port, flow=number, secret=secret, encrypted=self._encrypted
@@ -157,7 +157,9 @@ class DatagramSender:
         )
         return max(min(release_ms, self._review_ms), self._now_ms) if self._peers else None
 
-    def _check_address(self, peer: Peer, message: uplink.Message, source: Address, now_ms: float) -> None:
+    def _check_address(
+        self, peer: DatagramPeer, message: uplink.Message, source: Address, now_ms: float
+    ) -> None:
         """An address gets nothing but a challenge, no longer than what came from it, until it answers one."""
         if (
             isinstance(message, uplink.Response)
@@ -176,7 +178,7 @@ class DatagramSender:
                 self._replies.append((peer.unicast, downlink.Challenge(token), source))
 
     def _take_feedback(
-        self, peer: Peer, feedback: uplink.Feedback, source: Address, now_ms: float
+        self, peer: DatagramPeer, feedback: uplink.Feedback, source: Address, now_ms: float
     ) -> link_pb2.Uplink:
         flow = peer.flow
         peer.observe(feedback, self._group.flow if self._group else None, now_ms)
@@ -194,7 +196,7 @@ class DatagramSender:
         self._send_keys(peer, now_ms)
         return news
 
-    def _send_keys(self, peer: Peer, now_ms: float) -> None:
+    def _send_keys(self, peer: DatagramPeer, now_ms: float) -> None:
         if not self._group:
             return
         lacking, alone = not self._group.is_newest(peer.group_flow), peer.flow is peer.unicast
@@ -205,7 +207,7 @@ class DatagramSender:
             if alone and all(flow is not self._group.flow for flow, _, _ in self._replies):
                 self._replies.append((self._group.flow, downlink.Padding(), self._group.flow.address))
 
-    def _reply(self, peer: Peer, message: downlink.Message) -> None:
+    def _reply(self, peer: DatagramPeer, message: downlink.Message) -> None:
         self._replies.append((peer.unicast, message, peer.unicast.address))
 
     def _review(self, now_ms: float) -> None:
@@ -233,7 +235,7 @@ class DatagramSender:
             if now_ms >= flow.padding_ms(now_ms):
                 self._replies.append((flow, downlink.Padding(), flow.address))
 
-    def _unmeasured(self, heard: Iterable[Peer], now_ms: float) -> Collection[Flow]:
+    def _unmeasured(self, heard: Iterable[DatagramPeer], now_ms: float) -> Collection[Flow]:
         flows: dict[Flow, None] = {}
         for peer in heard:
             if peer.path.measured:

@@ -7,7 +7,15 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from roadcast.protocol.datagram.downlink import TOKEN_BYTES
-from roadcast.protocol.datagram.wire import PacketError, Reader, low_bytes, sized, unzigzag, varint, zigzag
+from roadcast.protocol.datagram.wire import (
+    PacketError,
+    PacketReader,
+    low_bytes,
+    sized,
+    unzigzag,
+    varint,
+    zigzag,
+)
 from roadcast.v1 import link_pb2
 
 TICKS_PER_MS = 32
@@ -116,7 +124,7 @@ def _entries(entries: Sequence[Entry]) -> bytes:
 
 
 def read(body: bytes) -> Message:
-    reader = Reader(body)
+    reader = PacketReader(body)
     kind, flags = divmod(reader.fixed(1), 32)
     if kind >= len(_KINDS):
         raise PacketError(f"there is no packet of kind {kind}")
@@ -139,7 +147,7 @@ def read(body: bytes) -> Message:
     return message
 
 
-def _read_timings(reader: Reader) -> Timings:
+def _read_timings(reader: PacketReader) -> Timings:
     last_number, age = reader.fixed(2), 0
     ages: list[int | None] = []
     for _ in range(reader.varint(MAX_TIMED)):
@@ -149,7 +157,7 @@ def _read_timings(reader: Reader) -> Timings:
     return Timings(last_number, ages)
 
 
-def _read_entries(reader: Reader) -> list[Entry]:
+def _read_entries(reader: PacketReader) -> list[Entry]:
     entries: list[Entry] = []
     frame = latency_ms = 0
     while reader.left and len(entries) < MAX_ENTRIES:

@@ -48,7 +48,7 @@ def sized(data: bytes) -> bytes:
     return varint(len(data)) + data
 
 
-class Reader:
+class PacketReader:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.position = 0
