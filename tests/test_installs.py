@@ -44,7 +44,9 @@ def test_the_wheel_holds_the_weights_and_the_notice_of_their_terms(tmp_path):
         names = wheel.namelist()
         (notice,) = (wheel.read(name).decode() for name in names if name.endswith("/NOTICE"))
     assert all(word in notice for word in ("BDD100K", "YOLO", "x265"))
-    weights = {file.relative_to(ROOT / "models").as_posix() for file in SHIPPED_MODEL.rglob("*.*")}
+    weights = {
+        file.relative_to(ROOT / "models").as_posix() for file in SHIPPED_MODEL.rglob("*") if file.is_file()
+    }
     assert weights and weights <= set(names)
     assert Path(path).stat().st_size < 25e6
 

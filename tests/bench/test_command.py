@@ -104,7 +104,7 @@ def test_pictures_resume_after_a_partition():
         ("sprint", "there is no part 'sprint'"),
         ("--sizes=big", "a size is WIDTHxHEIGHT"),
         ("--depths=1,x", "--depths takes whole numbers"),
-        ("--depths=17", "a depth is at most 16"),
+        ("--depths=25", "a depth is at most 24"),
         ("--kinds=dusk", "not 'dusk'"),
         ("--subscribers=2001", "at most 2,000"),
         ("--case=kbps=fast", "a case is one of"),

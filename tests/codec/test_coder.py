@@ -6,7 +6,7 @@ import pytest
 
 from roadcast.codec.entropy.ngram import frequencies
 from roadcast.codec.entropy.range_coder import Coder, code_flag, code_symbol
-from roadcast.codec.focus.focus_map import code_grid
+from roadcast.codec.focus.focus_map import code_focus_map
 from roadcast.codec.jit import telling_of_compiling
 
 
@@ -54,7 +54,7 @@ def test_the_worked_case_gives_these_bytes():
 
 def test_a_full_buffer_is_an_error():
     coder = Coder.writer(4)
-    code_grid(coder, np.random.default_rng(0).integers(4, size=(9, 9), dtype=np.uint8))
+    code_focus_map(coder, np.random.default_rng(0).integers(4, size=(9, 9), dtype=np.uint8))
     with pytest.raises(OverflowError):
         coder.finish()
 
@@ -65,17 +65,17 @@ def test_a_focus_map_comes_back_alone_and_against_an_earlier_one(seed):
     grid, other = rng.integers(rng.integers(1, 5), size=(2, *rng.integers(1, 24, 2)), dtype=np.uint8)
     writer = Coder.writer(20_000)
     for earlier in (None, other, grid):
-        code_grid(writer, grid.copy(), earlier)
+        code_focus_map(writer, grid.copy(), earlier)
     reader = Coder.reader(writer.finish())
     for earlier in (None, other, grid):
-        assert (code_grid(reader, np.zeros_like(grid), earlier) == grid).all()
+        assert (code_focus_map(reader, np.zeros_like(grid), earlier) == grid).all()
 
 
 def test_an_unchanged_focus_map_is_nearly_free():
     grid = np.random.default_rng(0).integers(4, size=(6, 10), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
     alone, again = Coder.writer(999), Coder.writer(999)
-    code_grid(alone, grid)
-    code_grid(again, grid, grid)
+    code_focus_map(alone, grid)
+    code_focus_map(again, grid, grid)
     assert again.position < alone.position / 3
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.inter import motion, motion_compensation
-from roadcast.codec.inter.motion import ACROSS, ACTION, BLUR, DOWN, KEEP, MOVE, OFFER
-from roadcast.codec.inter.motion_compensation import BORDER, FINENESS
-from roadcast.codec.inter.motion_estimation import track
+from roadcast.codec.inter.motion import ACTION, BLUR, CANDIDATE, KEEP, MOVE, MV_X, MV_Y
+from roadcast.codec.inter.motion_compensation import BORDER, FIXED_POINT_SCALE
+from roadcast.codec.inter.motion_estimation import estimate_motion
 
 
 def texture(height, width, seed=0):
@@ -18,12 +18,12 @@ def texture(height, width, seed=0):
 
 def all_moving(height, width, across, down):
     tier = motion.blank_tier(height, width, [])
-    tier[..., ACTION], tier[..., ACROSS], tier[..., DOWN] = MOVE, across, down
+    tier[..., ACTION], tier[..., MV_X], tier[..., MV_Y] = MOVE, across, down
     return [tier]
 
 
 def painted(earlier, tiers):
-    return motion_compensation.predict(earlier, tiers)[BORDER:-BORDER, BORDER:-BORDER] / FINENESS
+    return motion_compensation.predict(earlier, tiers)[BORDER:-BORDER, BORDER:-BORDER] / FIXED_POINT_SCALE
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -32,7 +32,9 @@ def test_any_bytes_read_as_motion_that_paints_and_comes_back(seed):
     height, width = 32 * rng.integers(1, 7, 2)
     data = rng.bytes(rng.integers(400)) if seed else b""
     tiers = motion.read_tiers(Coder.reader(data), height, width)
-    assert np.abs(painted(np.full((height, width, 3), 90 * FINENESS, np.uint16), tiers) - 90).max() == 0
+    assert (
+        np.abs(painted(np.full((height, width, 3), 90 * FIXED_POINT_SCALE, np.uint16), tiers) - 90).max() == 0
+    )
 
     writer = Coder.writer(20_000)
     motion.write_tiers(writer, tiers)
@@ -46,7 +48,7 @@ def test_blocks_move_by_whole_and_by_half_pixels_and_leave_no_seams(across, down
         return np.dstack([x + 20, y + 20, (x + 20) * (y + 20) / 128])
 
     y, x = np.mgrid[:96, :128]
-    earlier = np.rint(scene(x, y) * FINENESS).astype(np.uint16)
+    earlier = np.rint(scene(x, y) * FIXED_POINT_SCALE).astype(np.uint16)
     error = painted(earlier, all_moving(96, 128, across, down)) - scene(x + across / 2, y + down / 2)
     assert np.abs(error)[9:-9, 9:-9].max() < 0.02
 
@@ -55,17 +57,21 @@ def test_the_tracker_finds_a_pan_and_a_patch_that_moves_against_it():
     world, patch = texture(256, 384), texture(48, 48, seed=1)
     earlier, now = world[32:224, 32:352].copy(), world[35:227, 12:332].copy()
     earlier[64:112, 100:148], now[64:112, 128:176] = patch, patch
-    tracked = track(now, motion_compensation.fine(earlier), np.full((12, 20), 100.0**2, np.float32))
-    tiers = tracked.tiers
-    assert (tracked.prediction == motion_compensation.predict(motion_compensation.fine(earlier), tiers)).all()
-    assert tiers[-1][18, 30, [ACROSS, DOWN]].tolist() == [-40, 6]
-    assert tiers[-1][11, 19, [ACROSS, DOWN]].tolist() == [-56, 0]
-    assert np.median(np.abs(painted(motion_compensation.fine(earlier), tiers) - now)) < 0.5
+    estimate = estimate_motion(
+        now, motion_compensation.to_fixed_point(earlier), np.full((12, 20), 100.0**2, np.float32)
+    )
+    tiers = estimate.tiers
+    assert (
+        estimate.prediction == motion_compensation.predict(motion_compensation.to_fixed_point(earlier), tiers)
+    ).all()
+    assert tiers[-1][18, 30, [MV_X, MV_Y]].tolist() == [-40, 6]
+    assert tiers[-1][11, 19, [MV_X, MV_Y]].tolist() == [-56, 0]
+    assert np.median(np.abs(painted(motion_compensation.to_fixed_point(earlier), tiers) - now)) < 0.5
 
     writer = Coder.writer(20_000)
     motion.write_tiers(writer, tiers)
     again = motion.read_tiers(Coder.reader(writer.finish()), 192, 320)
-    assert all((one == other)[..., :OFFER].all() for one, other in zip(tiers, again, strict=True))
+    assert all((one == other)[..., :CANDIDATE].all() for one, other in zip(tiers, again, strict=True))
 
 
 def test_a_still_scene_needs_no_motion_and_what_vanishes_is_blurred():
@@ -74,6 +80,9 @@ def test_a_still_scene_needs_no_motion_and_what_vanishes_is_blurred():
     steps = np.full((6, 8), 100.0**2, np.float32)
     assert all(
         (tier[..., ACTION] == KEEP).all()
-        for tier in track(noise, motion_compensation.fine(noise), steps).tiers
+        for tier in estimate_motion(noise, motion_compensation.to_fixed_point(noise), steps).tiers
     )
-    assert (track(plain, motion_compensation.fine(noise), steps).tiers[0][1, 1:3, ACTION] == BLUR).all()
+    assert (
+        estimate_motion(plain, motion_compensation.to_fixed_point(noise), steps).tiers[0][1, 1:3, ACTION]
+        == BLUR
+    ).all()

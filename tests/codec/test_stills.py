@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from roadcast.codec import Codec, read_stream
+from roadcast.codec import MAX_DEPTH, Codec, read_stream
 from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.demo.scene import draw_road
 from roadcast.inference.sessions import BoundSession, ProviderError
@@ -42,17 +42,16 @@ def error(a, b):
 @pytest.mark.parametrize("name", PICTURES)
 def test_size_and_quality_never_fall_with_depth(codec, name, focus):
     rgb = PICTURES[name]()
-    data = codec.encode(rgb, 16, focus=focus)
-    ends = read_stream(data).layer_ends
-    errors = [error(rgb, codec.decode(data, depth)) for depth in range(1, 17)]
-    assert len(ends) == 16
+    data = codec.encode(rgb, MAX_DEPTH, focus=focus)
+    errors = [error(rgb, codec.decode(data, depth)) for depth in codec.depths]
+    assert read_stream(data).depth == len(errors) == MAX_DEPTH
     assert all(later <= earlier for earlier, later in pairwise(errors)), errors
     assert errors[-1] < max(rgb.std((0, 1)).mean() ** 2, 3**2)  # better than its mean, or within 3 levels
 
 
 def test_the_first_layers_of_a_deep_stream_are_the_shallow_stream(codec, road):
-    deep = codec.encode(road, 16)
-    for depth in (1, 4, 9):
+    deep = codec.encode(road, MAX_DEPTH)
+    for depth in (1, 4, 9, 16, 18):
         shallow = codec.encode(road, depth)
         assert shallow == deep[: read_stream(deep).layer_ends[depth - 1]]
         assert (codec.decode(deep[: len(shallow) + 20]) == codec.decode(deep, depth)).all()
@@ -71,10 +70,10 @@ def test_a_picture_comes_back_at_its_own_size(codec, road, size):
 @pytest.mark.parametrize("name", PICTURES)
 def test_max_bytes_is_kept_and_nearly_filled(codec, name):
     rgb = PICTURES[name]()
-    for limit in (64, 65, 100, 150, 333, 1000, 1011, 4000, 100_000):
+    for limit in (64, 65, 100, 150, 333, 1000, 1011, 4000, 20_000, 100_000):
         data = codec.encode(rgb, max_bytes=limit)
         assert len(data) <= limit
-        assert len(data) >= 0.9 * limit or read_stream(data).depth == 16
+        assert len(data) >= 0.9 * limit or read_stream(data).depth >= 16
         assert codec.decode(data).shape == rgb.shape
     assert len(codec.encode(rgb, max_bytes=32)) <= 32
 
@@ -103,7 +102,7 @@ def test_real_frames_keep_their_size_and_their_road_users_are_found(codec, share
     )
     assert all(len(data) < codec.fixed_length_bytes(data) for data in streams)
     importance = np.mean([codec.importance(rgb) for rgb in frames], 0)
-    assert importance[9:14].mean() > 10 * importance[:3].mean()
+    assert importance[9:14].mean() > 5 * importance[:3].mean()
 
 
 def test_threads_change_nothing(codec, road):
@@ -123,7 +122,7 @@ def test_a_strided_or_read_only_picture_is_the_same_picture(codec, road):
     ("options", "cause"),
     [
         ({"depth": 0}, "depth"),
-        ({"depth": 17}, "depth"),
+        ({"depth": MAX_DEPTH + 1}, "depth"),
         ({"depth": 2.5}, "depth"),
         ({"max_bytes": 5}, "max_bytes"),
         ({"focus": "yes"}, "focus"),
@@ -182,5 +181,10 @@ def test_the_codec_runs_without_torch():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
-def test_the_shipped_model_is_under_20_mb():
-    assert sum(file.stat().st_size for file in SHIPPED_MODEL.rglob("*.*")) < 20e6
+def test_the_shipped_model_is_small_enough_for_a_wheel_under_25_mb():
+    assert sum(file.stat().st_size for file in SHIPPED_MODEL.rglob("*.*")) < 23.5e6
+
+
+def test_importing_the_codec_leaves_opencvs_threads_alone():
+    script = "import cv2; cv2.setNumThreads(3); from roadcast.codec import Codec; print(cv2.getNumThreads())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from roadcast.codec import StreamError, read_stream
+from roadcast.codec import MAX_DEPTH, StreamError, read_stream
 from roadcast.codec.stream import Header, write_stream
 
 FUZZ_INPUTS = int(os.environ.get("ROADCAST_FUZZ_INPUTS", 20_000))
@@ -17,14 +17,31 @@ def random_stream(rng):
     reference = int(rng.integers(2**32)) if rng.random() < 0.5 else None
     width, height = rng.integers(1, 4000, 2).tolist()
     header = Header(rng.bytes(3).hex(), width, height, bool(rng.integers(2)), reference)
-    payloads = tuple(rng.bytes(rng.integers(2, 30)) for _ in range(rng.integers(1, 17)))
+    payloads = tuple(rng.bytes(rng.integers(2, 30)) for _ in range(rng.integers(1, MAX_DEPTH + 1)))
     return header, payloads, write_stream(header, payloads)
 
 
 def test_the_layout_is_the_documented_one():
     data = write_stream(Header("abcdef", 1280, 720, half_size=True), [b"\x00\x01\x80"])
-    assert data[:16].hex(" ") == "ca 01 ab cd ef 01 05 00 02 d0 00 03 a6 00 01 80"
+    assert data[:16].hex(" ") == "ca 02 ab cd ef 01 05 00 02 d0 00 03 a6 00 01 80"
     assert len(data) == 20
+
+
+@pytest.mark.parametrize(
+    ("version", "flags", "cause"), [(3, 0, "version 3"), (1, 8, "flags"), (2, 32, "flags")]
+)
+def test_an_unknown_version_or_flag_is_refused(version, flags, cause):
+    with pytest.raises(StreamError, match=cause):
+        read_stream(bytes([0xCA, version, 0, 0, 0, flags, 0, 1, 0, 1, 0, 0, 0xA5, 0]))
+
+
+def test_the_memory_limit_is_checked_before_anything_is_decoded(codec, road, monkeypatch):
+    data = codec.encode(road, 1)
+    monkeypatch.setattr("roadcast.codec.memory.MAX_DECODING_BYTES", 1 << 20)
+    monkeypatch.delattr("roadcast.codec.intra.still.decode")
+    for decoder in (codec, codec.video_decoder()):
+        with pytest.raises(StreamError, match="1280x720 picture would take over the limit of 1 MiB"):
+            decoder.decode(data)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -75,6 +92,9 @@ def test_fuzzed_streams_are_refused_or_are_a_true_beginning():
         ({"width": 0}, "empty"),
         ({"model_id": "000000"}, "needs model 000000"),
         ({"reference": 1}, "predicted frame"),
+        ({"alignment": 32}, "alignment"),
+        ({"width": 8192, "height": 4320}, "no encoder writes"),
+        ({"width": 1280, "height": 720}, "no encoder writes"),
     ],
 )
 def test_a_header_that_cannot_be_served_names_the_cause(codec, road, change, cause):
@@ -88,14 +108,29 @@ def test_forged_layers_with_right_checksums_do_no_harm(codec, road):
     encoder, decoder = codec.video_encoder(), codec.video_decoder()
     key, predicted = (encoder.encode(np.ascontiguousarray(road[400:440, 600:660]), 3) for _ in range(2))
     decoder.decode(key)
-    headers = read_stream(key).header, read_stream(predicted).header
+    headers = [read_stream(data).header for data in (key, predicted)]
+    headers += [replace(header, has_lamps=True) for header in headers]
     assert headers[1].predicted
     outcomes = set()
     for index in range(FUZZ_INPUTS // 50):
         takes = int(rng.choice([0, 5, 300, 65535])).to_bytes(2, "big")
         payloads = [(takes + rng.bytes(60))[: rng.integers(62)] for _ in range(rng.integers(1, 4))]
         try:
-            outcomes.add(decoder.decode(write_stream(headers[index % 2], payloads)).shape)
+            outcomes.add(decoder.decode(write_stream(headers[index % 4], payloads)).shape)
+        except StreamError:
+            outcomes.add("refused")
+    assert outcomes == {(40, 60, 3), "refused"}
+
+
+def test_forged_detail_layers_do_no_harm(codec, road):
+    rng = np.random.default_rng(0)
+    stream = read_stream(codec.encode(np.ascontiguousarray(road[400:440, 600:660]), 17))
+    outcomes, model_id = set(), stream.payloads[16][:3]
+    for _ in range(100):
+        count = int(rng.choice([0, 5, 300, 2**24 - 1])).to_bytes(3, "big")
+        forged = [(name + count + rng.bytes(60))[: rng.integers(66)] for name in (model_id, b"")]
+        try:
+            outcomes.add(codec.decode(write_stream(stream.header, [*stream.payloads[:16], *forged])).shape)
         except StreamError:
             outcomes.add("refused")
     assert outcomes == {(40, 60, 3), "refused"}

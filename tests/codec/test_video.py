@@ -4,7 +4,7 @@ import pytest
 
 from roadcast.codec import MissingReferenceError, read_stream
 from roadcast.codec.inter import motion_compensation, predicted
-from roadcast.codec.inter.video import FRAMES_HELD
+from roadcast.codec.inter.history import FRAMES_HELD
 from roadcast.codec.intra import still
 from roadcast.demo.scene import draw_road
 
@@ -122,15 +122,18 @@ def test_a_difference_between_two_machines_fades(codec, drive):
     streams = [read_stream(encoder.encode(rgb, 4)) for rgb in drive + drive[::-1]]
     padded, levels = still.decode(codec.model, streams[0])
     noisy = (padded + np.random.default_rng(0).integers(-1, 2, padded.shape)).clip(0, 255).astype(np.uint8)
-    here, there = (predicted.Reference(motion_compensation.fine(rgb), levels) for rgb in (padded, noisy))
+    here, there = (
+        predicted.Reference(motion_compensation.to_fixed_point(rgb), levels) for rgb in (padded, noisy)
+    )
     variant, gaps = codec.model.predicted, []
     for stream in streams[1:]:
         here, there = (
-            predicted.decode(variant, stream, predicted.start_of(stream, earlier))
-            for earlier in (here, there)
+            predicted.decode(variant, stream, predicted.predict(stream, earlier)) for earlier in (here, there)
         )
         gaps.append(
-            np.square((here.picture - there.picture.astype(float)) / motion_compensation.FINENESS).mean()
+            np.square(
+                (here.picture - there.picture.astype(float)) / motion_compensation.FIXED_POINT_SCALE
+            ).mean()
         )
     assert max(gaps) < 2 / 3 and gaps[-1] < gaps[0]
 

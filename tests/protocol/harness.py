@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from roadcast.codec.inter.video import FRAMES_HELD
+from roadcast.codec.inter.history import FRAMES_HELD
 from roadcast.codec.profile import DepthProfile
 from roadcast.codec.stream import LAYER_OVERHEAD_BYTES, Header, read_stream, write_stream
 from roadcast.protocol.costs import CodingCosts
@@ -26,7 +26,9 @@ from roadcast.v1 import link_pb2
 MODEL = "abcdef"
 HEIGHT, WIDTH = 720, 1280
 PROFILE = tuple(
-    DepthProfile(depth, 1000 * depth, 25 + depth / 2, 12 + 0.6 * depth, 10 + 0.6 * depth, float(ap))
+    DepthProfile(
+        depth, 1000 * depth, 25 + depth / 2, 12 + 0.6 * depth, 10 + 0.6 * depth, float(ap), 4 + 0.24 * depth
+    )
     for depth, ap in enumerate(np.interp(np.log2(range(1, 17)), range(5), [0.42, 0.58, 0.69, 0.74, 0.76]), 1)
 )
 GROUP = ("239.1.1.1", 5000)

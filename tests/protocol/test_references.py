@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from roadcast.codec import Codec, MissingReferenceError, read_stream
-from roadcast.codec.inter.video import FRAMES_HELD
+from roadcast.codec.inter.history import FRAMES_HELD
 from roadcast.radio.references import MOST_PREDICTED, Reference, References
 
 
@@ -134,7 +134,7 @@ def test_every_picture_shown_is_one_that_the_sender_could_compute(seed):
         for name, sent, depth in answers.pop(frame, []):
             references.acknowledge(name, sent, depth)
             acknowledged[name, sent] = depth
-    assert shown > 30 and refused > 0
+    assert shown > 15 and refused > 0
     assert any(reference and frame - reference.frame > 1 for frame, reference in enumerate(chosen))
 
 

@@ -312,7 +312,7 @@ async def test_the_sender_shows_its_source():
 async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(codec):
     class Whole:
         layered = predicts = False
-        model = codec.model
+        model, readable_ids = codec.model, codec.readable_ids
         profile = tuple(row for row in codec.profile if row.depth in (2, 5))
         encode, decode, warm_up = codec.encode, codec.decode, codec.warm_up
         warm_up_decoding = codec.warm_up_decoding
@@ -331,7 +331,7 @@ async def test_a_model_without_layers_is_sent_whole_at_a_depth_that_it_offers(co
 
 async def test_a_stream_of_another_model_shows_nothing_and_the_receiver_goes_on(codec):
     class Foreign:
-        model_id = "000000"
+        model_id, readable_ids = "000000", codec.readable_ids
         layered, predicts, profile, warm_up, model = True, False, codec.profile, codec.warm_up, codec.model
 
         def encode(self, *arguments, **options):

@@ -69,7 +69,7 @@ async def test_a_reference_is_cut_to_what_every_covered_receiver_holds(codec, dr
     np.testing.assert_array_equal(shown.rgb, decoder.decode(second))
 
 
-async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive):
+async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive, codec):
     async with rig() as live:
         sender = await live.sender(clock=FrameClock(), datagrams=NO_UDP)
         outcomes = sender.client.outcomes()
@@ -82,7 +82,11 @@ async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive):
                 await take(outcomes)
     _, _, predicted, cut = receipts
     assert predicted.predicted and not cut.predicted
-    assert predicted.expected_latency_ms / cut.expected_latency_ms == pytest.approx(0.4, abs=0.02)
+    row = codec.profile[1]
+    share = row.predicted_decode_ms / row.decode_ms
+    assert share < 0.6 and predicted.expected_latency_ms / cut.expected_latency_ms == pytest.approx(
+        share, abs=0.08
+    )
 
 
 @pytest.mark.parametrize(("sender_predicts", "asked"), [(False, True), (True, False)])

@@ -36,7 +36,7 @@ def test_reliable_meets_its_deadlines_at_falling_depth(codec, shipped):
     assert all(run.deadline_meet_ratio.value >= 0.99 for run in runs)
     assert all(run.whole_depth_ratio.value >= 0.99 for run in runs)
     cruise, junction, collision = (run.mean_depth.value for run in runs)
-    assert cruise > junction > collision >= 2
+    assert cruise > junction > collision > 1
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The default preset, from pictures to a model folder and on to adapting that model."""
 
+import json
 import shutil
 
 import cv2
@@ -10,8 +11,10 @@ import torch
 from roadcast.codec import MAX_DEPTH, Codec, read_stream
 from roadcast.codec.model import Model
 from roadcast.training import trainable
+from roadcast.training.designs import NEWEST_DESIGN
 from roadcast.training.loop import read_checkpoint
 from roadcast.training.machine import CPU
+from roadcast.training.origins import BDD100K, read_origins, restrictions
 from roadcast.training.run import RunFolder, new_variant
 from tests.training.drawn import EVEN_ONLY, SMALL_PAPER, command, scene
 
@@ -43,6 +46,28 @@ def test_an_exported_model_codes_layers_and_predicts(model):
     assert cv2.PSNR(decoder.decode(first), decoder.decode(second)) > 30
 
 
+def test_a_model_records_that_it_borrowed_the_shipped_importance_network(model, pictures):
+    origins = read_origins(model, ["importance", "even", "predicted", "detail"])
+    assert BDD100K in origins.pop("importance")
+    assert {origin.source for sources in origins.values() for origin in sources} == {pictures.name}
+    said = list(restrictions(read_origins(model, ["importance", "even"])))
+    assert any("importance derived from BDD100K" in line for line in said)
+    assert not any("even" in line for line in said)
+
+
+def test_a_run_of_the_first_design_resumes_and_keeps_that_design(pictures, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("roadcast.training.train.NEWEST_DESIGN", 1)
+        command("train", pictures, "-o", tmp_path, *EVEN_ONLY, 1)
+    recipe = json.loads((tmp_path / "recipe.json").read_text())
+    del recipe["run"]["design"]  # as release 0.1.0 wrote it
+    (tmp_path / "recipe.json").write_text(json.dumps(recipe))
+    command("train", pictures, "-o", tmp_path, *EVEN_ONLY, 2)
+    autoencoder, codebooks = RunFolder(tmp_path).variant("even", CPU)
+    assert read_checkpoint(tmp_path / "even.pt")["step"] == 2
+    assert autoencoder.largest_stride == codebooks.quantizer.largest_stride == 32
+
+
 def test_export_never_overwrites_a_model(run, model):
     with pytest.raises(ValueError, match="is not empty"):
         command("export", run, "-o", model)
@@ -56,7 +81,7 @@ def test_a_fixed_depth_is_not_added_where_it_would_be_hidden(model, pictures, tm
 
 def test_a_model_gives_back_the_weights_and_tables_that_made_it(run, model):
     assert (model / "even" / trainable.TRAINABLE_FILE).stat().st_size <= 1_900_000
-    autoencoder, codebooks = new_variant("even", CPU)
+    autoencoder, codebooks = new_variant(NEWEST_DESIGN, CPU)
     trainable.StartingModel(model).load("even", autoencoder, codebooks)
     original, _ = RunFolder(run).variant("even", CPU)
     original.ignore_focus()
@@ -78,6 +103,7 @@ def test_adapting_starts_both_stages_from_the_model(run, model, pictures, tmp_pa
         basis, weight = "autoencoder.skeleton.fine.basis", "autoencoder.encoder.enter.weight"
         assert torch.equal(after[basis], before[basis])
         assert 0 < (after[weight] - before[weight]).abs().max() < 0.01
+    assert BDD100K in RunFolder(tmp_path).origins(["even"])["importance"]
     assert RunFolder(tmp_path).importance_network([]) == (model / "importance.onnx").read_bytes()
 
 

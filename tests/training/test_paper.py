@@ -7,7 +7,7 @@ import timm
 import torch
 
 from roadcast.codec import Codec, StreamError, read_stream
-from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.evaluation.perceptual import LPIPS_BACKBONE, lpips_network
 from roadcast.radio import Link
@@ -109,7 +109,7 @@ def test_splitting_leaves_a_short_codeword_for_tokens_with_nothing_left_to_code(
     latents = codebooks.vectors[0, :64] * (np.arange(64) < 32)[:, None]
     codebooks.start_at(codebooks.vectors * (np.arange(2048) != 100)[:, None])
     for _ in range(8):
-        run = Run(codebooks.quantizer, np.zeros((16, 16), np.uint8), latents.copy(), log_rows=64)
+        run = RvqCoding(codebooks.quantizer, np.zeros((16, 16), np.uint8), latents.copy(), log_rows=64)
         run.advance(Coder.writer(0), 64)
         codebooks.observe(run, latents)
         codebooks.end_round()

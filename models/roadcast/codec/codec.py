@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from roadcast.codec import picture
+from roadcast.codec import detail, picture
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.layers import ONE_CODEWORD, deepest
-from roadcast.codec.focus.importance import Focus, find_road_users
+from roadcast.codec.focus.importance import Focus
+from roadcast.codec.frame import PreparedFrame
 from roadcast.codec.inter.video import KEY_INTERVAL, VideoDecoder, VideoEncoder
 from roadcast.codec.intra import still
+from roadcast.codec.memory import check_memory
 from roadcast.codec.model import Model
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
@@ -48,6 +50,11 @@ class Codec:
         return self.model.depths
 
     @property
+    def readable_ids(self) -> frozenset[str]:
+        """The models, as streams name them, whose streams it decodes."""
+        return frozenset(variant.settings.model_id for variant in self.model.readable())
+
+    @property
     def profile(self) -> Profile:
         return read_profile(self.model.folder)
 
@@ -60,31 +67,44 @@ class Codec:
                 encoder, decoder = self.video_encoder(), self.video_decoder()
                 for _ in range(1 + self.predicts):
                     decoder.decode(encoder.encode(rgb, depth, focus=focus))
+        self.decode(self.encode(rgb[:64, :64], self.depths[-1]))
 
     def warm_up_decoding(self) -> None:
         """The same for a program that only decodes, and so need not hold the encoders."""
         decoder, reference = self.video_decoder(), None
         for variant in self.model.variants.values():  # by name, so stills come before predicted frames
+            if variant is self.model.detail:
+                continue
             predicted = variant is self.model.predicted
             header = Header(
-                variant.settings.model_id, 1280, 720, self.layered, reference if predicted else None
+                variant.settings.model_id,
+                1280,
+                720,
+                self.layered,
+                reference if predicted else None,
+                alignment=self.model.alignment,
+                has_lamps=self.layered,
             )
             data = write_stream(header, [ONE_CODEWORD] * (variant.settings.depth or 1))
             decoder.decode(data)
             reference = read_stream(data).checksums[-1]
+        if full_size := self.model.detail:
+            full_size.warm_up_decoding()
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
     ) -> bytes:
         """Code `rgb` to `depth` (4 unless told), or as deep as `max_bytes` allows; given both, both hold."""
-        return still.encode(self.model, still.Request.checked(self.model, rgb, depth, max_bytes, focus))[0]
+        return self.video_encoder().encode_from(None, rgb, depth, max_bytes=max_bytes, focus=focus)
 
     def decode(self, data: bytes, depth: int | None = None) -> Rgb:
         """The picture in the whole layers of `data`, or in the first `depth` of them."""
         stream = read_stream(data, None if depth is None else deepest(depth))
         if stream.header.predicted:
             raise StreamError("the stream is a predicted frame: it needs a video decoder, and earlier frames")
-        return picture.restore(still.decode(self.model, stream)[0], stream.header)
+        check_memory(self.model.variant_for(stream.header), stream, in_video=False)
+        base = picture.restore(still.decode(self.model, stream)[0], stream.header)
+        return detail.decode(self.model, stream, base, None)
 
     def video_encoder(self, key_interval: int = KEY_INTERVAL) -> VideoEncoder:
         return VideoEncoder(self.model, key_interval)
@@ -93,16 +113,15 @@ class Codec:
         return VideoDecoder(self.model)
 
     def importance(self, rgb: Rgb) -> Floats:
-        """Where the encoder sees road users, from 0 to 1, on a coarse grid over the picture."""
-        rgb = picture.checked(rgb)
-        working = picture.shrink(rgb, picture.wants_half_size(*rgb.shape[:2]))
-        rows, columns = (math.ceil(side / CELL) for side in working.shape[:2])
-        return find_road_users(self.model.importance, working)[:rows, :columns]
+        """Where the encoder would spend its bytes, from 0 to 1, on a coarse grid over the picture."""
+        frame = PreparedFrame.checked(self.model, rgb, self.depths[0], None, True)
+        size = picture.working_size(frame.header.height, frame.header.width, frame.header.half_size)
+        return frame.importance[: math.ceil(size[0] / CELL), : math.ceil(size[1] / CELL)]
 
     def fixed_length_bytes(self, data: bytes) -> int:
         """A still's indices without NAC. Where tokens may be skipped, each index also names its token."""
-        variant, run = still.read(self.model, read_stream(data))
+        variant, coding, _ = still.read(self.model, read_stream(data))
         bits = (variant.quantizer.alphabet - 1).bit_length()
         if variant.quantizer.skips:
-            bits += (len(run.tokens.values) - 1).bit_length()
-        return math.ceil(run.takes * bits / 8)
+            bits += (len(coding.tokens.values) - 1).bit_length()
+        return math.ceil(coding.codeword_count * bits / 8)

@@ -1,7 +1,8 @@
 """A model folder: the profile, the importance network, and a subfolder for each variant.
 
 A variant is an encoder, a decoder and a quantizer that belong together. `even` and `focus` code layered
-stills, `predicted` codes what motion does not predict, and `depth-NN` serves one depth, as in the paper.
+stills, `predicted` codes what motion does not predict, `detail` codes the layers at full size, and
+`depth-NN` serves one depth, as in the paper.
 """
 
 import hashlib
@@ -12,16 +13,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.entropy.quantizer import Quantizer
+from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.intra.budget import Budget
+from roadcast.codec.picture import ALIGNMENT, CELL
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.stream import MAX_DEPTH, Header, StreamError
+from roadcast.codec.stream import BASE_DEPTH, MAX_DEPTH, Header, StreamError
 from roadcast.inference.sessions import Provider, Session, open_session
 
-EVEN, FOCUS, PREDICTED = "even", "focus", "predicted"
+EVEN, FOCUS, PREDICTED, DETAIL = "even", "focus", "predicted", "detail"
+RETIRED_FOLDER = "retired"
+"""Holds a folder for each earlier model, with only what is needed to decode its streams."""
 IMPORTANCE_FILE = "importance.onnx"
 ENCODER_FILE = "encoder.onnx"
 DECODER_FILE = "decoder.onnx"
@@ -30,7 +35,7 @@ _SETTINGS_FILE = "variant.json"
 
 
 @dataclass(frozen=True)
-class Settings:
+class VariantSettings:
     model_id: str
     budget: Budget | None = None
     """For a variant that codes layered stills."""
@@ -46,10 +51,10 @@ class Variant:
         self._threads, self._provider = threads, provider
 
     @cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> VariantSettings:
         try:
             fields = json.loads((self.folder / _SETTINGS_FILE).read_text())
-            return Settings(**fields | {"budget": fields["budget"] and Budget(**fields["budget"])})
+            return VariantSettings(**fields | {"budget": fields["budget"] and Budget(**fields["budget"])})
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{self.folder / _SETTINGS_FILE} is damaged: {error}") from None
 
@@ -73,6 +78,11 @@ class Variant:
         padded: NDArray[Any] = self._decoder.run(None, {"tokens": tokens[None], "hints": hints[None]})[0][0]
         return padded
 
+    def warm_up_decoding(self) -> None:
+        cells = self.quantizer.largest_stride // CELL
+        coding = RvqCoding(self.quantizer, np.zeros((cells, cells), np.uint8))
+        self.pixels(coding.tokens.values, coding.hints())
+
     @cached_property
     def _encoder(self) -> Session:
         return open_session(self.folder / ENCODER_FILE, threads=self._threads, provider=self._provider)
@@ -90,7 +100,10 @@ class Model:
         self.variants = {file.parent.name: Variant(file.parent, threads, provider) for file in files}
         self.layered = EVEN in self.variants or FOCUS in self.variants
         self.predicted = self.variants.get(PREDICTED) if self.layered else None
-        depths = range(1, MAX_DEPTH + 1)
+        self.detail = self.variants.get(DETAIL) if self.layered else None
+        retired = sorted(folder.glob(f"{RETIRED_FOLDER}/*/*/{_SETTINGS_FILE}"))
+        self.retired = [Variant(file.parent, threads, provider) for file in retired]
+        depths = range(1, (MAX_DEPTH if self.detail else BASE_DEPTH) + 1)
         self.depths = tuple(depth for depth in depths if self.layered or depth_name(depth) in self.variants)
         if not self.depths:
             raise ValueError(f"{folder} is not a model folder: `roadcast export` writes one")
@@ -100,24 +113,44 @@ class Model:
         names = ((FOCUS, EVEN) if focus else (EVEN, FOCUS)) + (depth_name(self.depths[0]),)
         return next(self.variants[name] for name in names if name in self.variants)
 
+    @cached_property
+    def alignment(self) -> int:
+        """What its working pictures are padded to multiples of."""
+        variants = (self.still_variant(focus=True), self.predicted)
+        return max(ALIGNMENT, *(variant.quantizer.largest_stride for variant in variants if variant))
+
     def variant_for(self, header: Header) -> Variant:
-        for variant in self._readable():
-            if variant.settings.model_id == header.model_id:
-                if header.predicted != (variant.folder.name == PREDICTED):
-                    raise StreamError(
-                        f"the stream's header names model {header.model_id} for the wrong kind of frame"
-                    )
+        variant = self._named(header.model_id)
+        if variant.folder.name == DETAIL or header.predicted != (variant.folder.name == PREDICTED):
+            raise StreamError(
+                f"the stream's header names model {header.model_id} for the wrong kind of frame"
+            )
+        if header.alignment % variant.quantizer.largest_stride:
+            raise StreamError(f"the stream's header has an alignment that model {header.model_id} cannot use")
+        return variant
+
+    def detail_variant(self, model_id: str) -> Variant:
+        if (variant := self._named(model_id)).folder.name != DETAIL:
+            raise StreamError(
+                f"the stream names model {model_id} for its detail layers, which is of another kind"
+            )
+        return variant
+
+    def _named(self, model_id: str) -> Variant:
+        for variant in self.readable():
+            if variant.settings.model_id == model_id:
                 return variant
-        raise StreamError(f"the stream needs model {header.model_id}, which is not among those loaded")
+        raise StreamError(f"the stream needs model {model_id}, which is not among those loaded")
 
     @cached_property
     def importance(self) -> Session:
         return open_session(self.folder / IMPORTANCE_FILE, threads=self._threads, provider=self._provider)
 
-    def _readable(self) -> Iterator[Variant]:
+    def readable(self) -> Iterator[Variant]:
         """A model of the user's own still reads what the shipped one wrote."""
-        yield from self.variants.values()
-        yield from self._shipped.variants.values()
+        for model in (self, self._shipped):
+            yield from model.variants.values()
+            yield from model.retired
 
     @cached_property
     def _shipped(self) -> "Model":
@@ -126,7 +159,7 @@ class Model:
 
 def write_settings(folder: Path, budget: Budget | None = None, depth: int | None = None) -> None:
     """Call it last: it names the variant after the files that a decoder needs."""
-    settings = Settings(_model_id(folder), budget, depth)
+    settings = VariantSettings(_model_id(folder), budget, depth)
     (folder / _SETTINGS_FILE).write_text(json.dumps(asdict(settings), indent=1) + "\n")
 
 

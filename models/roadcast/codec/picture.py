@@ -9,15 +9,13 @@ from roadcast.codec.stream import Header, size_fault
 
 Rgb = NDArray[np.uint8]
 
-ALIGNMENT = 32
-"""The coarsest token's side, in working pixels."""
+ALIGNMENT, LARGEST_ALIGNMENT = 32, 64
+"""A working picture is padded to whole tokens of its model's coarsest plane, which has one of these sides."""
 CELL = 16
 """The side of a cell of the focus map, in working pixels."""
 
 # At a few kilobytes a frame, nothing finer than half size survives in a picture larger than this.
 _FULL_SIZE_PIXELS = 640 * 480
-
-cv2.setNumThreads(0)  # thread counts are the caller's choice, and OpenCV would take every core
 
 
 def checked(rgb: object) -> Rgb:
@@ -49,16 +47,24 @@ def working_size(height: int, width: int, half_size: bool) -> tuple[int, int]:
     return (-(-height // 2), -(-width // 2)) if half_size else (height, width)
 
 
-def padded_size(height: int, width: int) -> tuple[int, int]:
-    return height + -height % ALIGNMENT, width + -width % ALIGNMENT
+def padded_size(height: int, width: int, alignment: int = ALIGNMENT) -> tuple[int, int]:
+    return height + -height % alignment, width + -width % alignment
+
+
+def padded_working_size(header: Header) -> tuple[int, int]:
+    return padded_size(*working_size(header.height, header.width, header.half_size), header.alignment)
+
+
+def halve(rgb: Rgb) -> Rgb:
+    """Means of 2x2 pixels. The sides must be even."""
+    return np.asarray(cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def shrink(rgb: Rgb, half_size: bool) -> Rgb:
     if not half_size:
         return rgb
     height, width = working_size(rgb.shape[0], rgb.shape[1], half_size)
-    even = extend(rgb, 2 * height, 2 * width)
-    return np.asarray(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    return halve(extend(rgb, 2 * height, 2 * width))
 
 
 def extend(rgb: Rgb, height: int, width: int) -> Rgb:
@@ -69,8 +75,8 @@ def extend(rgb: Rgb, height: int, width: int) -> Rgb:
     return np.asarray(cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_REPLICATE), np.uint8)
 
 
-def pad(working: Rgb) -> Rgb:
-    return extend(working, *padded_size(*working.shape[:2]))
+def pad(working: Rgb, alignment: int = ALIGNMENT) -> Rgb:
+    return extend(working, *padded_size(working.shape[0], working.shape[1], alignment))
 
 
 def restore(padded: Rgb, header: Header) -> Rgb:

@@ -20,6 +20,8 @@ class DepthProfile:
     decode_ms: float
     vehicle_ap50: float | None = None
     """None when the model was exported without labels or without a detector."""
+    predicted_decode_ms: float | None = None
+    """A predicted frame's `decode_ms`. None if the model does not predict, or its export did not time it."""
 
 
 Profile = tuple[DepthProfile, ...]

@@ -17,7 +17,7 @@ VERSION = 2
 _MAGIC = b"\xcb"
 """A still begins with 0xCA."""
 _RECORD_MARK = b"\xcbF"
-_V1_STREAM_MARK = b"\xca\x01"
+_V1_STREAM_MARK = b"\xca"
 _CRC_BYTES = 4
 _HEADER = struct.Struct(">cBI")
 _RECORD = struct.Struct(">2sIHQII")

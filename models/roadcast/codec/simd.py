@@ -19,18 +19,18 @@ WIDTH = 16
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 
 
-class Lanes(Protocol):
-    def __add__(self, other: "Lanes") -> "Lanes": ...
-    def __sub__(self, other: "Lanes") -> "Lanes": ...
-    def __mul__(self, other: "Lanes") -> "Lanes": ...
+class Vector(Protocol):
+    def __add__(self, other: "Vector") -> "Vector": ...
+    def __sub__(self, other: "Vector") -> "Vector": ...
+    def __mul__(self, other: "Vector") -> "Vector": ...
 
 
-class _LanesType(types.Type):
+class _VectorType(types.Type):
     pass
 
 
-_TYPE = _LanesType("lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+_TYPE = _VectorType("lanes")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
 def _instruction(result: Any, emit: Callable[..., Any]) -> Any:
@@ -68,7 +68,7 @@ def _store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, pointer, align=1)
 
 
-def _spread(builder: Any, number: Any) -> Any:
+def _broadcast(builder: Any, number: Any) -> Any:
     if number.type != ir.FloatType():
         number = builder.fptrunc(number, ir.FloatType())
     first = builder.insert_element(_FLOATS(None), number, ir.IntType(32)(0))
@@ -86,13 +86,13 @@ def _total(builder: Any, vector: Any) -> Any:
     return builder.call(function, [ir.FloatType()(0), vector], fastmath=["fast"])
 
 
-load = cast(Callable[[NDArray[Any], int], Lanes], _instruction(_TYPE, _load))
+load = cast(Callable[[NDArray[Any], int], Vector], _instruction(_TYPE, _load))
 """From floats or unsigned integers."""
-store = cast(Callable[[NDArray[Any], int, Lanes], None], _instruction(types.void, _store))
+store = cast(Callable[[NDArray[Any], int, Vector], None], _instruction(types.void, _store))
 """Integers are rounded, and must be in range."""
-spread = cast(Callable[[float], Lanes], _instruction(_TYPE, _spread))
-clip = cast(Callable[[Lanes, Lanes, Lanes], Lanes], _instruction(_TYPE, _clip))
-total = cast(Callable[[Lanes], float], _instruction(types.float32, _total))
+broadcast = cast(Callable[[float], Vector], _instruction(_TYPE, _broadcast))
+clip = cast(Callable[[Vector, Vector, Vector], Vector], _instruction(_TYPE, _clip))
+total = cast(Callable[[Vector], float], _instruction(types.float32, _total))
 
 
 def _give_operator(function: Callable[..., Any], name: str) -> None:

@@ -7,21 +7,35 @@ import struct
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import xor
 
-MAX_DEPTH = 16
+BASE_DEPTH = 16
+"""The layers up to this one code the working picture. Those after it add detail at full size."""
+MAX_DEPTH = 24
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 4320
-MAX_PAYLOAD_BYTES = 0xFFFF
-FORMAT_VERSION = 1
+MAX_DETAIL_PIXELS = 4096 * 3072
+"""A larger picture's detail layers are empty."""
+MAX_PAYLOAD_BYTES, MAX_DETAIL_PAYLOAD_BYTES = 0xFFFF, 0x1FFFFF
+FORMAT_VERSION = 2
+"""Version 1 is version 2 with only the first two flags, and without detail layers."""
 
 _MAGIC = 0xCA
 _HEADER = struct.Struct(">BB3sBHH")
-_LENGTH = struct.Struct(">HB")
 _CHECKSUM = struct.Struct(">I")
-_HALF_SIZE, _PREDICTED, _DISPOSABLE = 1, 2, 4
+_HALF_SIZE, _PREDICTED, _DISPOSABLE, _ALIGNED_TO_64, _HAS_LAMPS = 1, 2, 4, 8, 16
+_KNOWN_FLAGS = {1: 3, 2: 31}
+"""By format version."""
 
-LAYER_OVERHEAD_BYTES = _LENGTH.size + _CHECKSUM.size
-MAX_STREAM_BYTES = _HEADER.size + _CHECKSUM.size + MAX_DEPTH * (LAYER_OVERHEAD_BYTES + MAX_PAYLOAD_BYTES)
+LAYER_OVERHEAD_BYTES = 3 + _CHECKSUM.size
+"""A detail layer's is one more."""
+MAX_STREAM_BYTES = (
+    _HEADER.size
+    + _CHECKSUM.size
+    + BASE_DEPTH * (LAYER_OVERHEAD_BYTES + MAX_PAYLOAD_BYTES)
+    + (MAX_DEPTH - BASE_DEPTH) * (LAYER_OVERHEAD_BYTES + 1 + MAX_DETAIL_PAYLOAD_BYTES)
+)
 
 
 class StreamError(ValueError):
@@ -44,6 +58,10 @@ class Header:
     """For a predicted frame, the last checksum of the earlier stream that it starts from."""
     disposable: bool = False
     """A non-reference frame: nothing is predicted from it, so neither end keeps it."""
+    alignment: int = 32
+    """The working picture is padded to multiples of this: 32 or 64."""
+    has_lamps: bool = False
+    """The first layer lists lamps, whose colour the decoder upholds."""
 
     @property
     def predicted(self) -> bool:
@@ -82,16 +100,23 @@ def size_fault(width: int, height: int) -> str | None:
     return None
 
 
+def count_bytes(layer: int) -> int:
+    """The size of a layer's length, and of its count of codewords. Layers count from 1."""
+    return 2 if layer <= BASE_DEPTH else 3
+
+
 def write_stream(header: Header, payloads: Iterable[bytes]) -> bytes:
     flags = _HALF_SIZE * header.half_size | _PREDICTED * header.predicted | _DISPOSABLE * header.disposable
+    flags |= _ALIGNED_TO_64 * (header.alignment == 64) | _HAS_LAMPS * header.has_lamps
     model_id = bytes.fromhex(header.model_id)
     parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, model_id, flags, header.width, header.height)]
     if header.reference is not None:
         parts.append(_CHECKSUM.pack(header.reference))
     checksum = zlib.crc32(b"".join(parts))
-    for payload in payloads:
+    for layer, payload in enumerate(payloads, 1):
         checksum = zlib.crc32(payload, checksum)
-        parts += [_LENGTH.pack(len(payload), _length_check(len(payload))), payload, _CHECKSUM.pack(checksum)]
+        length = len(payload).to_bytes(count_bytes(layer), "big")
+        parts += [length, bytes([_length_check(length)]), payload, _CHECKSUM.pack(checksum)]
     return b"".join(parts)
 
 
@@ -106,17 +131,19 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
     if len(data) < _HEADER.size + _CHECKSUM.size:
         raise StreamError("the stream is cut short inside its header")
     _, version, model_id, flags, width, height = _HEADER.unpack_from(data)
-    if version != FORMAT_VERSION:
-        raise StreamError(f"the stream has format version {version}; this release reads {FORMAT_VERSION}")
+    if version not in _KNOWN_FLAGS:
+        raise StreamError(
+            f"the stream has format version {version}; this release reads 1 to {FORMAT_VERSION}"
+        )
     if fault := size_fault(width, height):
         raise StreamError(f"the stream's header is refused: {fault}")
-    if flags & ~(_HALF_SIZE | _PREDICTED | _DISPOSABLE):
+    if flags & ~_KNOWN_FLAGS[version]:
         raise StreamError(f"the stream's header has unknown flags {flags:#04x}")
 
     reference = _CHECKSUM.unpack_from(data, _HEADER.size)[0] if flags & _PREDICTED else None
-    header = Header(
-        model_id.hex(), width, height, bool(flags & _HALF_SIZE), reference, bool(flags & _DISPOSABLE)
-    )
+    half_size, disposable, has_lamps = (bool(flags & flag) for flag in (_HALF_SIZE, _DISPOSABLE, _HAS_LAMPS))
+    alignment = 64 if flags & _ALIGNED_TO_64 else 32
+    header = Header(model_id.hex(), width, height, half_size, reference, disposable, alignment, has_lamps)
 
     payloads: list[bytes] = []
     ends: list[int] = []
@@ -127,12 +154,12 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
         layer = len(payloads) + 1
         if layer > MAX_DEPTH:
             raise StreamError(f"the stream goes on after layer {MAX_DEPTH}")
-        if position + _LENGTH.size > len(data):
+        start = position + count_bytes(layer) + 1
+        if start > len(data):
             break
-        length, check = _LENGTH.unpack_from(data, position)
-        if check != _length_check(length):
+        length = int.from_bytes(data[position : start - 1], "big")
+        if data[start - 1] != _length_check(data[position : start - 1]) or length > MAX_DETAIL_PAYLOAD_BYTES:
             raise StreamError(f"the length of layer {layer} is damaged")
-        start = position + _LENGTH.size
         position = start + length + _CHECKSUM.size
         if position > len(data):
             break
@@ -148,6 +175,6 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
     return Stream(header, tuple(payloads), tuple(ends), tuple(checksums))
 
 
-def _length_check(length: int) -> int:
+def _length_check(length: bytes) -> int:
     """Without this byte, a damaged length would pass for a stream that was cut short."""
-    return (length >> 8 ^ length ^ 0xA5) & 0xFF
+    return reduce(xor, length, 0xA5)

@@ -16,7 +16,8 @@ _CUDA_OPSET = 18
 """ONNX Runtime 1.24 and older have no CUDA kernels for `Pad` and `Resize` of later operator sets."""
 _ONLY_EXTENDED = {
     *("AveragePool", "Cast", "Constant", "ConstantOfShape", "Conv", "ConvTranspose", "Equal", "Flatten"),
-    *("Identity", "MaxPool", "Pad", "Reshape", "Resize", "Shape", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Identity", "MaxPool", "Pad", "ReduceMin", "Reshape", "Resize", "Shape", "Squeeze"),
+    *("Transpose", "Unsqueeze"),
 }
 """Operators whose later versions add types or options, and mean the same without them."""
 _ADDED_MODES = {b"wrap", b"half_pixel_symmetric"}

@@ -1,5 +1,6 @@
 """Codebooks and coding tables that follow the encoder as it learns: Lloyd's algorithm, run online."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import nn
 from roadcast.codec.entropy import rvq_coder
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.ngram import frequencies
-from roadcast.codec.entropy.quantizer import FOCUS_LEVELS, Quantizer, Run
+from roadcast.codec.entropy.quantizer import FOCUS_LEVELS, Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import FLAG_TOTAL
 from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.jit import kernel
@@ -21,14 +22,17 @@ _UPDATE_EVERY = 8
 _DEAD_SHARE = 0.04
 """A codeword used less than this share of its book's mean is replaced."""
 _FLAG_PRIOR = 8.0
+"""How many flags' worth of weight a coarser context's chance has."""
 _OUTLIER = 6.0
+"""In steps. A residual is clipped here, so that one bright spot cannot drag a codeword away."""
 _USE_PRIOR = 0.05
-"""Of a book's mean use."""
+"""Added to each codeword's count, as a share of its book's mean."""
 _SETTLED_ROUNDS, _SETTLED_USES, _SETTLED_FLAGS = 4000, 200, 1000
+"""The age and the counts that an exported quantizer is taken to have, so that adapting moves it slowly."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class QuantizerShape:
     planes: tuple[tuple[int, int, int], ...]
     """Stride, first pass, number of codebooks."""
     dimensions: int
@@ -36,12 +40,14 @@ class Shape:
     steps: tuple[float, ...]
     skips: bool
     head_starts: tuple[int, ...] = (0,) * FOCUS_LEVELS
+    head_start_taper: tuple[int, ...] = ()
+    head_start_weights: tuple[int, ...] = ()
 
 
 class Codebooks(nn.Module):
     """Holds no parameters: it is a module so that checkpoints carry its state."""
 
-    def __init__(self, shape: Shape, where: Machine) -> None:
+    def __init__(self, shape: QuantizerShape, where: Machine) -> None:
         super().__init__()
         self.shape = shape
         self._where = where
@@ -53,7 +59,7 @@ class Codebooks(nn.Module):
         classes = (rvq_coder.OWN_CLASSES, rvq_coder.ACTIVITY_CLASSES, rvq_coder.ACTIVITY_CLASSES)
         self.flags = np.zeros((len(shape.planes), groups, *classes, 2), np.float32)
         self.rounds = 0
-        self.new_flags = np.zeros(self.flags.shape, np.int32)
+        self._new_flags: dict[int, Ints] = {}
         self._sums = np.zeros_like(self.vectors)
         self._new_uses = np.zeros_like(self.uses)
         self.quantizer = self._frozen()
@@ -93,24 +99,31 @@ class Codebooks(nn.Module):
         self.flags *= 1e5 / max(self.flags.sum(), 1e5)
         self.quantizer = self._frozen()
 
-    def observe(self, run: Run, latents: Floats) -> None:
-        """`run` coded `latents`, with a log and with `new_flags` as its flag counts."""
-        _gather(run.log, latents.copy(), self.quantizer.tables, self._sums, self._new_uses)
+    def flag_counter(self) -> Ints:
+        """Where a run counts its flags. Each thread has its own."""
+        if (thread := threading.get_ident()) not in self._new_flags:
+            self._new_flags[thread] = np.zeros(self.flags.shape, np.int32)
+        return self._new_flags[thread]
+
+    def observe(self, coding: RvqCoding) -> None:
+        """`coding` has coded a picture, with a log and with `flag_counter`. Its residuals are overwritten."""
+        _gather(coding.log, coding.tokens.values, self.quantizer.tables, self._sums, self._new_uses)
 
     def end_round(self) -> None:
         self.rounds += 1
         if self.rounds % _UPDATE_EVERY:
             return
-        for array in (self._sums, self._new_uses, self.new_flags):
+        new_flags = sum(self._new_flags.values(), np.zeros(self.flags.shape, np.int32))
+        for array in (self._sums, self._new_uses, new_flags):
             self._where.total(array)
         # Memory grows with age: codewords move freely at first, and average over more as they settle.
         keep = 1 - _UPDATE_EVERY / np.clip(self.rounds / 8, 2 * _UPDATE_EVERY, 2500)
         self.uses = (keep * self.uses + self._new_uses).astype(np.float32)
-        self.flags = (keep * self.flags + self.new_flags).astype(np.float32)
+        self.flags = (keep * self.flags + new_flags).astype(np.float32)
         pull = self._sums - self._new_uses[..., None] * self.vectors
         self.vectors = self.vectors + pull / (self.uses[..., None] + 1)
         self._split_busiest()
-        for array in (self._sums, self._new_uses, self.new_flags):
+        for array in (self._sums, self._new_uses, *self._new_flags.values()):
             array[...] = 0
         self.quantizer = self._frozen()
 
@@ -148,6 +161,8 @@ class Codebooks(nn.Module):
             .reshape(books, 1, -1),
             index_frequencies=frequencies(smoothed.repeat(signs, 1)),
             head_starts=np.array(shape.head_starts, np.int32),
+            head_start_taper=np.array(shape.head_start_taper, np.int32),
+            head_start_weights=np.array(shape.head_start_weights, np.int32),
         )
 
 
@@ -161,14 +176,15 @@ def flag_chances(counts: Floats) -> NDArray[np.uint16]:
 
 
 @kernel
-def _gather(log: Ints, residuals: Floats, tables: rvq_coder.Tables, sums: Floats, uses: Floats) -> None:
-    """Replay a run, adding to each codeword the residual that it stood for."""
-    for entry in log:
+def _gather(log: Ints, residuals: Floats, tables: rvq_coder.RvqTables, sums: Floats, uses: Floats) -> None:
+    """Undo a coding, adding to each codeword the residual that it stood for."""
+    for take in range(len(log) - 1, -1, -1):
+        entry = log[take]
         book, index = entry[rvq_coder.LOG_BOOK], entry[rvq_coder.LOG_INDEX]
         scale = tables.steps[entry[rvq_coder.LOG_PASS]] * (-1 if tables.skips and index & 1 else 1)
         index >>= tables.skips
         residual = residuals[entry[rvq_coder.LOG_TOKEN]]
         uses[book, index] += 1
         for j in range(len(residual)):
+            residual[j] += scale * tables.codebooks[book, index, j]
             sums[book, index, j] += min(max(residual[j] / scale, -_OUTLIER), _OUTLIER)
-            residual[j] -= scale * tables.codebooks[book, index, j]

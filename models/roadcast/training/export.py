@@ -11,17 +11,20 @@ import numpy as np
 import torch
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.entropy.quantizer import Quantizer, Run
+from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.focus.importance import find_road_users, to_levels
+from roadcast.codec.focus.salience import contrast, salience
 from roadcast.codec.intra.budget import Budget, layer_bytes
 from roadcast.codec.model import (
     DECODER_FILE,
+    DETAIL,
     ENCODER_FILE,
     EVEN,
     FOCUS,
     IMPORTANCE_FILE,
+    PREDICTED,
     QUANTIZER_FILE,
     Model,
     Variant,
@@ -45,21 +48,33 @@ from roadcast.training.graphs import (
     in_8_bits,
     picture_feeds,
 )
+from roadcast.training.linear_variants import write_detail, write_predicted
 from roadcast.training.loop import read_checkpoint, say
 from roadcast.training.machine import CPU
 from roadcast.training.motions import sequences
-from roadcast.training.networks import PyramidAutoencoder
+from roadcast.training.origins import (
+    IMPORTANCE,
+    ORIGINS_FILE,
+    UNRECORDED,
+    Origins,
+    own_pictures,
+    read_origins,
+    restrictions,
+    write_origins,
+)
 from roadcast.training.paper_export import write_fixed_depth
-from roadcast.training.predicting import write_predicted
 from roadcast.training.profiling import write_measured_profile
 from roadcast.training.run import WHOLE_RUN, RunFolder
 from roadcast.training.tables import check_options, fit_tables
 from roadcast.training.trainable import write_trainable
 
 _ELASTICITY = {EVEN: 0.0, FOCUS: 0.7}
+"""See `Budget`. With focus on, a frame full of road users gets more bytes than an empty road."""
 _REFERENCE_DEPTH, _FIT_DEPTH = 4, 8
+_FRAMES_FOR_A_DETAIL = 10
+"""Detail layers have many codewords, so they are fitted on one picture for this many."""
 _SMOOTHING = 1.0
-_MOST_TAKES = 1 << 16
+_MOST_CODEWORDS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -106,18 +121,30 @@ def export(run_path: Path, model: Path, options: Options) -> None:
                     options.fit_frames, options.order, smoothing
                 )
         if not fixed:
-            autoencoder, codebooks = run.variant(names[0], CPU)
-            assert isinstance(autoencoder, PyramidAutoencoder)
             moving = sequences(datasets, options.clips, np.random.default_rng(0))
             count = min(options.fit_frames, 4 * sum(map(len, datasets)))
-            write_predicted(draft, autoencoder.skeleton, codebooks, moving, count)
+            write_predicted(draft, moving, count)
+            write_detail(draft, _pictures(datasets[-1:], options.fit_frames // _FRAMES_FOR_A_DETAIL, DETAIL))
         write_measured_profile(draft, aside, options.profile_frames, options.detector)
+        origins = _origins(run, draft, names, options.clips)
+        write_origins(draft, origins)
         for made in draft.iterdir():
             if made.is_file():
                 shutil.copyfile(made, model / made.name)
             elif not (model / made.name).exists():
                 shutil.copytree(made, model / made.name)
     say(f"Wrote {model}. Name it with --model.")
+    for sentence in restrictions(origins):
+        say(sentence)
+
+
+def _origins(run: RunFolder, draft: Path, names: list[str], clips: list[Path]) -> Origins:
+    """`names` are the variants that the run trained. Parts that the folder had before keep their record."""
+    parts = [IMPORTANCE, *Model(draft).variants]
+    fitted = {PREDICTED: [own_pictures(run.sources() + clips)], DETAIL: [own_pictures(run.sources()[-1:])]}
+    earlier = read_origins(draft, parts) if (draft / ORIGINS_FILE).exists() else {}
+    origins = fitted | run.origins(names) | earlier
+    return {part: origins.get(part, [UNRECORDED]) for part in parts}
 
 
 def _layered_names(run: RunFolder, model: Path) -> list[str]:
@@ -155,7 +182,7 @@ def _check_files(options: Options) -> None:
 
 
 def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:
-    count = min(count, sum(map(len, datasets)))
+    count = min(max(count, 1), sum(map(len, datasets)))
     samples = islice(shuffled(datasets, np.random.default_rng(0)), count)
     for sample, _ in progress(samples, f"Fitting {name}", count):
         yield read_picture(sample.path)
@@ -191,18 +218,22 @@ class _LayeredExport:
     def _pictures(self, count: int) -> Iterator[Rgb]:
         return _pictures(self._datasets, count, self._variant.folder.name)
 
-    def _coded(self, rgb: Rgb, *depths: int) -> Iterator[tuple[Run, Floats]]:
+    def _coded(self, rgb: Rgb, *depths: int) -> Iterator[tuple[RvqCoding, Floats]]:
         """The run at each depth in turn, and the latents that it codes."""
         working = _working(rgb)
-        padded = pad(working)
+        padded = pad(working, self._quantizer.largest_stride)
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
         if self._importance:
-            levels = to_levels(find_road_users(self._importance, working))
+            importance, road = find_road_users(self._importance, working, levels.shape)
+            levels = to_levels(np.maximum(importance, salience(contrast(padded), road)))
         latents = self._variant.latents(padded)
-        run, coder = Run(self._quantizer, levels, latents.copy(), log_rows=_MOST_TAKES), Coder.writer(0)
+        run, coder = (
+            RvqCoding(self._quantizer, levels, latents.copy(), log_rows=_MOST_CODEWORDS),
+            Coder.writer(0),
+        )
         size = layer_bytes(*rgb.shape[:2])
         for depth in depths:
-            run.advance(coder, _MOST_TAKES, np.full_like(self._quantizer.steps, depth * size))
+            run.advance(coder, _MOST_CODEWORDS, np.full_like(self._quantizer.steps, depth * size))
             yield run, latents
 
     def _decoder_feeds(self) -> Iterator[Feed]:

@@ -1,26 +1,34 @@
 """The stage that teaches a trained autoencoder to follow a focus map, and to serve road users best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.focus.importance import to_levels
+from roadcast.codec.focus.importance import find_road_users, to_levels
+from roadcast.codec.focus.salience import contrast, salience
 from roadcast.codec.picture import CELL, Rgb
-from roadcast.media.dataset import Dataset, Sample
-from roadcast.training.autoencoding import AutoencodingStage, Batch, Levels
+from roadcast.inference.sessions import Session
+from roadcast.media.dataset import Dataset
+from roadcast.training.autoencoding import AutoencodingStage, Levels
 from roadcast.training.codebooks import Codebooks
 from roadcast.training.features import Features
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder
 
-_WINDOW_CELLS = 8
+_OBSTACLES = 1.5
+"""The mean number painted into a crop, since real roads are nearly always clear."""
+_MARK_EMPHASIS, _MARK_CONTRAST = 2.0, (18, 36)
+"""The weight added to what stands out on the road, as its contrast goes from the one level to the other."""
 
 
 class FocusingStage(AutoencodingStage):
-    recolour_from = 0.0
+    false_edge_weight = 1.5
     feature_weight = 3.0
     """Against squared error, inside a window on the cells most in focus."""
 
@@ -30,48 +38,66 @@ class FocusingStage(AutoencodingStage):
         codebooks: Codebooks,
         datasets: Sequence[Dataset],
         where: Machine,
-        importance: Callable[[Rgb], Floats],
+        importance: Session,
         features: Sequence[Features],
     ) -> None:
         super().__init__(autoencoder, codebooks, datasets, where)
         self._importance = importance
         self._features = [network.to(where.device) for network in features]  # a list stays out of checkpoints
 
-    def load(self, sample: Sample, dataset: Dataset) -> tuple[Rgb, Levels]:
-        rgb, _ = super().load(sample, dataset)
-        return rgb, to_levels(self._importance(rgb))
+    def example(self, rgb: Rgb, rng: np.random.Generator) -> tuple[Rgb, Levels, Floats]:
+        for _ in range(rng.poisson(_OBSTACLES)):
+            _paint_obstacle(rgb, rng)
+        importance, road = find_road_users(
+            self._importance, rgb, (rgb.shape[0] // CELL, rgb.shape[1] // CELL)
+        )
+        contrasts = contrast(rgb)
+        least, most = _MARK_CONTRAST
+        marks = np.clip((contrasts - np.float32(least)) / (most - least), 0, 1)
+        emphasis = 1 + _MARK_EMPHASIS * marks * cv2.resize(road, marks.shape[::-1])
+        return rgb, to_levels(np.maximum(importance, salience(contrasts, road))), emphasis
 
-    def cut(self, rgb: Rgb, levels: Levels, rng: np.random.Generator) -> tuple[Rgb, Levels]:
-        """The better of two crops, since sky and bonnet teach little about road users."""
-        crops = [AutoencodingStage.cut(self, rgb, levels, rng) for _ in range(2)]
-        return max(crops, key=lambda crop: int(crop[1].sum()))
-
-    def distortion(self, decoded: Tensor, batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:
-        if not self._features:
-            return super().distortion(decoded, batch, errors, weights)
-        corners = [_busiest_window(levels) for levels in batch.levels]
-
-        def windows(grids: Tensor, scale: int) -> Tensor:
-            side = scale * _WINDOW_CELLS
-            return torch.stack(
-                [
-                    grid[y * scale :, x * scale :][:side, :side]
-                    for grid, (y, x) in zip(grids, corners, strict=True)
-                ]
-            )
-
+    def distortion(self, decoded: Tensor, pictures: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
         squared = errors * weights
-        inside = windows(squared, 1).sum((1, 2))
-        pictures = windows(decoded, CELL), windows(batch.pictures, CELL).float(), windows(weights, 1)
-        distances = torch.stack([network.distance(*pictures) for network in self._features])
+        if not self._features:
+            return squared.sum()
+        window = partial(_windows, _busiest_corners(weights), errors.shape[1:])
+        distances = torch.stack(
+            [
+                network.distance(window(decoded), window(pictures).float(), window(weights))
+                for network in self._features
+            ]
+        )
         # By its logarithm, a share of feature distance weighs as much as that share of squared error.
-        by_features = inside.detach() * (distances + 0.01).log().mean(0)
+        by_features = window(squared).sum((1, 2)).detach() * (distances + 0.01).log().mean(0)
         # The divisor keeps the whole near the scale of squared error, which the quantizer's price assumes.
         return (squared.sum() + self.feature_weight * by_features.sum()) / (1 + self.feature_weight / 6)
 
 
-def _busiest_window(levels: Levels) -> tuple[int, int]:
-    windows = np.lib.stride_tricks.sliding_window_view(2.0**levels, (_WINDOW_CELLS, _WINDOW_CELLS))
-    middle = np.hanning(_WINDOW_CELLS + 2)[1:-1] + 0.5
-    y, x = np.unravel_index((windows @ middle @ middle).argmax(), windows.shape[:2])
-    return int(y), int(x)
+def _busiest_corners(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """For each crop, the top row and left column of cells of the half-size window that weighs the most."""
+    rows, columns = (side // 2 for side in weights.shape[1:])
+    sums = functional.avg_pool2d(weights, (rows, columns), stride=1)
+    best = sums.flatten(1).argmax(1)
+    return best // sums.shape[2], best % sums.shape[2]
+
+
+def _windows(corners: tuple[Tensor, Tensor], cells: tuple[int, ...], grids: Tensor) -> Tensor:
+    """Cuts those windows from a batch of pictures, or of values for each cell."""
+    for axis, (starts, side) in enumerate(zip(corners, cells, strict=True), 1):
+        scale = grids.shape[axis] // side
+        places = starts[:, None] * scale + torch.arange(side // 2 * scale, device=grids.device)
+        shape = [len(grids), *(-1 if other == axis else 1 for other in range(1, grids.ndim))]
+        sizes = [side // 2 * scale if other == axis else size for other, size in enumerate(grids.shape)]
+        grids = grids.gather(axis, places.view(shape).expand(sizes))
+    return grids
+
+
+def _paint_obstacle(rgb: Rgb, rng: np.random.Generator) -> None:
+    """A small shape of any colour, somewhere in the lower half."""
+    centre = rng.uniform((0, 0.5), (1, 0.95)) * rgb.shape[1::-1]
+    angles = np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 12]), endpoint=False) + rng.uniform(0, np.pi)
+    radii = rng.lognormal(np.log(4.5), 0.4) * rng.lognormal(0, 0.25, 2)
+    corners = centre + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+    colour = np.clip(rng.uniform(0, 200) + rng.normal(0, rng.choice([5, 60]), 3), 0, 255)
+    cv2.fillConvexPoly(rgb, np.rint(4 * corners).astype(np.int32), colour.tolist(), cv2.LINE_AA, shift=2)

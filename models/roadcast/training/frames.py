@@ -50,10 +50,10 @@ def shuffled(datasets: Sequence[Dataset], rng: np.random.Generator) -> Iterator[
             yield datasets[which][index - starts[which]], datasets[which]
 
 
-def working_picture(path: Path, *, may_halve: bool = True, least_side: int = 1) -> Rgb:
+def working_picture(path: Path, *, may_halve: bool = True, least_size: tuple[int, int] = (1, 1)) -> Rgb:
     rgb = read_picture(path)
     rgb = shrink(rgb, may_halve and wants_half_size(*rgb.shape[:2]))
-    return extend(rgb, max(rgb.shape[0], least_side), max(rgb.shape[1], least_side))
+    return extend(rgb, max(rgb.shape[0], least_size[0]), max(rgb.shape[1], least_size[1]))
 
 
 class Pool(Generic[Item]):

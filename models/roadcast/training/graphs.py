@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,13 @@ from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 from torch.export import Dim
 
-from roadcast.codec.picture import ALIGNMENT, CELL, pad
+from roadcast.codec.picture import ALIGNMENT, CELL, LARGEST_ALIGNMENT, pad
 from roadcast.media.dataset import Dataset
+from roadcast.training.cuda_graphs import Function
 from roadcast.training.frames import shuffled, working_picture
-from roadcast.training.importance import ImportanceNetwork
+from roadcast.training.importance_network import ImportanceNetwork
+from roadcast.training.linear_transform import PATCH, LinearTransform, from_patches, from_tokens, to_tokens
 from roadcast.training.networks import HINTS, Autoencoder
-from roadcast.training.skeleton import PATCH, Skeleton, from_patches, from_tokens, to_tokens
 
 Feed = dict[str, NDArray[Any]]
 
@@ -30,63 +31,65 @@ CALIBRATION_FRAMES = 48
 
 _ROWS, _COLUMNS = 3, 5
 _ANY_SIZE = 1 << 30
-_LEARNED = ("networks.Conv", "networks.Head", "networks._Block", "networks._Trunk", "importance._Features")
+_LEARNED = (
+    "networks.Conv",
+    "networks.Head",
+    "networks._Block",
+    "networks._Trunk",
+    "importance_network._Features",
+)
 _LEARNED_PREFIX = "learned"
 
 
-class _Function(nn.Module):
-    """The exporter takes only modules, and finds their weights among their children."""
-
-    def __init__(self, owner: nn.Module, function: Callable[..., Tensor]) -> None:
-        super().__init__()
-        self.owner = owner
-        self._function = function
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self._function(self.owner, *inputs)
-
-
 def importance_graph(network: ImportanceNetwork) -> bytes:
-    return _picture_graph(_Function(network, ImportanceNetwork.forward), torch.uint8)
+    return _picture_graph(Function(network, ImportanceNetwork.forward), torch.uint8, ALIGNMENT)
 
 
 def encoder_graph(autoencoder: Autoencoder) -> bytes:
-    return _picture_graph(_Function(autoencoder, type(autoencoder).encode), torch.uint8)
+    encode = Function(autoencoder, type(autoencoder).encode)
+    return _picture_graph(encode, torch.uint8, autoencoder.largest_stride)
 
 
 def decoder_graph(autoencoder: Autoencoder) -> bytes:
     def decode(autoencoder: Autoencoder, tokens: Tensor, hints: Tensor) -> Tensor:
         return (autoencoder.decode(tokens, hints) + 0.5).clamp(0, 255).to(torch.uint8)
 
-    return _token_graph(_Function(autoencoder, decode), autoencoder.encode(_example_picture(torch.uint8)))
+    stride = autoencoder.largest_stride
+    tokens = autoencoder.encode(_example_picture(torch.uint8, stride))
+    return _token_graph(Function(autoencoder, decode), tokens, stride)
 
 
-def analysis_graph(skeleton: Skeleton) -> bytes:
-    return _picture_graph(_Function(skeleton, _analyse), torch.float32)
+def analysis_graph(transform: LinearTransform) -> bytes:
+    return _picture_graph(Function(transform, _analyse), torch.float32, transform.pyramid.largest_stride)
 
 
-def synthesis_graph(skeleton: Skeleton) -> bytes:
-    def synthesise(skeleton: Skeleton, tokens: Tensor, hints: Tensor) -> Tensor:
-        return from_patches(skeleton.synthesise(from_tokens(tokens, hints))[0], PATCH)
+def synthesis_graph(transform: LinearTransform) -> bytes:
+    def synthesise(transform: LinearTransform, tokens: Tensor, hints: Tensor) -> Tensor:
+        return from_patches(
+            transform.synthesise(from_tokens(tokens, hints, transform.pyramid.band_channels))[0], PATCH
+        )
 
-    return _token_graph(_Function(skeleton, synthesise), _analyse(skeleton, _example_picture(torch.float32)))
-
-
-def _analyse(skeleton: Skeleton, picture: Tensor) -> Tensor:
-    return to_tokens(skeleton.analyse(picture)[0])
-
-
-def _example_picture(dtype: torch.dtype) -> Tensor:
-    return torch.zeros(1, ALIGNMENT * _ROWS, ALIGNMENT * _COLUMNS, 3, dtype=dtype)
+    stride = transform.pyramid.largest_stride
+    tokens = _analyse(transform, _example_picture(torch.float32, stride))
+    return _token_graph(Function(transform, synthesise), tokens, stride)
 
 
-def _picture_graph(network: _Function, dtype: torch.dtype) -> bytes:
-    shape = {1: ALIGNMENT * Dim("rows"), 2: ALIGNMENT * Dim("columns")}
-    return _graph(network, {"picture": _example_picture(dtype)}, (shape,))
+def _analyse(transform: LinearTransform, picture: Tensor) -> Tensor:
+    return to_tokens(transform.analyse(picture)[0])
 
 
-def _token_graph(network: _Function, tokens: Tensor) -> bytes:
-    cells = ALIGNMENT // CELL
+def _example_picture(dtype: torch.dtype, stride: int) -> Tensor:
+    return torch.zeros(1, stride * _ROWS, stride * _COLUMNS, 3, dtype=dtype)
+
+
+def _picture_graph(network: Function, dtype: torch.dtype, stride: int) -> bytes:
+    """The picture's sides are multiples of `stride`."""
+    shape = {1: stride * Dim("rows"), 2: stride * Dim("columns")}
+    return _graph(network, {"picture": _example_picture(dtype, stride)}, (shape,))
+
+
+def _token_graph(network: Function, tokens: Tensor, stride: int) -> bytes:
+    cells = stride // CELL
     inputs = {"tokens": tokens.detach(), "hints": torch.zeros(1, HINTS, cells * _ROWS, cells * _COLUMNS)}
     return _graph(network, inputs, ({1: Dim.DYNAMIC}, {2: cells * Dim("rows"), 3: cells * Dim("columns")}))
 
@@ -94,7 +97,8 @@ def _token_graph(network: _Function, tokens: Tensor) -> bytes:
 def _graph(network: nn.Module, inputs: dict[str, Tensor], shapes: tuple[object, ...]) -> bytes:
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
         program = torch.onnx.export(
             network.eval(),
             tuple(inputs.values()),
@@ -137,11 +141,11 @@ class _Feeds(CalibrationDataReader):  # type: ignore[misc]
 
 def picture_feeds(datasets: Sequence[Dataset]) -> Iterator[Feed]:
     for sample, _ in islice(shuffled(datasets, np.random.default_rng(0)), CALIBRATION_FRAMES):
-        yield {"picture": pad(working_picture(sample.path))[None]}
+        yield {"picture": pad(working_picture(sample.path), LARGEST_ALIGNMENT)[None]}
 
 
 def in_8_bits(graph: bytes, feeds: Iterable[Feed]) -> bytes:
-    """The learned networks in 8 bits, four times as fast. The skeleton needs its precision and keeps it.
+    """The learned networks in 8 bits, four times as fast. The linear transform stays in floats.
 
     Weights take 7 bits: with 8, a CPU that lacks VNNI would overflow and give other pictures.
     """

@@ -1,156 +1,70 @@
-"""The encoder's own small network that finds road users, and the stage that trains it on boxes."""
+"""The stage that trains the importance network on a data set's boxes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import cv2
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.media.dataset import Dataset, Sample
 from roadcast.media.labels import road_user
 from roadcast.training.frames import Pool, recoloured, working_picture
+from roadcast.training.importance_network import OUTPUTS, ROAD_OUTPUT, ImportanceNetwork, ImportanceShape
 from roadcast.training.loop import Stage
 from roadcast.training.machine import Machine
 
-_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 _CROP_HEIGHT, _CROP_WIDTH = 192, 320
-_BATCH = 12
+_CPU_BATCH, _GPU_BATCH = 12, 64
 _MARGIN_PIXELS = 3.0
-_AROUND_AN_OBJECT = 0.7
-_RECOLOURED_SHARE, _REFOCUSED_SHARE = 0.4, 0.5
-
-# One output for each kind and size of object: (kind, least side in working pixels, worth of a cell).
-# A small object is lost first and is cheap to keep, so each of its cells is worth the most.
-_OUTPUTS = (
-    ("vehicle", 0, 0.3),
-    ("vehicle", 14, 1.0),
-    ("vehicle", 32, 0.45),
-    ("vehicle", 64, 0.15),
-    ("person", 0, 1.0),
-    ("person", 14, 3.5),
-    ("person", 32, 2.0),
-    ("signal", 0, 0.25),
-)
-_SIGNAL_BOOST = 2.4
-"""A traffic light fills a small part of its cell, and would often not lift it a level."""
+"""Around each box: a detector needs an object's outline too."""
+_AROUND_AN_OBJECT, _RECOLOURED_SHARE, _REFOCUSED_SHARE = 0.7, 0.4, 0.5
+"""The shares of crops that are placed on an object, given other colours, and blurred or sharpened."""
 
 Boxes = NDArray[np.float32]
 """Rows of x1, y1, x2, y2 and the index of a kind."""
-_KINDS = ("vehicle", "person", "signal")
-
-
-class _Stem(nn.Module):
-    """The backbone's first convolution, on four pixels at a time: in 8 bits, three channels are slow."""
-
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
-        super().__init__()
-        fused = nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval())
-        assert fused.bias is not None
-        weight = torch.zeros(2, len(fused.weight), 3, 3, 8)
-        weight[0, ..., 3:6] = weight[1, ..., 5:8] = fused.weight.detach()
-        self.weight = nn.Parameter(weight.reshape(-1, 3, 3, 2, 4).permute(0, 4, 1, 2, 3).flatten(1, 2))
-        self.bias = nn.Parameter(fused.bias.detach().repeat(2))
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        batch, height, width, _ = pictures.shape
-        fours = (pictures.reshape(batch, height, width // 4, 12).float() * (1 / 57.6) - 2.0).permute(
-            0, 3, 1, 2
-        )
-        pairs = functional.conv2d(functional.pad(fours, (1, 0, 1, 0)), self.weight, self.bias, (2, 1)).relu()
-        return pairs.permute(0, 2, 3, 1).reshape(batch, height // 2, width // 2, -1).permute(0, 3, 1, 2)
-
-
-class _Depthwise(nn.Module):
-    """Fixed, and in float32. On a CPU, its gradients would otherwise take most of a step."""
-
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self.conv = conv.requires_grad_(False)
-
-    def forward(self, grid: Tensor) -> Tensor:
-        with torch.autocast(grid.device.type, enabled=False):
-            filtered: Tensor = self.conv(grid.float())
-        return filtered.to(grid.dtype)
-
-
-class _Features(nn.Module):
-    def __init__(self, pretrained: bool) -> None:
-        super().__init__()
-        backbone: Any = timm.create_model(_BACKBONE, pretrained=pretrained)
-        first, *body, far, _ = backbone.blocks
-        self.frozen = nn.Sequential(_Stem(backbone.conv_stem, backbone.bn1), first).requires_grad_(False)
-        self.body = nn.Sequential(*body)
-        self.far = nn.Sequential(far[:3], nn.Conv2d(128, 96, 1), nn.Upsample(scale_factor=2))
-        self.head = nn.Sequential(nn.Conv2d(96, 64, 3, padding=1), nn.ReLU())
-        for name, module in list(self.named_modules()):
-            if isinstance(module, nn.Conv2d) and module.groups > 1:
-                self.set_submodule(name, _Depthwise(module))
-        self.frozen.eval()
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        near = self.body(self.frozen(pictures))
-        features: Tensor = self.head(near + self.far(near))
-        return features
-
-
-class ImportanceNetwork(nn.Module):
-    def __init__(self, pretrained: bool = False) -> None:
-        super().__init__()
-        self.features = _Features(pretrained)
-        self.last = nn.Conv2d(64, len(_OUTPUTS), 1)
-        nn.init.constant_(self.last.get_parameter("bias"), -4.0)
-
-    def logits(self, pictures: Tensor) -> Tensor:
-        """From uint8 [batch, height, width, 3] to each output's share of each cell."""
-        logits: Tensor = self.last(self.features(pictures))
-        return logits
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        """The expected worth of each cell, [batch, rows, columns], from 0 to 1."""
-        worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=pictures.device)
-        worth = worth * torch.tensor(
-            [_SIGNAL_BOOST if kind == "signal" else 1.0 for kind, _, _ in _OUTPUTS], device=pictures.device
-        )
-        return (self.logits(pictures).sigmoid() * worth[:, None, None]).sum(1).clamp(max=1.0)
+_KINDS = ("vehicle", "person", "signal", "sign")
 
 
 class ImportanceStage(Stage):
-    def __init__(self, datasets: Sequence[Dataset], where: Machine, pretrained: bool) -> None:
+    def __init__(
+        self, shape: ImportanceShape, datasets: Sequence[Dataset], where: Machine, pretrained: bool
+    ) -> None:
         super().__init__()
-        self.network = ImportanceNetwork(pretrained).to(memory_format=torch.channels_last)
+        self.network = ImportanceNetwork(shape, pretrained).to(memory_format=torch.channels_last)
         self._datasets = datasets
         self._where = where
+
+    def prepare(self) -> None:
+        self.network.prepare(next(self.batches(np.random.default_rng(1)))[0])
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return [torch.optim.AdamW(learning, 1.5e-3, weight_decay=0.05, fused=True)]
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        pool = Pool(self._datasets, _load, rng, draws_per_load=8)
+        pool = Pool(self._datasets, _load, rng, draws_per_load=16)
+        size = _GPU_BATCH if self._where.on_gpu else _CPU_BATCH
         while True:
             # People are few and hard to find, so a frame without any is drawn again once.
-            frames = (max(pool.draw(), pool.draw(), key=_has_people) for _ in range(_BATCH))
-            pictures, targets = zip(*(_example(*frame, rng) for frame in frames), strict=True)
-            batch = torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(targets))
+            frames = (max(pool.draw(), pool.draw(), key=_has_people) for _ in range(size))
+            pictures, targets = map(np.stack, zip(*(_example(*frame, rng) for frame in frames), strict=True))
             # Each crop gets part of another, or the network would learn whole scenes by heart.
             seam = int(rng.integers(_CROP_WIDTH // CELL))
-            batch[0][:, :, : seam * CELL] = batch[0][:, :, : seam * CELL].roll(1, 0)
-            batch[1][..., :seam] = batch[1][..., :seam].roll(1, 0)
-            yield batch
+            pictures[:, :, : seam * CELL] = np.roll(pictures[:, :, : seam * CELL], 1, 0)
+            targets[..., :seam] = np.roll(targets[..., :seam], 1, 0)
+            yield torch.from_numpy(pictures), torch.from_numpy(targets[:, : len(self.network.outputs)])
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, dict[str, float]]:
         device = self._where.device
         pictures, targets = (tensor.to(device) for tensor in batch)
-        worth = torch.tensor([worth for _, _, worth in _OUTPUTS], device=device)[:, None, None]
+        weights = torch.tensor([output.loss_weight for output in self.network.outputs], device=device)
         with self._where.autocast():
             logits = self.network.logits(pictures)
-        loss = functional.binary_cross_entropy_with_logits(logits.float(), targets, worth)
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), targets, weights[:, None, None])
         return loss, {"loss": loss.item()}
 
 
@@ -164,7 +78,9 @@ def _kind(class_name: str) -> int:
         return _KINDS.index(kind)
     if "bike" in name or "cycle" in name or "motor" in name:
         return _KINDS.index("person")
-    return _KINDS.index("signal") if "light" in name else -1
+    if "light" in name or "signal" in name:
+        return _KINDS.index("signal")
+    return _KINDS.index("sign") if "sign" in name else -1
 
 
 def _load(sample: Sample, dataset: Dataset) -> tuple[Rgb, Boxes]:
@@ -203,16 +119,38 @@ def _example(rgb: Rgb, boxes: Boxes, rng: np.random.Generator) -> tuple[Rgb, NDA
             cv2.addWeighted(crop, 1 + sharpening, cv2.blur(crop, (3, 3)), -sharpening, 0), np.uint8
         )
 
-    target = np.zeros((len(_OUTPUTS), _CROP_HEIGHT // CELL, _CROP_WIDTH // CELL), np.float32)
+    target = np.zeros((len(OUTPUTS), _CROP_HEIGHT // CELL, _CROP_WIDTH // CELL), np.float32)
     for x1, y1, x2, y2, kind in boxes * np.array([*zoom, *zoom, 1]):
         side = np.sqrt(abs((x2 - x1) * (y2 - y1)))
-        output = max(
-            i for i, (name, least, _) in enumerate(_OUTPUTS) if name == _KINDS[int(kind)] and side >= least
-        )
-        rows = _overlap(y1 - top, y2 - top, target.shape[1])
-        columns = _overlap(x1 - left, x2 - left, target.shape[2])
-        np.maximum(target[output], np.outer(rows, columns), out=target[output])
-    return (crop[:, ::-1], target[:, :, ::-1]) if rng.random() < 0.5 else (crop, target)
+        fitting = [
+            i for i, each in enumerate(OUTPUTS) if each.kind == _KINDS[int(kind)] and side >= each.least_side
+        ]
+        if fitting:
+            rows = _overlap(y1 - top, y2 - top, target.shape[1])
+            columns = _overlap(x1 - left, x2 - left, target.shape[2])
+            np.maximum(target[fitting[-1]], np.outer(rows, columns), out=target[fitting[-1]])
+    down, across = (np.ogrid[: target.shape[1], : target.shape[2]][axis] * CELL + CELL / 2 for axis in (0, 1))
+    road = _road(boxes, rgb.shape, (down + top) / zoom[1], (across + left) / zoom[0])
+    target[ROAD_OUTPUT] = road * (1 - target.max(0))
+    if rng.random() < 0.5:
+        return np.asarray(cv2.flip(crop, 1), np.uint8), target[:, :, ::-1]
+    return crop, target
+
+
+def _road(
+    boxes: Boxes, shape: tuple[int, ...], down: NDArray[np.floating], across: NDArray[np.floating]
+) -> NDArray[np.floating]:
+    """A guess by rule, as no box marks the road: a wedge from the horizon down to the bonnet.
+
+    The horizon runs just under the roofs of cars. Since crops hide their place in the picture, the network
+    can only learn this from what a road looks like, which holds for other cameras too.
+    """
+    height, width = shape[:2]
+    vehicles = boxes[boxes[:, 4] == _KINDS.index("vehicle")]
+    horizon = np.median(0.75 * vehicles[:, 1] + 0.25 * vehicles[:, 3]) if len(vehicles) else 0.45 * height
+    below = down - horizon
+    in_wedge = abs(across - width / 2) < 0.08 * width + 5 * below
+    return np.asarray((below > 0) * (down < 0.88 * height) * np.where(in_wedge, 1.0, 0.4), np.float32)
 
 
 def _overlap(start: float, end: float, cells: int) -> NDArray[np.float64]:

@@ -13,8 +13,10 @@ import torch
 from rich.console import Console
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from roadcast.media.progress import progress
+from roadcast.training.cuda_graphs import ReplayedStep
 from roadcast.training.machine import Machine
 
 _WARM_UP_STEPS = 50
@@ -31,6 +33,9 @@ class Stage(nn.Module, ABC):
 
     @abstractmethod
     def optimizers(self) -> list[torch.optim.Optimizer]: ...
+
+    def record(self) -> None:
+        """Called before the first step where the machine replays CUDA graphs."""
 
     @abstractmethod
     def batches(self, rng: np.random.Generator) -> Iterator[Any]: ...
@@ -61,6 +66,10 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
     stage.to(where.device)
     optimizers = stage.optimizers()
     groups = [(index, group["lr"]) for index, group in enumerate(_groups(optimizers))]
+    steppers = [
+        ReplayedStep(each) if where.replays and isinstance(each, torch.optim.Muon) else each.step
+        for each in optimizers
+    ]
 
     def save(step: int, seconds: float) -> None:
         partial = path.with_suffix(".partial")
@@ -84,25 +93,27 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
     if done and where.rank == 0:
         say(f"{path.stem} resumes after step {done}")
 
+    if where.replays:
+        stage.record()
     model = DistributedDataParallel(stage) if where.processes > 1 else stage
-    batches = stage.batches(where.random(seed, done))
+    batches = _batches(stage, where, seed, done)
     figures: defaultdict[str, list[float]] = defaultdict(list)
-    usual_norm = 0.0
+    parameters, usual_norm = list(stage.parameters()), 0.0
     started = saved = time.monotonic()
     to_do = range(done, steps)
     for step in progress(to_do, path.stem, len(to_do)) if where.rank == 0 else to_do:
-        pace = min((step + 1) / _WARM_UP_STEPS, 1.0, (steps - step) / (_DECAY_SHARE * steps))
+        rate_share = min((step + 1) / _WARM_UP_STEPS, 1.0, (steps - step) / (_DECAY_SHARE * steps))
         for index, peak in groups:
-            _groups(optimizers)[index]["lr"] = peak * pace
+            _groups(optimizers)[index]["lr"] = peak * rate_share
         stage.share_done = step / steps
         loss, shown = model(next(batches))
         loss.backward()
         limit = _GRADIENT_CLIP * usual_norm or float("inf")
-        norm = float(nn.utils.clip_grad_norm_(stage.parameters(), limit, error_if_nonfinite=True))
+        norm = float(nn.utils.clip_grad_norm_(parameters, limit, error_if_nonfinite=True))
         usual_norm = 0.98 * usual_norm + 0.02 * min(norm, limit) if usual_norm else norm
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        for optimizer, stepper in zip(optimizers, steppers, strict=True):
+            stepper()
+            optimizer.zero_grad(set_to_none=False)
         for name, value in shown.items():
             figures[name].append(value)
         if where.rank == 0 and (step + 1 == steps or time.monotonic() - saved > _SAVE_EVERY_S):
@@ -112,6 +123,28 @@ def run_stage(stage: Stage, steps: int, path: Path, where: Machine, seed: int) -
             say(f"{path.stem} step {step + 1}: {means}")
             figures.clear()
     where.wait_for_all()  # the next stage reads this one's checkpoint
+
+
+class _Batches(IterableDataset[Any]):
+    def __init__(self, stage: Stage, where: Machine, seed: tuple[int, ...]) -> None:
+        self._stage, self._where, self._seed = stage, where, seed
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        return self._stage.batches(self._where.random(*self._seed, worker.id if worker else 0))
+
+
+def _batches(stage: Stage, where: Machine, *seed: int) -> Iterator[Any]:
+    """A GPU would wait for its pictures, so other processes prepare them."""
+    batches = _Batches(stage, where, seed)
+    if not where.on_gpu:
+        return iter(batches)
+    workers = where.threads
+    # Passing a tensor by file descriptor takes milliseconds.
+    torch.multiprocessing.set_sharing_strategy("file_system")  # type: ignore[no-untyped-call]
+    return iter(
+        DataLoader(batches, None, num_workers=workers, pin_memory=True, multiprocessing_context="fork")
+    )
 
 
 def _groups(optimizers: list[torch.optim.Optimizer]) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 import torch.distributed as distributed
@@ -16,14 +17,24 @@ class Machine:
     device: torch.device
     rank: int = 0
     processes: int = 1
+    threads: int = 1
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def replays(self) -> bool:
+        """Whether steps run as CUDA graphs."""
+        return self.on_gpu and self.processes == 1
 
     def autocast(self) -> torch.autocast:
         """bfloat16 where the hardware has it; emulated, it is slower than float32."""
-        if self.device.type == "cuda":
+        if self.on_gpu:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             native = torch.cpu._is_avx512_bf16_supported()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=native, cache_enabled=False)
 
     def total(self, array: NDArray[np.generic]) -> None:
         """Replace `array` by its sum over all processes."""
@@ -46,19 +57,20 @@ CPU = Machine(torch.device("cpu"))
 
 @contextmanager
 def machine(threads: int) -> Iterator[Machine]:
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)
     cuda = torch.cuda.is_available()
+    torch.set_num_threads(1 if cuda else threads)  # beside a GPU, the threads load pictures and quantize
+    torch.set_flush_denormal(True)
+    cv2.setNumThreads(0)
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
     if cuda and device.index >= torch.cuda.device_count():
         raise ValueError(f"this node has {torch.cuda.device_count()} GPUs: start no more processes than that")
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Machine(device)
+        yield Machine(device, threads=threads)
         return
     if cuda:
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if cuda else "gloo")
     try:
-        yield Machine(device, distributed.get_rank(), distributed.get_world_size())
+        yield Machine(device, distributed.get_rank(), distributed.get_world_size(), threads)
     finally:
         distributed.destroy_process_group()

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.picture import ALIGNMENT, CELL
 from roadcast.media.dataset import Dataset
 from roadcast.training.adversary import Adversary
 from roadcast.training.autoencoding import AutoencodingStage, Batch
-from roadcast.training.codebooks import Codebooks, Shape
+from roadcast.training.codebooks import Codebooks, QuantizerShape
+from roadcast.training.linear_transform import PATCH, from_patches, to_patches
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, Conv, Head
-from roadcast.training.skeleton import PATCH, from_patches, to_patches
 
 DIMENSIONS = 256
 CODEWORDS = 2048
@@ -39,8 +39,8 @@ class PaperOptions:
     gan_weight: float
 
 
-def paper_shape(depth: int) -> Shape:
-    return Shape(((ALIGNMENT, 0, 1),), DIMENSIONS, CODEWORDS, steps=(1.0,) * depth, skips=False)
+def paper_shape(depth: int) -> QuantizerShape:
+    return QuantizerShape(((ALIGNMENT, 0, 1),), DIMENSIONS, CODEWORDS, steps=(1.0,) * depth, skips=False)
 
 
 class PaperAutoencoder(Autoencoder):
@@ -95,7 +95,7 @@ class PaperStage(AutoencodingStage):
 
     may_halve = False
     pool_size = 96
-    recolour_from = float("inf")
+    recoloured_share = 0.0
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class PaperStage(AutoencodingStage):
         lpips: nn.Module | None,
     ) -> None:
         super().__init__(autoencoder, codebooks, datasets, where)
-        self.batch_size = options.batch
+        self.batch_size, self.crop = options.batch, AutoencodingStage.crop
         self.adversary = Adversary(options.width) if options.gan_weight else None
         self._options = options
         self._lpips = [lpips.to(where.device)] if lpips else []  # a list stays out of checkpoints
@@ -125,19 +125,23 @@ class PaperStage(AutoencodingStage):
         vectors = np.zeros_like(self.codebooks.vectors)
         for step, chosen in enumerate(np.array_split(np.arange(CODEWORDS), len(self.codebooks.shape.steps))):
             one_row = np.zeros((1, len(chosen)), np.uint8).repeat(2, 0).repeat(2, 1)
-            run = Run(self.codebooks.quantizer, one_row, latents[chosen])
-            run.advance(Coder.writer(0), step * len(chosen))
+            coding = RvqCoding(self.codebooks.quantizer, one_row, latents[chosen])
+            coding.advance(Coder.writer(0), step * len(chosen))
             # Residuals are little alike, so at full length one is seldom nearer to another than zero is.
-            vectors[0, chosen] = run.tokens.values / (2 if step else 1)
+            vectors[0, chosen] = coding.tokens.values / (2 if step else 1)
             self.codebooks.start_at(vectors)
 
-    def advance(self, run: Run, coder: Coder, depth: float) -> None:
-        run.advance(coder, len(run.tokens.values) * len(self.codebooks.shape.steps))
+    def record(self) -> None:
+        """Its loss draws windows at random, so it cannot be replayed."""
+
+    def advance(self, coding: RvqCoding, coder: Coder, depth: float) -> None:
+        coding.advance(coder, len(coding.tokens.values) * len(self.codebooks.shape.steps))
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, float]]:
+        batch = batch._replace(pictures=batch.pictures.to(self._where.device))
         with self._where.autocast():
             latents = self.autoencoder.encode(batch.pictures).float()
-            (left_out, hints, _, _), _ = self.through_quantizer(latents, batch)
+            left_out, hints, _, _ = self.through_quantizer(latents, batch)
             decoded, wanted = (
                 _centred(pictures).permute(0, 3, 1, 2)
                 for pictures in (self.autoencoder.decode(latents - left_out, hints), batch.pictures)
@@ -147,8 +151,8 @@ class PaperStage(AutoencodingStage):
             loss = error + _COMMITMENT * latent_error / wanted.numel()
             shown = {"psnr": (10 * torch.log10(4 / error)).item()}
             for lpips in self._lpips:
-                side = min(self._options.lpips_side, self.crop)
-                top, left = torch.randint(self.crop - side + 1, (2,)).tolist()
+                side = min(self._options.lpips_side, self.crop[0])
+                top, left = torch.randint(self.crop[0] - side + 1, (2,)).tolist()
                 window = ..., slice(top, top + side), slice(left, left + side)
                 distance = lpips(decoded[window], wanted[window]).float().mean()
                 loss, shown["lpips"] = loss + self._options.lpips_weight * distance, distance.item()

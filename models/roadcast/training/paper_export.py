@@ -8,7 +8,7 @@ import numpy as np
 
 from roadcast.codec.entropy import rvq_coder
 from roadcast.codec.entropy.ngram import frequencies
-from roadcast.codec.entropy.quantizer import Quantizer, Run
+from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.model import DECODER_FILE, ENCODER_FILE, QUANTIZER_FILE, Variant, write_settings
 from roadcast.codec.picture import CELL, Rgb, pad
@@ -37,12 +37,15 @@ def write_fixed_depth(
     for padded in map(pad, pictures):
         latents = variant.latents(padded)
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
-        run = Run(quantizer, levels, latents, log_rows=depth * len(latents))
-        run.advance(Coder.writer(0), depth * len(latents))
+        coding = RvqCoding(quantizer, levels, latents, log_rows=depth * len(latents))
+        coding.advance(Coder.writer(0), depth * len(latents))
         for slot in range(slots):
             np.add.at(
                 counts,
-                (rows[slot, run.log[:, rvq_coder.LOG_CONTEXTS + slot]], run.log[:, rvq_coder.LOG_INDEX]),
+                (
+                    rows[slot, coding.log[:, rvq_coder.LOG_CONTEXTS + slot]],
+                    coding.log[:, rvq_coder.LOG_INDEX],
+                ),
                 1,
             )
     fitted = replace(

@@ -6,42 +6,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from roadcast.codec.model import IMPORTANCE_FILE, depth_name
+from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.stream import MAX_DEPTH
+from roadcast.codec.stream import BASE_DEPTH
 from roadcast.media.dataset import Dataset
-from roadcast.training.codebooks import Codebooks, Shape
+from roadcast.training.codebooks import Codebooks
+from roadcast.training.designs import DESIGNS
 from roadcast.training.graphs import importance_graph, in_8_bits, picture_feeds
 from roadcast.training.importance import ImportanceStage
 from roadcast.training.loop import read_checkpoint
 from roadcast.training.machine import CPU, Machine
 from roadcast.training.networks import Autoencoder, PyramidAutoencoder
+from roadcast.training.origins import IMAGENET, IMPORTANCE, Origins, own_pictures, read_origins
 from roadcast.training.paper import PaperAutoencoder, paper_shape
-from roadcast.training.skeleton import DIMENSIONS
 
 Recipe = dict[str, dict[str, Any]]
 """What must not change on resuming: for the whole run, and for each stage."""
 
-WHOLE_RUN, IMPORTANCE = "run", "importance"
+WHOLE_RUN = "run"
 
-_PYRAMID = Shape(
-    planes=((32, 0, 8), (16, 4, 6), (8, 6, 5), (8, 10, 3), (8, 12, 2)),
-    dimensions=DIMENSIONS,
-    codewords=512,
-    steps=tuple(3000 * 10 ** (-2.2 * np.arange(28) / 20)),
-    skips=True,
-    head_starts=(0, 3, 5, 8),
-)
 _SOURCES_FILE = "sources.json"
 _RECIPE_FILE = "recipe.json"
-_DEPTHS = {depth_name(depth): depth for depth in range(1, MAX_DEPTH + 1)}
+_DEPTHS = {depth_name(depth): depth for depth in range(1, BASE_DEPTH + 1)}
 
 
-def new_variant(name: str, where: Machine) -> tuple[Autoencoder, Codebooks]:
-    return PyramidAutoencoder(), Codebooks(_PYRAMID, where)
+def new_variant(design: int, where: Machine) -> tuple[PyramidAutoencoder, Codebooks]:
+    return PyramidAutoencoder(DESIGNS[design].regroups), Codebooks(DESIGNS[design].quantizer, where)
 
 
 def paper_variant(depth: int, width: int, where: Machine) -> tuple[Autoencoder, Codebooks]:
@@ -67,6 +59,10 @@ class RunFolder:
         file = self.path / _RECIPE_FILE
         recipe: Recipe = json.loads(file.read_text()) if file.exists() else {}
         return recipe
+
+    def design(self) -> int:
+        """The key in `DESIGNS`. Release 0.1.0 had one design, and recorded none."""
+        return int(self.recipe().get(WHOLE_RUN, {}).get("design", 1))
 
     def check(self, recipe: Recipe) -> None:
         """Refuses to go on from checkpoints that were made in another way."""
@@ -96,17 +92,25 @@ class RunFolder:
                 raise ValueError(f"{self.path / _RECIPE_FILE} does not say how {name} was trained")
             autoencoder, codebooks = paper_variant(_DEPTHS[name], self.recipe()[name]["--width"], where)
         else:
-            autoencoder, codebooks = new_variant(name, where)
+            autoencoder, codebooks = new_variant(self.design(), where)
         parts = torch.nn.ModuleDict({"autoencoder": autoencoder, "codebooks": codebooks})
         state = read_checkpoint(self.checkpoint(name))["stage"]
         parts.load_state_dict({key: state[key] for key in parts.state_dict()})
         return autoencoder, codebooks
+
+    def origins(self, variants: Sequence[str]) -> Origins:
+        """Of the importance network, and of these trained variants."""
+        own, adapting = own_pictures(self.sources()), self.recipe().get(WHOLE_RUN, {}).get("--init")
+        start = read_origins(self.path if adapting else SHIPPED_MODEL, (IMPORTANCE, EVEN, FOCUS))
+        inherited = [*start.get(EVEN, []), *start.get(FOCUS, [])] if adapting else []
+        importance = [IMAGENET, own] if self.checkpoint(IMPORTANCE).exists() else start[IMPORTANCE]
+        return {IMPORTANCE: importance} | {name: [*inherited, own] for name in variants}
 
     def importance_network(self, datasets: Sequence[Dataset]) -> bytes:
         """As ONNX: the run's own if it trained one, or else the adapted or the shipped model's."""
         if not self.checkpoint(IMPORTANCE).exists():
             adapting = self.recipe().get(WHOLE_RUN, {}).get("--init")
             return ((self.path if adapting else SHIPPED_MODEL) / IMPORTANCE_FILE).read_bytes()
-        stage = ImportanceStage([], CPU, pretrained=False)
+        stage = ImportanceStage(DESIGNS[self.design()].importance, [], CPU, pretrained=False)
         stage.load_state_dict(read_checkpoint(self.checkpoint(IMPORTANCE))["stage"])
         return in_8_bits(importance_graph(stage.network), picture_feeds(datasets))

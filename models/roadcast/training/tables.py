@@ -14,8 +14,10 @@ from roadcast.codec.entropy.rvq_coder import Ints
 MOST_ORDER = 1 + rvq_coder.CONTEXT_SLOTS
 
 _SAMPLES_PER_ENTRY = 16
+"""A book gets as many rows as its counts fill this well; a sparser table would code worse than one row."""
 _MOST_ROWS = 32
 _EMBEDDING = 12
+"""The singular vectors by which contexts are compared."""
 
 
 def fit_tables(quantizer: Quantizer, logs: Iterable[Ints], order: int, smoothing: float) -> Quantizer:

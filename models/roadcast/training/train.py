@@ -9,30 +9,33 @@ from pathlib import Path
 
 import torch
 
-from roadcast.codec.focus.importance import find_road_users
 from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
 from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage
+from roadcast.training.codebooks import Codebooks
+from roadcast.training.designs import DESIGNS, NEWEST_DESIGN
 from roadcast.training.features import Features
 from roadcast.training.focusing import FocusingStage
 from roadcast.training.frames import fingerprint, read_training_sets
 from roadcast.training.importance import ImportanceStage, has_road_users
 from roadcast.training.loop import Stage, is_finished, run_stage, say
 from roadcast.training.machine import Machine, machine
+from roadcast.training.networks import Autoencoder
+from roadcast.training.origins import IMPORTANCE, read_origins, write_origins
 from roadcast.training.paper import PaperOptions, PaperStage
 from roadcast.training.pretrained import YoloFeatures, downloading, lpips
-from roadcast.training.run import IMPORTANCE, WHOLE_RUN, Recipe, RunFolder, new_variant, paper_variant
+from roadcast.training.run import WHOLE_RUN, Recipe, RunFolder, new_variant, paper_variant
 from roadcast.training.trainable import StartingModel
 
-_ADAPTING_PACE = 0.3
-"""Of the learning rate: at the full rate, a short run would end worse than the model that it began with."""
+_ADAPTING_RATE = 0.3
+"""A share of the usual learning rate. At the full one, a short run would end worse than it began."""
 
 _Job = tuple[str, int, Callable[[], Stage]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class LayeredRun:
     """A stage of no steps is left out."""
 
     importance_steps: int
@@ -44,20 +47,20 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class PaperPlan:
+class PaperRun:
     depths: tuple[int, ...]
     steps: int
     options: PaperOptions
     seed: int = 0
 
 
-def train(sources: list[Path], folder: Path, plan: Plan | PaperPlan, threads: int) -> None:
+def train(sources: list[Path], folder: Path, plan: LayeredRun | PaperRun, threads: int) -> None:
     datasets, _ = read_training_sets(sources)
     run = RunFolder(folder)
     with machine(threads) as where:
         preset = (
             _Paper(plan, run, datasets, where)
-            if isinstance(plan, PaperPlan)
+            if isinstance(plan, PaperRun)
             else _Layered(plan, run, datasets, where)
         )
         recipe = preset.recipe()
@@ -67,8 +70,9 @@ def train(sources: list[Path], folder: Path, plan: Plan | PaperPlan, threads: in
         where.wait_for_all()
         if where.rank == 0:
             run.record(sources, recipe)
-            if isinstance(plan, Plan) and plan.init:
+            if isinstance(plan, LayeredRun) and plan.init:
                 shutil.copyfile(plan.init / IMPORTANCE_FILE, folder / IMPORTANCE_FILE)
+                write_origins(folder, read_origins(plan.init, (IMPORTANCE, EVEN, FOCUS)))
         where.wait_for_all()
         for name, steps, build in jobs:
             torch.manual_seed(plan.seed)
@@ -80,12 +84,14 @@ def train(sources: list[Path], folder: Path, plan: Plan | PaperPlan, threads: in
 
 
 class _Layered:
-    def __init__(self, plan: Plan, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
+    def __init__(self, plan: LayeredRun, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
         self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
         self._start = StartingModel(plan.init) if plan.init else None
+        self._design = run.design() if run.stages() else self._start.design if self._start else NEWEST_DESIGN
 
     def recipe(self) -> Recipe:
         recipe: Recipe = {WHOLE_RUN: {"--preset": "layered", "--init": self._start and self._start.digest}}
+        recipe[WHOLE_RUN]["design"] = self._design
         detector = self._plan.detector
         if self._plan.focus_steps:
             recipe[FOCUS] = {
@@ -101,7 +107,12 @@ class _Layered:
             if any(map(has_road_users, self._datasets)):
                 yield IMPORTANCE, plan.importance_steps, self._importance_stage
             elif self._where.rank == 0:
-                say("No boxes of vehicles or people to learn from: the importance network stays as it is.")
+                whose = (
+                    "that of --init"
+                    if self._start
+                    else "the shipped one, with BDD100K's non-commercial terms"
+                )
+                say(f"No boxes of vehicles or people to learn from: the importance network will be {whose}.")
         if not is_finished(checkpoint(EVEN), plan.even_steps):
             yield EVEN, plan.even_steps, self._even_stage
         if not is_finished(checkpoint(FOCUS), plan.focus_steps):
@@ -112,37 +123,42 @@ class _Layered:
 
     def _importance_stage(self) -> Stage:
         labelled = list(filter(has_road_users, self._datasets))
+        new = not self._run.checkpoint(IMPORTANCE).exists()
         with downloading("The importance stage's MobileNetV4", "--importance-steps 0"):
-            return ImportanceStage(
-                labelled, self._where, pretrained=not self._run.checkpoint(IMPORTANCE).exists()
-            )
+            stage = ImportanceStage(DESIGNS[self._design].importance, labelled, self._where, pretrained=new)
+        if new:
+            stage.prepare()
+        return stage
 
     def _even_stage(self) -> Stage:
-        stage = AutoencodingStage(*new_variant(EVEN, self._where), self._datasets, self._where)
+        stage = AutoencodingStage(*new_variant(self._design, self._where), self._datasets, self._where)
         if self._start:
             self._start.load(EVEN, stage.autoencoder, stage.codebooks)
         elif not self._run.checkpoint(EVEN).exists():
             stage.prepare()
-        return self._paced(stage)
+        return self._at_adapting_rate(stage)
 
     def _focus_stage(self, features: list[Features]) -> Stage:
+        parts: tuple[Autoencoder, Codebooks]
         if self._start and (self._start.has(FOCUS) or not self._run.checkpoint(EVEN).exists()):
-            parts = new_variant(FOCUS, self._where)
+            parts = new_variant(self._design, self._where)
             self._start.load(FOCUS, *parts)
         else:
             parts = self._run.variant(EVEN, self._where)
             parts[0].ignore_focus()
-        importance = partial(find_road_users, open_session(self._run.importance_network(self._datasets)))
-        return self._paced(FocusingStage(*parts, self._datasets, self._where, importance, features))
+        importance = open_session(self._run.importance_network(self._datasets))
+        return self._at_adapting_rate(
+            FocusingStage(*parts, self._datasets, self._where, importance, features)
+        )
 
-    def _paced(self, stage: AutoencodingStage) -> Stage:
+    def _at_adapting_rate(self, stage: AutoencodingStage) -> Stage:
         if self._start:
-            stage.learning_rate *= _ADAPTING_PACE
+            stage.learning_rate *= _ADAPTING_RATE
         return stage
 
 
 class _Paper:
-    def __init__(self, plan: PaperPlan, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
+    def __init__(self, plan: PaperRun, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
         self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
 
     def recipe(self) -> Recipe:

@@ -38,6 +38,7 @@ class StartingModel:
         files = [self._model.still_variant(focus).folder / TRAINABLE_FILE for focus in (False, True)]
         if missing := [file for file in files if not file.is_file()]:
             raise ValueError(f"{missing[0]} is missing, so this model cannot be trained further")
+        self.design = 2 if self._model.still_variant(True).quantizer.largest_stride == 64 else 1
         self.digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
     def has(self, name: str) -> bool:

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from roadcast.codec.profile import SHIPPED_MODEL
-from roadcast.codec.stream import MAX_DEPTH
+from roadcast.codec.stream import BASE_DEPTH
 
 app = typer.Typer()
 
@@ -64,7 +64,7 @@ def train(
         Path | None, _layered("A YOLO .pt file that you trust; its features join the focus stage's loss.")
     ] = None,
     depth: Annotated[
-        list[int] | None, _paper("Each has its own model. May be repeated.", min=1, max=MAX_DEPTH)
+        list[int] | None, _paper("Each has its own model. May be repeated.", min=1, max=BASE_DEPTH)
     ] = None,
     steps: Annotated[int, _paper("For each depth.", min=1)] = 5000,
     width: Annotated[
@@ -84,14 +84,14 @@ def train(
         raise ValueError("--preset paper trains a model for one depth: name it with --depth")
 
     from roadcast.training.paper import PaperOptions
-    from roadcast.training.train import PaperPlan, Plan, train
+    from roadcast.training.train import LayeredRun, PaperRun, train
 
     if depth:
         options = PaperOptions(width, batch, lpips_weight, lpips_side, gan_weight)
-        train(data, out, PaperPlan(tuple(dict.fromkeys(depth)), steps, options, seed), threads)
+        train(data, out, PaperRun(tuple(dict.fromkeys(depth)), steps, options, seed), threads)
         return
     start = None if init is None else SHIPPED_MODEL if init == _SHIPPED else Path(init)
-    plan = Plan(
+    plan = LayeredRun(
         importance_steps=(0 if start else 26000) if importance_steps is None else importance_steps,
         even_steps=(2000 if start else 32000) if even_steps is None else even_steps,
         focus_steps=(2000 if start else 22000) if focus_steps is None else focus_steps,

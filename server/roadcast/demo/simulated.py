@@ -8,7 +8,6 @@ from statistics import fmean, pstdev
 import numpy as np
 
 from roadcast.demo.setup import Inputs, Setup
-from roadcast.protocol.costs import PREDICTED_DECODING
 from roadcast.radio.processing import ProcessingTimeEstimator
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
@@ -68,19 +67,21 @@ class SimulatorSettings:
 
     def _slowest_decoding(self) -> tuple[float, float]:
         """A sender plans for whichever receiver seems slowest at the time, and not for the average one."""
-        profiled_ms = {row.depth: row.decode_ms for row in self._inputs.profile}
+        still_ms = {row.depth: row.decode_ms for row in self._inputs.profile}
+        predicted_ms = {row.depth: row.predicted_decode_ms or row.decode_ms for row in self._inputs.profile}
+        profiled_ms = predicted_ms if self._is_video else still_ms
         estimators = [ProcessingTimeEstimator() for _ in self._deliveries]
         planned = []
         for receipt, *frame in zip(self._receipts, *self._deliveries, strict=True):
-            share = PREDICTED_DECODING if receipt.predicted else 1
+            expected_ms = predicted_ms if receipt.predicted else still_ms
             shown = [
                 (estimator, each) for estimator, each in zip(estimators, frame, strict=True) if each.depth
             ]
             for estimator, each in shown:
-                estimator.add(each.decode_ms, share * profiled_ms[each.depth])
+                estimator.add(each.decode_ms, expected_ms[each.depth])
             if shown:
                 estimator, each = max(shown, key=lambda pair: pair[0].estimate.cautious_factor)
                 time = estimator.estimate
                 planned.append(profiled_ms[each.depth] * np.array([time.factor, time.spread]))
-        mean_ms, spread_ms = (np.mean(planned, 0) * (PREDICTED_DECODING if self._is_video else 1)).tolist()
+        mean_ms, spread_ms = np.mean(planned, 0).tolist()
         return mean_ms, spread_ms

@@ -5,20 +5,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from roadcast.codec import Codec
 from roadcast.codec.picture import work_scale
 from roadcast.codec.profile import PROFILE_PIXELS, Profile, size_scale
 from roadcast.radio import Menu
 
-PREDICTED_DECODING = 0.4
-"""Inter decode time divided by intra decode time. It is 0.3 on slow processors and 0.5 on fast ones."""
 _PREDICTED_SIZE = 0.3
 """A predicted frame's bytes divided by a still's, at the shallow depths where a wrong forecast matters."""
 _FIXED_SHARE = 0.05
 """The share of a profiled time that even a one-pixel frame takes. Without it, a tiny frame's time would
 make the machine seem very slow."""
 _HAND_OVER_MS = 4.0
-"""From a decoded 720p picture to a watcher on the same machine holding it (`roadcast bench trips`)."""
+"""From a decoded 720p picture to a watcher on the same machine holding it (`roadcast bench overhead`)."""
 _FILLED = 0.9
 """A stream this near its `max_bytes` was stopped by it."""
 
@@ -26,22 +26,36 @@ _FILLED = 0.9
 class CodingCosts:
     """A model's profile, and the ids that its streams carry."""
 
-    def __init__(self, profile: Profile, *, layered: bool = True, models: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        *,
+        layered: bool = True,
+        models: Collection[str] = (),
+        readable: Collection[str] = (),
+    ) -> None:
         self.profiled = Menu.from_profile(profile, layered=layered)
+        timed = {
+            row.depth: (row.predicted_decode_ms or row.decode_ms) / (row.decode_ms or 1) for row in profile
+        }
+        self.predicted_decode_shares = np.array([timed[depth] for depth in self.profiled.depths])
+        """By option, inter decode time divided by intra decode time; 1 where the profile does not say."""
         self.models = frozenset(models)
+        self.readable = self.models.union(readable)
+        """Also those that it only decodes."""
         self.menu = lru_cache(64)(self._menu)
 
     @classmethod
     def of(cls, codec: Codec) -> "CodingCosts":
         models = [variant.settings.model_id for variant in codec.model.variants.values()]
-        return cls(codec.profile, layered=codec.layered, models=models)
+        return cls(codec.profile, layered=codec.layered, models=models, readable=codec.readable_ids)
 
     def _menu(self, height: int, width: int, predicted: bool = False) -> Menu:
         work, size = work_scale(height, width, self.profiled.layered), size_scale(height, width)
         menu = self.profiled.scaled(
             size * (_PREDICTED_SIZE if predicted else 1), time=_FIXED_SHARE + (1 - _FIXED_SHARE) * work
         )
-        decode_ms = menu.decode_ms * (PREDICTED_DECODING if predicted else 1)
+        decode_ms = menu.decode_ms * (self.predicted_decode_shares if predicted else 1)
         return replace(menu, decode_ms=decode_ms, cut_unit_bytes=self.profiled.cut_unit_bytes * size)
 
     def hand_over_ms(self, height: int, width: int) -> float:

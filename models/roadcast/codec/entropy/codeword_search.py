@@ -47,7 +47,7 @@ def nearest(dots: Floats, costs: Floats, step: float) -> int:
 
 
 @inlined
-def best_paying(
+def best_rd_gain(
     dots: Floats, costs: Floats, step: float, scores: Floats, score_bits: NDArray[np.int32]
 ) -> int:
     """The codeword, of either sign, that gains most at this step or else pays first as the step shrinks.

@@ -1,35 +1,32 @@
-"""A run through the quantizer, cut into the layers of a stream and read back from them."""
+"""A picture's codewords, cut into the layers of a stream and read back from them."""
 
-import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.entropy.quantizer import Run
+from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.stream import (
+    BASE_DEPTH,
     LAYER_OVERHEAD_BYTES,
     MAX_DEPTH,
+    MAX_DETAIL_PAYLOAD_BYTES,
     MAX_PAYLOAD_BYTES,
     Header,
-    Stream,
     StreamError,
-    write_stream,
+    count_bytes,
 )
 
 DEFAULT_DEPTH = 4
 LEAST_STREAM_BYTES = 32
 
-_TAKES = struct.Struct(">H")
-ONE_CODEWORD = _TAKES.pack(1)
+ONE_CODEWORD = b"\0\1"
 """A payload that any model decodes: with no bytes to read, every flag is set and every symbol is 0."""
-_MOST_TAKES = 0xFFFF
-_FRAME_BYTES = LAYER_OVERHEAD_BYTES + _TAKES.size
-_MOST_CODED_BYTES = MAX_PAYLOAD_BYTES - _TAKES.size
-_FULL_BYTES = 0.9 * _MOST_CODED_BYTES
+_FULLEST = 0.9
+"""The share of its limit that a layer aims at, at most. A layer that hits the limit is the last."""
 _LEAST_ERROR = 1.0
-"""Below this the networks' own rounding rules, and another layer could as well make the picture worse."""
+"""A mean squared error. Below it rounding rules, and another layer could as well make the picture worse."""
 
 
 def deepest(depth: int | None, max_bytes: int | None = None) -> int:
@@ -49,68 +46,88 @@ def _is_whole(number: object) -> bool:
     return isinstance(number, int | np.integer) and not isinstance(number, bool)
 
 
-def layer_writer() -> Coder:
+def layer_writer(layer: int = 1) -> Coder:
     """The caller puts its side information into the first layer's."""
-    return Coder.writer(_MOST_CODED_BYTES)
+    return Coder.writer(_most_coded_bytes(layer))
 
 
-def leaves_room(header: Header, coder: Coder, max_bytes: int | None) -> bool:
-    """Whether the side information in `coder` leaves half of what is allowed to the codewords."""
-    return 2 * coder.position <= _room(header.size_bytes + _FRAME_BYTES, max_bytes)
+def leaves_room(header: Header, coder: Coder, max_bytes: int | None, share: float = 0.5) -> bool:
+    """Whether the side information in `coder` takes at most `share` of what is allowed."""
+    return coder.position <= share * _room(1, header.size_bytes + framing_bytes(1), max_bytes)
 
 
-def _room(used: int, max_bytes: int | None) -> int:
-    return _MOST_CODED_BYTES if max_bytes is None else min(int(max_bytes) - used, _MOST_CODED_BYTES)
+def framing_bytes(layer: int) -> int:
+    """What a layer takes besides its range-coded bytes."""
+    return LAYER_OVERHEAD_BYTES - 2 + 2 * count_bytes(layer)
+
+
+def _most_coded_bytes(layer: int) -> int:
+    """The first detail layer also names its model, in three bytes."""
+    return MAX_PAYLOAD_BYTES - 2 if layer <= BASE_DEPTH else MAX_DETAIL_PAYLOAD_BYTES - 6
+
+
+def _room(layer: int, used: int, max_bytes: int | None) -> int:
+    return (
+        _most_coded_bytes(layer)
+        if max_bytes is None
+        else min(int(max_bytes) - used, _most_coded_bytes(layer))
+    )
 
 
 def write_layers(
-    header: Header,
+    used: int,
     coder: Coder,
-    run: Run,
+    coding: RvqCoding,
     targets: Iterable[Floats | None],
     max_bytes: int | None,
+    *,
+    first_layer: int = 1,
     least_bytes: float = 0,
     improves: Callable[[], bool] = lambda: True,
-) -> bytes:
-    """A layer for each target: the stream's size at which it ends, by pass; or None for one whole pass.
+) -> list[bytes]:
+    """A payload for each target: the stream's size at which it ends, by pass; or None for one whole pass.
 
-    Codewords that do not pass `improves` leave their layer empty, and wait for the next layer's to join them.
+    `used` bytes of the stream come before them. Codewords that do not pass `improves` leave their layer
+    empty, and wait for the next layer's to join them.
     """
     payloads: list[bytes] = []
-    used, takes = header.size_bytes, 0
+    count, count_size, framing = 0, count_bytes(first_layer), framing_bytes(first_layer)
     for target in targets:
-        used += _FRAME_BYTES
-        room, more = _room(used, max_bytes), 0
+        used += framing
+        room, more = _room(first_layer, used, max_bytes), 0
         if target is None:
-            more = run.advance(coder, len(run.tokens.values))
-        elif not payloads or run.error_left() >= _LEAST_ERROR:
-            enough = np.minimum(np.maximum(target - used, coder.position + least_bytes), _FULL_BYTES)
-            enough[enough > room - 2 * _FRAME_BYTES] = room  # no further layer would fit, so fill this one
-            more = run.advance(coder, _MOST_TAKES - takes, enough, room)
-        takes += more
-        if payloads and (room < 0 or (run.out_of_room and not takes)):
+            more = coding.advance(coder, len(coding.tokens.values))
+        elif not payloads or coding.error_left() >= _LEAST_ERROR:
+            enough = np.clip(target - used, coder.position + least_bytes, _FULLEST * len(coder.buffer))
+            enough[enough > room - 2 * framing] = room  # no further layer would fit, so fill this one
+            more = coding.advance(coder, 256**count_size - 1 - count, enough.astype(np.float32), room)
+        count += more
+        if payloads and (room < 0 or (coding.out_of_room and not count)):
             break
         if (more and improves()) or not payloads:
             coded = coder.finish()
             used += len(coded)
-            payloads.append(_TAKES.pack(takes) + coded)
-            coder, takes = layer_writer(), 0
+            payloads.append(count.to_bytes(count_size, "big") + coded)
+            coder, count = layer_writer(first_layer), 0
         else:
-            payloads.append(_TAKES.pack(0))
-    return write_stream(header, payloads)
+            payloads.append(bytes(count_size))
+    return payloads
 
 
-def layer_reader(stream: Stream, layer: int = 0) -> Coder:
+def layer_reader(payload: bytes, layer: int = 1) -> Coder:
     """The caller reads its side information from the first layer's."""
-    if len(stream.payloads[layer]) < _TAKES.size:
-        raise StreamError(f"layer {layer + 1} is too short to hold its count of codewords")
-    return Coder.reader(stream.payloads[layer][_TAKES.size :])
+    if len(payload) < count_bytes(layer):
+        raise StreamError(f"layer {layer} is too short to hold its count of codewords")
+    return Coder.reader(payload[count_bytes(layer) :])
 
 
-def read_layers(stream: Stream, coder: Coder, run: Run) -> Run:
-    for layer, payload in enumerate(stream.payloads):
-        coder = layer_reader(stream, layer) if layer else coder
-        (takes,) = _TAKES.unpack_from(payload)
-        if run.advance(coder, takes) != takes:
-            raise StreamError(f"layer {layer + 1} claims more codewords than its passes hold")
-    return run
+def read_layers(
+    payloads: Sequence[bytes], coder: Coder, coding: RvqCoding, first_layer: int = 1
+) -> RvqCoding:
+    """`coder` has read the first payload's side information."""
+    for layer, payload in enumerate(payloads, first_layer):
+        coder = coder if layer == first_layer else layer_reader(payload, layer)
+        count = int.from_bytes(payload[: count_bytes(layer)], "big")
+        if coding.advance(coder, count) != count:
+            raise StreamError(f"layer {layer} claims more codewords than its passes hold")
+    return coding

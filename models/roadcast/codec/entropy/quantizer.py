@@ -1,9 +1,8 @@
-"""A residual vector quantizer with its coding tables, and one picture's run through it."""
+"""A residual vector quantizer with its coding tables, and the state of coding one picture with it."""
 
 import io
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +11,11 @@ from roadcast.codec.entropy import rvq_coder
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.entropy.rvq_coder import Ints
+from roadcast.codec.jit import kernel
 from roadcast.codec.picture import CELL
 
-_Number = TypeVar("_Number", np.uint8, np.int32, np.float32)
-
 FOCUS_LEVELS = 4
-_BYTES_FOR_A_TAKE = 6
+_MOST_BYTES_FOR_A_CODEWORD = 6
 """A flag, an index and the coder's last byte never need more."""
 _UNLIMITED = 1 << 30
 
@@ -38,6 +36,11 @@ class Quantizer:
     index_frequencies: NDArray[np.uint16]
     head_starts: Ints
     """By how many passes each level of the focus map is ahead."""
+    head_start_taper: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+    """For each pass, the sixteenths of a head start that still count. Empty if all of it always does."""
+    head_start_weights: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+    """For each head start, the weight of a cell's error. A token that covers several cells goes by their
+    mean weight, or, if this is empty, by the highest head start."""
 
     @property
     def skips(self) -> bool:
@@ -47,15 +50,44 @@ class Quantizer:
     def alphabet(self) -> int:
         return int(self.index_frequencies.shape[1])
 
+    @property
+    def largest_stride(self) -> int:
+        return int(self.planes[:, 0].max())
+
     @cached_property
-    def tables(self) -> rvq_coder.Tables:
+    def own_passes(self) -> Ints:
+        """By head start and pass of the frame: the pass that a token is in, which sets its step."""
+        taper = self.head_start_taper if self.head_start_taper.size else np.full(len(self.steps), 16)
+        ahead = (np.arange(self.head_starts.max() + 1)[:, None] * taper + 8) // 16
+        return np.maximum.accumulate(np.arange(len(self.steps)) + ahead, 1).astype(np.int32)
+
+    def level_steps(self, step: float) -> Floats:
+        """The step of each focus level, while cells without a head start are at `step`."""
+        this_pass = int(np.abs(np.log(self.steps / step)).argmin())
+        own = np.minimum(self.own_passes[self.head_starts, this_pass], len(self.steps) - 1)
+        return np.asarray(step * self.steps[own] / self.steps[this_pass], np.float32)
+
+    def layout(self, rows: int, columns: int) -> Ints:
+        """`Tokens.planes`, for a picture of so many cells."""
+        planes, start, book = [], 0, 0
+        for stride, first_pass, books in self.planes.tolist():
+            shape = rows * CELL // stride, columns * CELL // stride
+            planes.append((start, *shape, stride, first_pass, book, books))
+            start, book = start + shape[0] * shape[1], book + books
+        return np.array(planes, np.int32)
+
+    @cached_property
+    def tables(self) -> rvq_coder.RvqTables:
         costs = np.square(self.codebooks).sum(2) + rvq_coder.BIT_PRICE * self.codeword_bits
         totals = np.zeros((len(self.index_frequencies), self.alphabet + 1), np.int32)
         np.cumsum(self.index_frequencies, 1, out=totals[:, 1:])
         columns = np.ascontiguousarray(self.codebooks.transpose(0, 2, 1))
-        return rvq_coder.Tables(
+        # A token sits a pass out if it would repeat a step, or has run out of steps.
+        moves_on = (np.diff(self.own_passes, prepend=-1) > 0) & (self.own_passes < len(self.steps))
+        return rvq_coder.RvqTables(
             self.skips,
             self.steps,
+            np.ascontiguousarray(np.where(moves_on, self.own_passes, -1).T, np.int32),
             self.codebooks,
             columns,
             costs.astype(np.float32),
@@ -64,12 +96,9 @@ class Quantizer:
             totals,
         )
 
-    def by_token(self, cells: Floats) -> Floats:
-        return np.concatenate([per_token(cells, stride) for stride in self.planes[:, 0].tolist()], None)
-
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
         arrays["codebooks"] = self.codebooks.astype(np.float16)
         np.savez_compressed(buffer, **arrays)
         return buffer.getvalue()
@@ -80,7 +109,7 @@ class Quantizer:
         return cls(**arrays | {"codebooks": arrays["codebooks"].astype(np.float32)})
 
 
-class Run:
+class RvqCoding:
     """One picture on its way through a quantizer: `latents` to encode it, or none to decode it."""
 
     def __init__(
@@ -96,31 +125,27 @@ class Run:
         self._quantizer = quantizer
         self.levels = levels
         self._head_starts = quantizer.head_starts[levels]
-        planes, head_starts, start, book = [], [], 0, 0
-        for stride, first_pass, books in quantizer.planes.tolist():
-            head_starts.append(per_token(self._head_starts, stride))
-            planes.append((start, *head_starts[-1].shape, stride, first_pass, book, books))
-            start, book = start + head_starts[-1].size, book + books
-        facts = np.zeros((start, 8), np.int32)
-        facts[:, rvq_coder.FIRST_INDEX :] = -1
-        facts[:, rvq_coder.HEAD_START] = np.concatenate(head_starts, None)
+        planes = quantizer.layout(*levels.shape)
+        count = int(planes[-1, rvq_coder.START] + planes[-1, rvq_coder.ROWS] * planes[-1, rvq_coder.COLUMNS])
+        token_state = np.empty((count, rvq_coder.STATE_COLUMNS), np.int32)
+        _start_tokens(planes, self._head_starts, quantizer.head_start_weights, token_state)
         _, codewords, dimensions = quantizer.codebooks.shape
-        values = np.zeros((start, dimensions), np.float32) if latents is None else latents
+        values = np.zeros((count, dimensions), np.float32) if latents is None else latents
         scratch = np.empty((2, codewords), np.float32)
         self.tokens = rvq_coder.Tokens(
-            planes=np.array(planes, np.int32),
+            planes=planes,
             values=values,
-            facts=facts,
-            wake=np.zeros(start, np.float32),
+            token_state=token_state,
+            onset_steps=np.empty(count, np.float32),
             cursor=np.zeros(4, np.int32),
             scratch=scratch,
             scratch_bits=scratch.view(np.int32),
             rows=np.zeros(quantizer.index_rows.shape[1], np.int32),
-            log=np.zeros((log_rows, rvq_coder.LOG_CONTEXTS + rvq_coder.CONTEXT_SLOTS), np.int32),
+            log=np.empty((log_rows, rvq_coder.LOG_CONTEXTS + rvq_coder.CONTEXT_SLOTS), np.int32),
             flag_counts=np.zeros((0,) * 6, np.int32) if flag_counts is None else flag_counts,
         )
         if latents is not None:
-            rvq_coder.set_wake(values, self.tokens.wake)
+            rvq_coder.set_onset_steps(values, self.tokens.onset_steps)
         self._stop = rvq_coder.PAUSED
 
     @property
@@ -128,12 +153,12 @@ class Run:
         return self._stop == rvq_coder.OUT_OF_ROOM
 
     @property
-    def takes(self) -> int:
-        return int(self.tokens.cursor[rvq_coder.TAKES])
+    def codeword_count(self) -> int:
+        return int(self.tokens.cursor[rvq_coder.CODEWORD_COUNT])
 
     @property
     def step(self) -> float:
-        """Of the pass that the walk is in, for cells with no head start."""
+        """Of the pass that coding has reached, for cells with no head start."""
         return float(self._quantizer.steps[self.tokens.cursor[rvq_coder.AT_PASS]])
 
     def error_left(self) -> float:
@@ -143,28 +168,33 @@ class Run:
 
     @property
     def log(self) -> Ints:
-        return self.tokens.log[: self.takes]
+        return self.tokens.log[: self.codeword_count]
 
     def advance(
-        self, coder: Coder, most_takes: int, enough_bytes: Floats | None = None, most_bytes: int = _UNLIMITED
+        self,
+        coder: Coder,
+        most_codewords: int,
+        enough_bytes: Floats | None = None,
+        most_bytes: int = _UNLIMITED,
     ) -> int:
         """Code some more codewords, and return how many. `enough_bytes` has an entry for each pass."""
-        if self._stop != rvq_coder.PAUSED or not most_takes:
+        if self._stop != rvq_coder.PAUSED or not most_codewords:
             return 0
         if enough_bytes is None:
             enough_bytes = np.full(len(self._quantizer.steps), _UNLIMITED, np.float32)
-        before = self.takes
-        coder.state, self._stop = rvq_coder.walk(
+        before = self.codeword_count
+        coder.state, self._stop = rvq_coder.code_passes(
             coder.decoding, coder.state, coder.buffer, self._quantizer.tables, self.tokens,
-            most_takes, enough_bytes, most_bytes - _BYTES_FOR_A_TAKE,
+            most_codewords, enough_bytes, most_bytes - _MOST_BYTES_FOR_A_CODEWORD,
         )  # fmt: skip
-        return self.takes - before
+        return self.codeword_count - before
 
     def passes_done(self) -> Floats:
-        """For each cell, how far the walk has come, with the cell's head start."""
+        """For each cell, how many passes are done, with the cell's head start."""
         cursor = self.tokens.cursor
-        done = cursor[rvq_coder.AT_PASS] + cursor[rvq_coder.AT_TOKEN] / len(self.tokens.values)
-        return np.asarray(np.minimum(self._head_starts + done, len(self._quantizer.steps)), np.float32)
+        own = self._quantizer.own_passes[self._head_starts, cursor[rvq_coder.AT_PASS]]
+        done = own + cursor[rvq_coder.AT_TOKEN] / len(self.tokens.values)
+        return np.asarray(np.minimum(done, len(self._quantizer.steps)), np.float32)
 
     def hints(self) -> Floats:
         """What the decoder's network is told about each cell: how fine it is, and how much in focus."""
@@ -174,10 +204,28 @@ class Run:
         )
 
 
-def per_token(cells: NDArray[_Number], stride: int) -> NDArray[_Number]:
-    """A value for each token of a plane: its cell's, or the highest of its cells'."""
-    if stride <= CELL:
-        return cells.repeat(CELL // stride, 0).repeat(CELL // stride, 1)
-    factor = stride // CELL
-    highest: NDArray[_Number] = cells.reshape(len(cells) // factor, factor, -1, factor).max((1, 3))
-    return highest
+@kernel
+def _start_tokens(planes: Ints, head_starts: Ints, weights: Ints, token_state: Ints) -> None:
+    """Give each token no codewords yet, and a head start from those of the cells that it covers."""
+    for plane in planes:
+        stride, token = plane[rvq_coder.STRIDE], plane[rvq_coder.START]
+        side = max(stride // CELL, 1)
+        for y in range(plane[rvq_coder.ROWS]):
+            for x in range(plane[rvq_coder.COLUMNS]):
+                top, left = np.uint32(y * stride) // CELL, np.uint32(x * stride) // CELL
+                head_start, total = head_starts[top, left], 0
+                if side > 1:
+                    for v in range(top, top + side):
+                        for u in range(left, left + side):
+                            head_start = max(head_start, head_starts[v, u])
+                            total += weights[head_starts[v, u]] if len(weights) else 0
+                    while (
+                        total
+                        and head_start
+                        and 2 * total < (weights[head_start - 1] + weights[head_start]) * side**2
+                    ):
+                        head_start -= 1
+                for column in range(rvq_coder.STATE_COLUMNS):
+                    token_state[token, column] = 0 if column < rvq_coder.FIRST_INDEX else -1
+                token_state[token, rvq_coder.HEAD_START] = head_start
+                token += 1

@@ -46,6 +46,9 @@ class Coder:
     def position(self) -> int:
         return self.state[2]
 
+    def copy(self) -> "Coder":
+        return Coder(self.buffer.copy(), self.state, self.decoding)
+
     def finish(self) -> bytes:
         length = _flush(self.state, self.buffer)
         if length > len(self.buffer):

@@ -8,27 +8,27 @@ from numpy.typing import NDArray
 from roadcast.codec.entropy.quantizer import FOCUS_LEVELS
 from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, Coder, State, code_flag, code_symbol
 from roadcast.codec.jit import kernel
-from roadcast.codec.picture import CELL, padded_size, working_size
+from roadcast.codec.picture import CELL, padded_working_size
 from roadcast.codec.stream import Header
 
-Grid = NDArray[np.uint8]
+FocusMap = NDArray[np.uint8]
 
 _NEIGHBOUR_ODDS, _ABOVE_RIGHT_ODDS, _EARLIER_ODDS = 5, 2, 10
 """How many times likelier a level starts for being that of a cell in its context."""
 _LEARNING_STEP = 8
 
 
-def blank_grid(header: Header) -> Grid:
+def blank_focus_map(header: Header) -> FocusMap:
     """A cell for each `CELL` pixels of the padded working picture."""
-    height, width = padded_size(*working_size(header.height, header.width, header.half_size))
+    height, width = padded_working_size(header)
     return np.zeros((height // CELL, width // CELL), np.uint8)
 
 
-def code_grid(coder: Coder, grid: Grid, earlier: Grid | None = None) -> Grid:
+def code_focus_map(coder: Coder, grid: FocusMap, earlier: FocusMap | None = None) -> FocusMap:
     """Write `grid`, or read into it. One that is all zeros takes a single flag."""
     totals = _first_totals(_ABOVE_RIGHT_ODDS if earlier is None else _EARLIER_ODDS).copy()
     third = np.zeros((0, 0), np.uint8) if earlier is None else earlier
-    coder.state = _code_grid(
+    coder.state = _code_focus_map(
         coder.decoding, coder.state, coder.buffer, grid, third, totals, np.zeros(1, np.int32)
     )
     return grid
@@ -46,12 +46,12 @@ def _first_totals(third_odds: int) -> NDArray[np.int32]:
 
 
 @kernel
-def _code_grid(
+def _code_focus_map(
     decoding: bool,
     state: State,
     buffer: Bytes,
-    grid: Grid,
-    earlier: Grid,
+    grid: FocusMap,
+    earlier: FocusMap,
     totals: NDArray[np.int32],
     row: NDArray[np.int32],
 ) -> State:

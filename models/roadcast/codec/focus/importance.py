@@ -1,4 +1,4 @@
-"""From what matters in a picture to the map of levels that moves cells ahead in the walk."""
+"""From what matters in a picture to the map of levels that gives cells a finer quantizer step."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.quantizer import FOCUS_LEVELS
-from roadcast.codec.focus.focus_map import Grid
+from roadcast.codec.focus.focus_map import FocusMap
 from roadcast.codec.jit import kernel
-from roadcast.codec.picture import CELL, Rgb, pad, padded_size
+from roadcast.codec.picture import Rgb, pad
 from roadcast.inference.sessions import Session
 
 Focus = bool | NDArray[Any] | list[Any] | tuple[Any, ...]
@@ -20,7 +20,8 @@ MOST_BOXES = 10_000
 
 _NETWORK_PIXELS = 640 * 384
 _CONTRAST = 57.0
-"""How many times more an error weighs at importance 1 than at 0."""
+"""Importance i wants the level log(1 + 57 i), scaled so that 1 gets the top one: an error there weighs about
+that many times more. This and the prices below were chosen by AP50 on the frames that training sets aside."""
 _CHANGE_PRICE = 0.14
 """In squared levels, for differing from a neighbour: a smooth map takes fewer bytes."""
 _FLICKER_PRICE = 0.45
@@ -31,20 +32,27 @@ def is_off(focus: Focus) -> bool:
     return isinstance(focus, bool | np.bool_) and not focus
 
 
-def find_road_users(network: Session, working: Rgb) -> Floats:
-    """The importance of each cell of the padded working picture. A large one is looked at shrunk."""
+def find_road_users(network: Session, working: Rgb, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """On `shape` cells: their importance, and their share of road. A large picture is looked at shrunk.
+
+    A network that was not trained to tell the road takes every cell for it.
+    """
     height, width = working.shape[:2]
     scale = (_NETWORK_PIXELS / (height * width)) ** 0.5
     if scale < 1:
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         working = np.asarray(cv2.resize(working, size, interpolation=cv2.INTER_AREA), np.uint8)
-    importance = network.run(None, {"picture": pad(working)[None]})[0][0]
-    rows, columns = (side // CELL for side in padded_size(height, width))
     down, across = working.shape[0] / height, working.shape[1] / width
     to_map = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    cells = cv2.warpAffine(importance, to_map, (columns, rows), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    return np.asarray(cells, np.float32)
+    importance, *road = (
+        np.asarray(
+            cv2.warpAffine(grid[0], to_map, shape[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE),
+            np.float32,
+        )
+        for grid in network.run(None, {"picture": pad(working)[None]})
+    )
+    return importance, road[0] if road else np.ones_like(importance)
 
 
 def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tuple[int, ...]) -> Floats:
@@ -79,7 +87,7 @@ def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tu
     return cells
 
 
-def to_levels(importance: Floats, earlier: Grid | None = None) -> Grid:
+def to_levels(importance: Floats, earlier: FocusMap | None = None) -> FocusMap:
     """`earlier` is the map that this one will be coded against."""
     wanted = np.log1p(_CONTRAST * importance) * ((FOCUS_LEVELS - 1) / np.log1p(_CONTRAST))
     levels = np.zeros(importance.shape, np.uint8)
@@ -93,7 +101,7 @@ def to_levels(importance: Floats, earlier: Grid | None = None) -> Grid:
 
 
 @kernel
-def _round_smoothly(wanted: Floats, levels: Grid, earlier: Grid, flicker_price: float) -> None:
+def _round_smoothly(wanted: Floats, levels: FocusMap, earlier: FocusMap, flicker_price: float) -> None:
     for y in range(wanted.shape[0]):
         for x in range(wanted.shape[1]):
             least = 1e9

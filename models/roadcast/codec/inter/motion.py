@@ -1,6 +1,6 @@
 """Motion, as three tiers of ever smaller blocks, and how it is coded.
 
-A block keeps what the tiers above made of its place, or is painted anew from the earlier picture: moved
+A block keeps what the tiers above made of its place, or is replaced from the earlier picture: moved
 by a vector, or blurred where nothing there fits. Vectors count half pixels.
 """
 
@@ -16,16 +16,16 @@ Counts = NDArray[np.int32]
 
 SIDES = (32, 16, 8)
 
-ACTION, ACROSS, DOWN, PARENT_ACTION, OFFER = range(5)
+ACTION, MV_X, MV_Y, PARENT_ACTION, CANDIDATE = range(5)
 KEEP, MOVE, BLUR = range(3)
 
-MOST_OFFERS = 5
+MOST_CANDIDATES = 5
 _NEIGHBOURS = np.array([(0, -1), (-1, 0), (-1, 1), (0, 1), (1, 0), (-1, -1)], np.int32)
 _LONGEST_CODE = 9
 LONGEST_VECTOR = (1 << _LONGEST_CODE - 1) - 1
 
 # The first context of each kind of flag.
-PAINTED, BLURRED, PASSED, EXACT, LONGER = 0, 9, 12, 18, 21
+REPLACED, BLURRED, NEXT_CANDIDATE, EXACT, LONGER = 0, 9, 12, 18, 21
 _CHANCES = np.array(
     [
         [7, 41, 62, 32, 32, 32, 32, 32, 32, 1, 22, 53, 60, 62, 62, 24, 16, 32, 1, 31, 28,
@@ -37,7 +37,8 @@ _CHANCES = np.array(
     ],
     np.int32,
 )  # fmt: skip
-"""In 64ths, that each flag is set before any has been seen."""
+"""By tier and context, the chance in 64ths that a flag is set before any has been seen. They are part of the
+stream format."""
 _LEARNING_STEP = 3
 
 
@@ -48,7 +49,7 @@ def first_counts(tier: int) -> Counts:
 def blank_tier(height: int, width: int, above: list[Tier]) -> Tier:
     """The next tier, in which each block keeps its parent's vector."""
     if not above:
-        return np.zeros((height // SIDES[0], width // SIDES[0], OFFER + 1), np.int32)
+        return np.zeros((height // SIDES[0], width // SIDES[0], CANDIDATE + 1), np.int32)
     parents = above[-1].copy()
     parents[..., PARENT_ACTION], parents[..., ACTION] = above[-1][..., ACTION], KEEP
     return parents.repeat(2, 0).repeat(2, 1)
@@ -64,12 +65,12 @@ def read_tiers(coder: Coder, height: int, width: int) -> list[Tier]:
 
 def _code(coder: Coder, height: int, width: int, chosen: list[Tier] | None) -> list[Tier]:
     tiers: list[Tier] = []
-    offers = np.zeros((MOST_OFFERS, 2), np.int32)
+    candidates = np.zeros((MOST_CANDIDATES, 2), np.int32)
     for number in range(len(SIDES)):
         known = blank_tier(height, width, tiers)
-        wishes = chosen[number] if chosen else known
+        to_write = chosen[number] if chosen else known
         coder.state = _code_tier(
-            coder.decoding, coder.state, coder.buffer, wishes, known, offers, first_counts(number)
+            coder.decoding, coder.state, coder.buffer, to_write, known, candidates, first_counts(number)
         )
         tiers.append(known)
     return tiers
@@ -85,35 +86,35 @@ def _beside(tier: Tier, row: int, column: int, action: int) -> int:
 
 @inlined
 def flag_contexts(tier: Tier, row: int, column: int) -> tuple[int, int]:
-    """For whether the block is painted, and whether it is blurred."""
+    """For whether the block is replaced, and whether it is blurred."""
     blurred = _beside(tier, row, column, BLUR)
-    painted = _beside(tier, row, column, MOVE) + blurred
-    return PAINTED + 3 * tier[row, column, PARENT_ACTION] + painted, BLURRED + blurred
+    replaced = _beside(tier, row, column, MOVE) + blurred
+    return REPLACED + 3 * tier[row, column, PARENT_ACTION] + replaced, BLURRED + blurred
 
 
 @inlined
-def _offer(offers: NDArray[np.int32], count: int, across: int, down: int) -> int:
+def _add_candidate(candidates: NDArray[np.int32], count: int, across: int, down: int) -> int:
     for earlier in range(count):
-        if offers[earlier, 0] == across and offers[earlier, 1] == down:
+        if candidates[earlier, 0] == across and candidates[earlier, 1] == down:
             return count
-    offers[count, 0], offers[count, 1] = across, down
+    candidates[count, 0], candidates[count, 1] = across, down
     return count + 1
 
 
 @inlined
-def list_offers(tier: Tier, row: int, column: int, offers: NDArray[np.int32]) -> int:
-    """The vectors that a block's may be told from: its own so far, its neighbours', and none at all."""
-    count = _offer(offers, 0, tier[row, column, ACROSS], tier[row, column, DOWN])
+def list_mv_candidates(tier: Tier, row: int, column: int, candidates: NDArray[np.int32]) -> int:
+    """The motion vector predictors of a block: its own so far, its neighbours', and none at all."""
+    count = _add_candidate(candidates, 0, tier[row, column, MV_X], tier[row, column, MV_Y])
     for index in range(len(_NEIGHBOURS)):
         y, x = row + _NEIGHBOURS[index, 0], column + _NEIGHBOURS[index, 1]
-        if count < MOST_OFFERS - 1 and 0 <= y < tier.shape[0] and 0 <= x < tier.shape[1]:
-            count = _offer(offers, count, tier[y, x, ACROSS], tier[y, x, DOWN])
-    return _offer(offers, count, 0, 0)
+        if count < MOST_CANDIDATES - 1 and 0 <= y < tier.shape[0] and 0 <= x < tier.shape[1]:
+            count = _add_candidate(candidates, count, tier[y, x, MV_X], tier[y, x, MV_Y])
+    return _add_candidate(candidates, count, 0, 0)
 
 
 @inlined
-def passed_context(offer: int, count: int) -> int:
-    return PASSED + (min(count - 2, 2) if offer == 0 else 2 + offer)
+def candidate_context(candidate: int, count: int) -> int:
+    return NEXT_CANDIDATE + (min(count - 2, 2) if candidate == 0 else 2 + candidate)
 
 
 @inlined
@@ -154,32 +155,40 @@ def _code_tier(
     buffer: Bytes,
     chosen: Tier,
     known: Tier,
-    offers: NDArray[np.int32],
+    candidates: NDArray[np.int32],
     counts: Counts,
 ) -> State:
     """`known` starts blank, and ends as `chosen`, which decoding ignores."""
     for row in range(known.shape[0]):
         for column in range(known.shape[1]):
-            wish, block = chosen[row, column], known[row, column]
-            painted, blurred = flag_contexts(known, row, column)
-            state, flag = _counted(decoding, state, buffer, counts, painted, wish[ACTION] != KEEP)
+            chosen_block, block = chosen[row, column], known[row, column]
+            replaced, blurred = flag_contexts(known, row, column)
+            state, flag = _counted(decoding, state, buffer, counts, replaced, chosen_block[ACTION] != KEEP)
             if not flag:
                 continue
-            state, flag = _counted(decoding, state, buffer, counts, blurred, wish[ACTION] == BLUR)
+            state, flag = _counted(decoding, state, buffer, counts, blurred, chosen_block[ACTION] == BLUR)
             if flag:
                 block[ACTION] = BLUR
                 continue
-            count, offer = list_offers(known, row, column, offers), 0
-            while offer < count - 1:
+            count, candidate = list_mv_candidates(known, row, column, candidates), 0
+            while candidate < count - 1:
                 state, flag = _counted(
-                    decoding, state, buffer, counts, passed_context(offer, count), wish[OFFER] > offer
+                    decoding,
+                    state,
+                    buffer,
+                    counts,
+                    candidate_context(candidate, count),
+                    chosen_block[CANDIDATE] > candidate,
                 )
                 if not flag:
                     break
-                offer += 1
-            across, down = wish[ACROSS] - offers[offer, 0], wish[DOWN] - offers[offer, 1]
+                candidate += 1
+            across, down = (
+                chosen_block[MV_X] - candidates[candidate, 0],
+                chosen_block[MV_Y] - candidates[candidate, 1],
+            )
             state, exact = _counted(
-                decoding, state, buffer, counts, EXACT + min(offer, 2), across == down == 0
+                decoding, state, buffer, counts, EXACT + min(candidate, 2), across == down == 0
             )
             if exact:
                 across = down = 0
@@ -187,6 +196,6 @@ def _code_tier(
                 state, across = _code_number(decoding, state, buffer, counts, 0, 0, across)
                 state, down = _code_number(decoding, state, buffer, counts, 1, int(across == 0), down)
             block[ACTION] = MOVE
-            block[ACROSS] = min(max(offers[offer, 0] + across, -LONGEST_VECTOR), LONGEST_VECTOR)
-            block[DOWN] = min(max(offers[offer, 1] + down, -LONGEST_VECTOR), LONGEST_VECTOR)
+            block[MV_X] = min(max(candidates[candidate, 0] + across, -LONGEST_VECTOR), LONGEST_VECTOR)
+            block[MV_Y] = min(max(candidates[candidate, 1] + down, -LONGEST_VECTOR), LONGEST_VECTOR)
     return state

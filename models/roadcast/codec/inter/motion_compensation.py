@@ -1,4 +1,4 @@
-"""Painting a prediction from an earlier picture and its motion. Blocks overlap, so no grid shows."""
+"""Building a prediction from an earlier picture and its motion. Blocks overlap, so no grid shows."""
 
 from collections.abc import Iterable
 from functools import cache, cached_property
@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.inter.motion import ACROSS, ACTION, BLUR, DOWN, KEEP, SIDES, Tier
+from roadcast.codec.inter.motion import ACTION, BLUR, KEEP, MV_X, MV_Y, SIDES, Tier
 from roadcast.codec.jit import inlined, kernel
 from roadcast.codec.picture import Rgb
-from roadcast.codec.simd import WIDTH, Lanes, clip, load, spread, store
+from roadcast.codec.simd import WIDTH, Vector, broadcast, clip, load, store
 
-Fine = NDArray[np.uint16]
-"""A picture in `FINENESS`ths of a level. Whole levels would let rounding add up from frame to frame."""
+FixedPoint = NDArray[np.uint16]
+"""A picture in 128ths of a level. Whole levels would let rounding add up from frame to frame."""
 
-_Picture = TypeVar("_Picture", Rgb, Fine)
+_Picture = TypeVar("_Picture", Rgb, FixedPoint)
 
-FINENESS = 128
-WHITE = 255.0 * FINENESS
+FIXED_POINT_SCALE = 128
+WHITE = 255.0 * FIXED_POINT_SCALE
 BORDER = 32
 OVERLAPS = (8, 4, 4)
 """By tier: how far a block reaches into its neighbours."""
@@ -31,7 +31,7 @@ _REACH = 3
 
 @cache
 def window(tier: int) -> Floats:
-    """A block's share of each value that it reaches. Rows are filled up with zeros to whole lanes."""
+    """A block's share of each value that it reaches. Rows are filled up with zeros to whole SIMD vectors."""
     side, overlap = SIDES[tier], OVERLAPS[tier]
     places = np.arange(side + 2 * overlap)
     ramp = np.minimum((np.minimum(places, places[::-1]) + 0.5) / (2 * overlap), 1)
@@ -39,12 +39,12 @@ def window(tier: int) -> Floats:
     return np.pad(shares, ((0, 0), (0, -shares.shape[1] % WIDTH))).astype(np.float32)
 
 
-def fine(picture: Rgb) -> Fine:
-    return np.multiply(picture, FINENESS, dtype=np.uint16)
+def to_fixed_point(picture: Rgb) -> FixedPoint:
+    return np.multiply(picture, FIXED_POINT_SCALE, dtype=np.uint16)
 
 
-def rounded(picture: Fine) -> Rgb:
-    return np.asarray(cv2.convertScaleAbs(picture, alpha=1 / FINENESS), np.uint8)
+def rounded(picture: FixedPoint) -> Rgb:
+    return np.asarray(cv2.convertScaleAbs(picture, alpha=1 / FIXED_POINT_SCALE), np.uint8)
 
 
 def bordered(picture: _Picture) -> _Picture:
@@ -53,17 +53,17 @@ def bordered(picture: _Picture) -> _Picture:
     )
 
 
-class Canvas:
+class PredictionBuffers:
     """Starts as the earlier picture. All its pictures have a border."""
 
-    def __init__(self, earlier: Fine) -> None:
+    def __init__(self, earlier: FixedPoint) -> None:
         self.sharp = bordered(earlier)
         self.picture = self.sharp
         side = SIDES[0] + 2 * OVERLAPS[0]
         self.scratch = np.empty((side + 2 * _REACH, 3 * side), np.float32)
 
     @cached_property
-    def blurred(self) -> Fine:
+    def blurred(self) -> FixedPoint:
         small = self.sharp
         for _ in range(2):  # OpenCV halves much faster than it quarters
             small = np.asarray(
@@ -71,34 +71,34 @@ class Canvas:
             )
         return np.asarray(cv2.resize(cv2.GaussianBlur(small, (3, 3), 0), self.sharp.shape[1::-1]), np.uint16)
 
-    def next_tier(self) -> Fine:
+    def next_tier(self) -> FixedPoint:
         """Gives the picture as the tiers so far left it."""
         beneath, self.picture = self.picture, self.picture.copy()
         return beneath
 
 
-def predict(earlier: Fine, tiers: Iterable[Tier]) -> Fine:
+def predict(earlier: FixedPoint, tiers: Iterable[Tier]) -> FixedPoint:
     """With a border."""
-    canvas = Canvas(earlier)
+    buffers = PredictionBuffers(earlier)
     for number, tier in enumerate(tiers):
         if tier[..., ACTION].any():
-            soft = canvas.blurred if (tier[..., ACTION] == BLUR).any() else canvas.sharp
-            beneath = canvas.next_tier()
-            _paint_tier(
-                canvas.picture,
+            soft = buffers.blurred if (tier[..., ACTION] == BLUR).any() else buffers.sharp
+            beneath = buffers.next_tier()
+            _compensate_tier(
+                buffers.picture,
                 beneath,
-                canvas.sharp,
+                buffers.sharp,
                 soft,
                 tier,
                 SIDES[number],
                 window(number),
-                canvas.scratch,
+                buffers.scratch,
             )
-    return canvas.picture
+    return buffers.picture
 
 
 @inlined
-def source_corner(picture: Fine, shares: Floats, top: int, left: int, across: int, down: int) -> int:
+def source_corner(picture: FixedPoint, shares: Floats, top: int, left: int, across: int, down: int) -> int:
     """Where a window at (top, left) reads from, as an offset. It is held inside the border."""
     height, width, _ = picture.shape
     y = min(max(top + (down >> 1), _REACH), height - len(shares) - _REACH - 1)
@@ -107,20 +107,20 @@ def source_corner(picture: Fine, shares: Floats, top: int, left: int, across: in
 
 
 @inlined
-def _halfway(values: NDArray[np.generic], at: int, step: int) -> Lanes:
+def _halfway(values: NDArray[np.generic], at: int, step: int) -> Vector:
     """Lagrange's six taps amplify no frequency, so a difference between machines can only fade."""
     return (
-        spread(150 / 256) * (load(values, at) + load(values, at + step))
-        - spread(25 / 256) * (load(values, at - step) + load(values, at + 2 * step))
-        + spread(3 / 256) * (load(values, at - 2 * step) + load(values, at + 3 * step))
+        broadcast(150 / 256) * (load(values, at) + load(values, at + step))
+        - broadcast(25 / 256) * (load(values, at - step) + load(values, at + 2 * step))
+        + broadcast(3 / 256) * (load(values, at - 2 * step) + load(values, at + 3 * step))
     )
 
 
 @inlined
-def paint_block(
-    picture: Fine,
-    beneath: Fine,
-    source: Fine,
+def compensate_block(
+    picture: FixedPoint,
+    beneath: FixedPoint,
+    source: FixedPoint,
     top: int,
     left: int,
     across: int,
@@ -144,15 +144,15 @@ def paint_block(
             at, place = (y + before) * columns + x, (top + y) * pitch + left * 3 + x
             moved = _halfway(scratch, at, columns) if down & 1 else load(scratch, at)
             value = load(picture, place) + load(shares, y * columns + x) * (moved - load(beneath, place))
-            store(picture, place, clip(value, spread(0.0), spread(WHITE)))
+            store(picture, place, clip(value, broadcast(0.0), broadcast(WHITE)))
 
 
 @kernel
-def _paint_tier(
-    picture: Fine,
-    beneath: Fine,
-    sharp: Fine,
-    soft: Fine,
+def _compensate_tier(
+    picture: FixedPoint,
+    beneath: FixedPoint,
+    sharp: FixedPoint,
+    soft: FixedPoint,
     tier: Tier,
     side: int,
     shares: Floats,
@@ -165,17 +165,19 @@ def _paint_tier(
             if block[ACTION] != KEEP:
                 source = soft if block[ACTION] == BLUR else sharp
                 top, left = start + row * side, start + column * side
-                paint_block(picture, beneath, source, top, left, block[ACROSS], block[DOWN], shares, scratch)
+                compensate_block(
+                    picture, beneath, source, top, left, block[MV_X], block[MV_Y], shares, scratch
+                )
 
 
-def difference(padded: Rgb, prediction: Fine) -> Floats:
+def difference(padded: Rgb, prediction: FixedPoint) -> Floats:
     """What a prediction with a border leaves to code."""
     left_out = np.empty(padded.shape, np.float32)
     _subtract(np.require(padded, None, ["C", "W"]), prediction, left_out)  # read-only would compile anew
     return left_out
 
 
-def corrected(prediction: Fine, residual: Floats) -> Fine:
+def corrected(prediction: FixedPoint, residual: Floats) -> FixedPoint:
     """Without the prediction's border."""
     picture = np.empty(residual.shape, np.uint16)
     _add(prediction, residual, picture)
@@ -183,17 +185,17 @@ def corrected(prediction: Fine, residual: Floats) -> Fine:
 
 
 @kernel
-def _subtract(padded: Rgb, prediction: Fine, left_out: Floats) -> None:
+def _subtract(padded: Rgb, prediction: FixedPoint, left_out: Floats) -> None:
     for y in range(len(padded)):
         inner = prediction[BORDER + y, BORDER:]
         for x in range(0, padded[y].size, WIDTH):
-            store(left_out[y], x, load(padded[y], x) - load(inner, x) * spread(1 / FINENESS))
+            store(left_out[y], x, load(padded[y], x) - load(inner, x) * broadcast(1 / FIXED_POINT_SCALE))
 
 
 @kernel
-def _add(prediction: Fine, residual: Floats, picture: Fine) -> None:
+def _add(prediction: FixedPoint, residual: Floats, picture: FixedPoint) -> None:
     for y in range(len(picture)):
         inner = prediction[BORDER + y, BORDER:]
         for x in range(0, picture[y].size, WIDTH):
-            value = load(inner, x) + load(residual[y], x) * spread(float(FINENESS))
-            store(picture[y], x, clip(value, spread(0.0), spread(WHITE)))
+            value = load(inner, x) + load(residual[y], x) * broadcast(float(FIXED_POINT_SCALE))
+            store(picture[y], x, clip(value, broadcast(0.0), broadcast(WHITE)))

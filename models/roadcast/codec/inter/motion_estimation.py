@@ -10,28 +10,29 @@ from numpy.typing import NDArray
 
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.inter import motion
-from roadcast.codec.inter.motion import ACROSS, ACTION, BLUR, DOWN, MOVE, OFFER, SIDES, Tier
+from roadcast.codec.inter.motion import ACTION, BLUR, CANDIDATE, MOVE, MV_X, MV_Y, SIDES, Tier
 from roadcast.codec.inter.motion_compensation import (
     BORDER,
-    FINENESS,
-    Canvas,
-    Fine,
+    FIXED_POINT_SCALE,
+    FixedPoint,
+    PredictionBuffers,
     bordered,
-    paint_block,
+    compensate_block,
     source_corner,
     window,
 )
 from roadcast.codec.jit import inlined, kernel
 from roadcast.codec.picture import Rgb
-from roadcast.codec.simd import WIDTH, load, spread, store, total
+from roadcast.codec.simd import WIDTH, broadcast, load, store, total
 
-_WORST = 1e30
+_HUGE_COST = 1e30
 """Kernels are compiled on the promise that nothing is infinite."""
 _SHRINK = 4
 _RANGE_ACROSS, _RANGE_DOWN = WIDTH, 8
 """Of the wide search, in shrunk pixels either way."""
 _WORTH_TRYING, _WORTH_SEARCHING = 20.0, 50.0
-"""The least that a block's error must cost, in bits."""
+"""The bits that a block's error must cost before its candidates are tried, and before a search goes further.
+These and the coarse steps below cost 1.7% in bytes against a full search."""
 _STEPS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)], np.int32)
 _MOST_STRIDES = 2
 _FIRST_STRIDES, _ROW_STEPS = (4, 2, 1), (3, 2, 1)
@@ -47,9 +48,9 @@ _STILL_NOISE = 2.0
 
 
 @dataclass(frozen=True)
-class Tracked:
+class MotionEstimate:
     tiers: list[Tier]
-    prediction: Fine
+    prediction: FixedPoint
     """With a border."""
     bits: float
     """Roughly what the error that is left will cost."""
@@ -57,32 +58,32 @@ class Tracked:
     """The same for the picture with no prediction."""
 
 
-class _Scene(NamedTuple):
+class _SearchState(NamedTuple):
     now: Rgb
-    picture: Fine
-    beneath: Fine
-    sharp: Fine
-    soft: Fine
+    picture: FixedPoint
+    beneath: FixedPoint
+    sharp: FixedPoint
+    soft: FixedPoint
     small_now: Floats
     small_earlier: Floats
     shares: Floats
     wanted: Floats
     """For the block in hand: what its source, times its shares, would have to be."""
     scratch: Floats
-    offers: NDArray[np.int32]
+    candidates: NDArray[np.int32]
     bits: Floats
     """Of each flag, unset and set."""
     first_stride: int
     row_step: int
 
 
-def track(padded: Rgb, earlier: Fine, squared_steps: Floats) -> Tracked:
+def estimate_motion(padded: Rgb, earlier: FixedPoint, squared_steps: Floats) -> MotionEstimate:
     """`squared_steps` says for each cell how finely what motion leaves will be coded."""
     height, width, _ = padded.shape
-    canvas, tiers, now = Canvas(earlier), list[Tier](), bordered(padded)
-    small_now, small_earlier = _small_green(padded) * np.float32(FINENESS), _small_green(earlier)
-    wanted, offers = np.empty_like(canvas.scratch), np.zeros((motion.MOST_OFFERS, 2), np.int32)
-    weights = 1 / (3 * FINENESS**2 * squared_steps)
+    buffers, tiers, now = PredictionBuffers(earlier), list[Tier](), bordered(padded)
+    small_now, small_earlier = _small_green(padded) * np.float32(FIXED_POINT_SCALE), _small_green(earlier)
+    wanted, candidates = np.empty_like(buffers.scratch), np.zeros((motion.MOST_CANDIDATES, 2), np.int32)
+    weights = 1 / (3 * FIXED_POINT_SCALE**2 * squared_steps)
     by_tier = [
         np.asarray(
             cv2.resize(weights, (width // side, height // side), interpolation=cv2.INTER_AREA),
@@ -93,17 +94,18 @@ def track(padded: Rgb, earlier: Fine, squared_steps: Floats) -> Tracked:
     for number, side in enumerate(SIDES):
         tier, counts = motion.blank_tier(height, width, tiers), motion.first_counts(number)
         bits = np.log2(counts.sum(1, keepdims=True) / counts).astype(np.float32)
-        beneath = canvas.next_tier()
-        scene = _Scene(
-            now, canvas.picture, beneath, canvas.sharp, canvas.blurred, small_now, small_earlier,
-            window(number), wanted, canvas.scratch, offers, bits, _FIRST_STRIDES[number], _ROW_STEPS[number],
+        beneath = buffers.next_tier()
+        search = _SearchState(
+            now, buffers.picture, beneath, buffers.sharp, buffers.blurred, small_now, small_earlier,
+            window(number), wanted, buffers.scratch, candidates, bits,
+            _FIRST_STRIDES[number], _ROW_STEPS[number],
         )  # fmt: skip
-        _track_tier(scene, tier, side, by_tier[number])
+        _estimate_tier(search, tier, side, by_tier[number])
         tiers.append(tier)
-    return Tracked(tiers, canvas.picture, *_costs(now, canvas.picture, by_tier[0]))
+    return MotionEstimate(tiers, buffers.picture, *_costs(now, buffers.picture, by_tier[0]))
 
 
-def _small_green(picture: Rgb | Fine) -> Floats:
+def _small_green(picture: Rgb | FixedPoint) -> Floats:
     """Green stands in for grey, in which a red car can look just like the road."""
     small = cv2.resize(
         cv2.extractChannel(picture, 1), None, fx=1 / _SHRINK, fy=1 / _SHRINK, interpolation=cv2.INTER_AREA
@@ -113,20 +115,20 @@ def _small_green(picture: Rgb | Fine) -> Floats:
 
 
 @kernel
-def _costs(now: Rgb, prediction: Fine, weights: Floats) -> tuple[float, float]:
+def _costs(now: Rgb, prediction: FixedPoint, weights: Floats) -> tuple[float, float]:
     """Of the largest blocks' errors: from the prediction, and from the picture itself four pixels away."""
     side, pitch = SIDES[0], now.shape[1] * 3
     tokens, after, alone = (side / 8) ** 2, 0.0, 0.0
-    noise = (_STILL_NOISE * FINENESS) ** 2 * 3 * side**2 / 2
+    noise = (_STILL_NOISE * FIXED_POINT_SCALE) ** 2 * 3 * side**2 / 2
     for row in range(weights.shape[0]):
         for column in range(weights.shape[1]):
-            errors = details = spread(0.0)
+            errors = details = broadcast(0.0)
             for y in range(BORDER + row * side, BORDER + (row + 1) * side, 2):
                 for x in range(0, 3 * side, WIDTH):
                     at = y * pitch + 3 * (BORDER + column * side) + x
                     value = load(now, at)
-                    error = value * spread(float(FINENESS)) - load(prediction, at)
-                    detail = (value - load(now, at - 4 * pitch - 12)) * spread(float(FINENESS))
+                    error = value * broadcast(float(FIXED_POINT_SCALE)) - load(prediction, at)
+                    detail = (value - load(now, at - 4 * pitch - 12)) * broadcast(float(FIXED_POINT_SCALE))
                     errors, details = errors + error * error, details + detail * detail
             weight = 2 * weights[row, column] / tokens
             after += tokens * _TOKEN_BITS * math.log1p(weight * total(errors))
@@ -135,17 +137,17 @@ def _costs(now: Rgb, prediction: Fine, weights: Floats) -> tuple[float, float]:
 
 
 @inlined
-def _search_widely(scene: _Scene, top: int, left: int, side: int) -> tuple[int, int]:
-    """Every whole vector within range on the shrunk pictures, a lane for each."""
-    pitch, errors = scene.small_now.shape[1], scene.scratch[0]
-    least, across, down = _WORST, 0, 0
+def _search_widely(search: _SearchState, top: int, left: int, side: int) -> tuple[int, int]:
+    """Every whole vector within range on the shrunk pictures, a SIMD lane for each."""
+    pitch, errors = search.small_now.shape[1], search.scratch[0]
+    least, across, down = _HUGE_COST, 0, 0
     for v in range(-_RANGE_DOWN, _RANGE_DOWN + 1):
-        leftwards = rightwards = spread(0.0)
+        leftwards = rightwards = broadcast(0.0)
         for y in range(top + _RANGE_DOWN, top + _RANGE_DOWN + side):
             for x in range(left + _RANGE_ACROSS, left + _RANGE_ACROSS + side):
-                value, at = spread(scene.small_now[y, x]), (y + v) * pitch + x
-                first = load(scene.small_earlier, at - WIDTH) - value
-                second = load(scene.small_earlier, at) - value
+                value, at = broadcast(search.small_now[y, x]), (y + v) * pitch + x
+                first = load(search.small_earlier, at - WIDTH) - value
+                second = load(search.small_earlier, at) - value
                 leftwards, rightwards = leftwards + first * first, rightwards + second * second
         store(errors, 0, leftwards)
         store(errors, WIDTH, rightwards)
@@ -157,52 +159,56 @@ def _search_widely(scene: _Scene, top: int, left: int, side: int) -> tuple[int, 
 
 
 @inlined
-def _error_so_far(scene: _Scene, top: int, left: int, fill_wanted: bool) -> float:
-    (rows, columns), pitch = scene.shares.shape, 3 * scene.now.shape[1]
-    squares = spread(0.0)
+def _error_so_far(search: _SearchState, top: int, left: int, fill_wanted: bool) -> float:
+    (rows, columns), pitch = search.shares.shape, 3 * search.now.shape[1]
+    squares = broadcast(0.0)
     for y in range(rows):
         for x in range(0, columns, WIDTH):
             place, at = (top + y) * pitch + 3 * left + x, y * columns + x
-            error = load(scene.now, place) * spread(float(FINENESS)) - load(scene.picture, place)
+            error = load(search.now, place) * broadcast(float(FIXED_POINT_SCALE)) - load(
+                search.picture, place
+            )
             squares = squares + error * error
             if fill_wanted:
-                store(scene.wanted, at, error + load(scene.shares, at) * load(scene.beneath, place))
+                store(search.wanted, at, error + load(search.shares, at) * load(search.beneath, place))
     return total(squares)
 
 
 @inlined
-def _error(scene: _Scene, source: Fine, top: int, left: int, across: int, down: int, row_step: int) -> float:
+def _error(
+    search: _SearchState, source: FixedPoint, top: int, left: int, across: int, down: int, row_step: int
+) -> float:
     """A half pixel is the plain mean of two here, on the diagonal if it is half both ways."""
-    (rows, columns), pitch = scene.shares.shape, 3 * source.shape[1]
-    corner = source_corner(source, scene.shares, top, left, across, down)
+    (rows, columns), pitch = search.shares.shape, 3 * source.shape[1]
+    corner = source_corner(source, search.shares, top, left, across, down)
     other = 3 * (across & 1) + pitch * (down & 1)
-    squares = spread(0.0)
+    squares = broadcast(0.0)
     for y in range(0, rows, row_step):
-        in_row = spread(0.0)
+        in_row = broadcast(0.0)
         for x in range(0, columns, WIDTH):
             place, at = corner + y * pitch + x, y * columns + x
             value = load(source, place)
             if other:
-                value = (value + load(source, place + other)) * spread(0.5)
-            error = load(scene.wanted, at) - load(scene.shares, at) * value
+                value = (value + load(source, place + other)) * broadcast(0.5)
+            error = load(search.wanted, at) - load(search.shares, at) * value
             in_row = in_row + error * error
         squares = squares + in_row
     return total(squares) * row_step
 
 
 @inlined
-def _cheapest_offer(scene: _Scene, count: int, across: int, down: int) -> tuple[float, int]:
-    least, best, passed = _WORST, 0, 0.0
-    for offer in range(count):
-        context = motion.passed_context(offer, count)
-        x, y = abs(across - scene.offers[offer, 0]), abs(down - scene.offers[offer, 1])
-        bits = passed + scene.bits[motion.EXACT + min(offer, 2), int(x == y == 0)]
-        bits += scene.bits[context, 0] * (offer < count - 1) + (
+def _cheapest_candidate(search: _SearchState, count: int, across: int, down: int) -> tuple[float, int]:
+    least, best, passed = _HUGE_COST, 0, 0.0
+    for candidate in range(count):
+        context = motion.candidate_context(candidate, count)
+        x, y = abs(across - search.candidates[candidate, 0]), abs(down - search.candidates[candidate, 1])
+        bits = passed + search.bits[motion.EXACT + min(candidate, 2), int(x == y == 0)]
+        bits += search.bits[context, 0] * (candidate < count - 1) + (
             _NUMBER_BITS[x] + _NUMBER_BITS[y] if x or y else 0
         )
         if bits < least:
-            least, best = bits, offer
-        passed += scene.bits[context, 1]
+            least, best = bits, candidate
+        passed += search.bits[context, 1]
     return least, best
 
 
@@ -213,32 +219,32 @@ _Choice = tuple[float, int, int]
 class _Block(NamedTuple):
     top: int
     left: int
-    offer_count: int
+    candidate_count: int
     bits: float
     weight: float
     """An error e costs `bits * log(1 + e * weight)`."""
 
 
 @inlined
-def _cost(scene: _Scene, block: _Block, across: int, down: int, row_step: int) -> float:
-    error = _error(scene, scene.sharp, block.top, block.left, across, down, row_step)
+def _cost(search: _SearchState, block: _Block, across: int, down: int, row_step: int) -> float:
+    error = _error(search, search.sharp, block.top, block.left, across, down, row_step)
     return (
         block.bits * math.log1p(block.weight * error)
-        + _cheapest_offer(scene, block.offer_count, across, down)[0]
+        + _cheapest_candidate(search, block.candidate_count, across, down)[0]
     )
 
 
 @inlined
-def _descend(scene: _Scene, block: _Block, across: int, down: int) -> tuple[int, int]:
+def _descend(search: _SearchState, block: _Block, across: int, down: int) -> tuple[int, int]:
     """To the best neighbour, in strides that halve."""
-    least = _cost(scene, block, across, down, scene.row_step)
-    stride, strides, came_from = scene.first_stride, 0, (across, down)
+    least = _cost(search, block, across, down, search.row_step)
+    stride, strides, came_from = search.first_stride, 0, (across, down)
     while stride:
         centre = across, down
         for step in _STEPS:
             x, y = centre[0] + stride * step[0], centre[1] + stride * step[1]
             if max(abs(x), abs(y)) <= motion.LONGEST_VECTOR and (x, y) != came_from:
-                cost = _cost(scene, block, x, y, scene.row_step)
+                cost = _cost(search, block, x, y, search.row_step)
                 if cost < least:
                     least, across, down = cost, x, y
         strides, came_from = strides + 1, centre
@@ -248,64 +254,64 @@ def _descend(scene: _Scene, block: _Block, across: int, down: int) -> tuple[int,
 
 
 @inlined
-def _better(scene: _Scene, block: _Block, best: _Choice, across: int, down: int) -> _Choice:
-    cost = _cost(scene, block, across, down, 1)
+def _better(search: _SearchState, block: _Block, best: _Choice, across: int, down: int) -> _Choice:
+    cost = _cost(search, block, across, down, 1)
     return (cost, across, down) if cost < best[0] else best
 
 
 @inlined
-def _best_vector(scene: _Scene, block: _Block, side: int, row: int, column: int) -> _Choice:
-    best = _WORST, 0, 0
-    for offer in range(block.offer_count):
-        x, y = int(scene.offers[offer, 0]), int(scene.offers[offer, 1])
-        best = _better(scene, block, best, x, y)
+def _best_vector(search: _SearchState, block: _Block, side: int, row: int, column: int) -> _Choice:
+    best = _HUGE_COST, 0, 0
+    for candidate in range(block.candidate_count):
+        x, y = int(search.candidates[candidate, 0]), int(search.candidates[candidate, 1])
+        best = _better(search, block, best, x, y)
     if best[0] > _WORTH_SEARCHING:
         if side == SIDES[0]:
-            x, y = _search_widely(scene, row * side // _SHRINK, column * side // _SHRINK, side // _SHRINK)
-            best = _better(scene, block, best, x, y)
-        x, y = _descend(scene, block, best[1], best[2])
+            x, y = _search_widely(search, row * side // _SHRINK, column * side // _SHRINK, side // _SHRINK)
+            best = _better(search, block, best, x, y)
+        x, y = _descend(search, block, best[1], best[2])
         if (x, y) != best[1:]:
-            best = _better(scene, block, best, x, y)
+            best = _better(search, block, best, x, y)
     return best
 
 
 @kernel
-def _track_tier(scene: _Scene, tier: Tier, side: int, weights: Floats) -> None:
-    start = BORDER - (len(scene.shares) - side) // 2
-    tokens = side * len(scene.shares) / 64
+def _estimate_tier(search: _SearchState, tier: Tier, side: int, weights: Floats) -> None:
+    start = BORDER - (len(search.shares) - side) // 2
+    tokens = side * len(search.shares) / 64
     bits = _TOKEN_BITS * tokens
     for row in range(tier.shape[0]):
         for column in range(tier.shape[1]):
             block, top, left = tier[row, column], start + row * side, start + column * side
             weight = weights[row, column] / tokens
-            painted, blurred = motion.flag_contexts(tier, row, column)
-            kept = bits * math.log1p(weight * _error_so_far(scene, top, left, False))
-            kept += scene.bits[painted, 0] - scene.bits[painted, 1]
+            replaced, blurred = motion.flag_contexts(tier, row, column)
+            kept = bits * math.log1p(weight * _error_so_far(search, top, left, False))
+            kept += search.bits[replaced, 0] - search.bits[replaced, 1]
             if kept < _WORTH_TRYING:
                 continue
-            _error_so_far(scene, top, left, True)
+            _error_so_far(search, top, left, True)
             soft = bits * math.log1p(
-                weight * _error(scene, scene.soft, top, left, block[ACROSS], block[DOWN], 1)
+                weight * _error(search, search.soft, top, left, block[MV_X], block[MV_Y], 1)
             )
-            soft += scene.bits[blurred, 1]
-            count = motion.list_offers(tier, row, column, scene.offers)
-            moved, x, y = _best_vector(scene, _Block(top, left, count, bits, weight), side, row, column)
-            if moved + scene.bits[blurred, 0] < min(kept, soft):
-                block[ACTION], block[ACROSS], block[DOWN] = MOVE, x, y
-                block[OFFER] = _cheapest_offer(scene, count, x, y)[1]
+            soft += search.bits[blurred, 1]
+            count = motion.list_mv_candidates(tier, row, column, search.candidates)
+            moved, x, y = _best_vector(search, _Block(top, left, count, bits, weight), side, row, column)
+            if moved + search.bits[blurred, 0] < min(kept, soft):
+                block[ACTION], block[MV_X], block[MV_Y] = MOVE, x, y
+                block[CANDIDATE] = _cheapest_candidate(search, count, x, y)[1]
             elif soft < kept:
                 block[ACTION] = BLUR
             else:
                 continue
-            source = scene.soft if block[ACTION] == BLUR else scene.sharp
-            paint_block(
-                scene.picture,
-                scene.beneath,
+            source = search.soft if block[ACTION] == BLUR else search.sharp
+            compensate_block(
+                search.picture,
+                search.beneath,
                 source,
                 top,
                 left,
-                block[ACROSS],
-                block[DOWN],
-                scene.shares,
-                scene.scratch,
+                block[MV_X],
+                block[MV_Y],
+                search.shares,
+                search.scratch,
             )

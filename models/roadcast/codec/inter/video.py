@@ -1,87 +1,22 @@
 """A camera's frames in turn, each a still or predicted from an earlier one that both ends hold."""
 
-from collections import OrderedDict
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from roadcast.codec import picture
+from roadcast.codec import detail
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.importance import Focus
-from roadcast.codec.inter import motion_compensation, predicted
-from roadcast.codec.inter.predicted import Reference, Start
+from roadcast.codec.frame import PreparedFrame
+from roadcast.codec.inter import predicted
+from roadcast.codec.inter.history import CodedFrame, DecodedFrame, History
+from roadcast.codec.inter.rate_control import Rate
 from roadcast.codec.intra import still
+from roadcast.codec.memory import check_memory
 from roadcast.codec.model import Model
 from roadcast.codec.picture import Rgb
-from roadcast.codec.stream import Header, MissingReferenceError, Stream, read_stream
+from roadcast.codec.stream import MissingReferenceError, read_stream
 
 KEY_INTERVAL = 10
-FRAMES_HELD = 12
-"""Both ends hold this many frames, counting from when each was last coded or predicted from."""
-
-_PICTURES_HELD = 3
-
-
-@dataclass(frozen=True)
-class _Frame:
-    stream: Stream
-    start: Start | None
-
-
-class _History:
-    """A frame at a depth goes by its last layer's checksum, which no restart or renumbering can confuse."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._frames: OrderedDict[int, _Frame] = OrderedDict()
-        self._pictures: OrderedDict[int, Reference] = OrderedDict()
-
-    def add(self, stream: Stream, start: Start | None) -> None:
-        if not (stream.header.disposable or self.holds(stream.checksums[-1])):
-            _put(self._frames, stream.checksums[-1], _Frame(stream, start), FRAMES_HELD)
-
-    def holds(self, name: int) -> bool:
-        return self._key_of(name) is not None
-
-    def _key_of(self, name: int) -> int | None:
-        return next((key for key, frame in self._frames.items() if name in frame.stream.checksums), None)
-
-    def decoded(self, name: int) -> Reference:
-        key = self._key_of(name)
-        assert key is not None
-        frame = self._frames[key]
-        self._frames.move_to_end(key)
-        decoded = self._pictures.get(name)
-        if decoded is None:
-            decoded = _reconstruct(
-                self._model, frame.stream.cut(frame.stream.checksums.index(name) + 1), frame.start
-            )
-        _put(self._pictures, name, decoded, _PICTURES_HELD)
-        return decoded
-
-    def reference(self, name: int, header: Header) -> Reference | None:
-        """None unless it is held, and of the same size."""
-        key = self._key_of(name)
-        if key is None or _size(self._frames[key].stream.header) != _size(header):
-            return None
-        return self.decoded(name)
-
-
-def _reconstruct(model: Model, stream: Stream, start: Start | None) -> Reference:
-    if start is not None:
-        return predicted.decode(model.variant_for(stream.header), stream, start)
-    padded, levels = still.decode(model, stream)
-    return Reference(motion_compensation.fine(padded), levels)
-
-
-def _size(header: Header) -> tuple[int, int, bool]:
-    return header.width, header.height, header.half_size
-
-
-def _put(held: OrderedDict[int, Any], key: int, value: object, most: int) -> None:
-    held[key] = value
-    held.move_to_end(key)
-    if len(held) > most:
-        held.popitem(last=False)
 
 
 class VideoEncoder:
@@ -92,10 +27,10 @@ class VideoEncoder:
             raise ValueError(f"key_interval must be at least 1, not {key_interval}")
         self._model = model
         self._key_interval = key_interval
-        self._history = _History(model)
+        self._history = History(model)
         self._previous: bytes | None = None
         self._since_key = 0
-        self._busyness = 1.0
+        self._complexity = 1.0
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
@@ -121,26 +56,36 @@ class VideoEncoder:
         Gives a still if there is none, if it is too old or of another size, or if the scene has changed.
         Nothing can be predicted from a `disposable` frame, and it takes none of the `FRAMES_HELD` places.
         """
-        request = still.Request.checked(self._model, rgb, depth, max_bytes, focus)
-        request = replace(request, header=replace(request.header, disposable=disposable))
-        coded = None
-        if reference is not None and self._model.predicted:
-            checksums = read_stream(reference).checksums
-            if (held := self._history.reference(checksums[-1], request.header)) is not None:
-                earlier = predicted.Earlier(held, len(checksums), self._busyness)
-                coded = predicted.encode(self._model.predicted, request, checksums[-1], earlier)
-        if coded:
-            data, start = coded
+        frame = PreparedFrame.checked(self._model, rgb, depth, max_bytes, focus)
+        frame = replace(frame, header=replace(frame.header, disposable=disposable))
+        earlier, variant, coded = None, self._model.predicted, None
+        if reference is not None and variant:
+            names = read_stream(reference).checksums
+            if earlier := self._history.reference(names[-1], frame.header):
+                rate = Rate(frame, len(names), self._complexity)
+                coded = predicted.encode(variant, frame, names[-1], earlier.base, rate)
+        if coded and variant:
+            data, residual, coding = coded
+            base = partial(residual.reconstruction, variant, coding)
+            result = DecodedFrame(self._model, CodedFrame(read_stream(data), residual.prediction), base)
         else:
-            (data, self._busyness), start = still.encode(self._model, request), None
-        self._history.add(read_stream(data), start)
+            data, self._complexity = still.encode(self._model, frame)
+            result = DecodedFrame(self._model, CodedFrame(read_stream(data)))
+        if detail.is_wanted(frame, result.coded.stream):
+            prediction, base_picture = result.coded.prediction, result.base
+            borrowed = earlier.lend_detail(prediction) if earlier and prediction else None
+            data = detail.encode(self._model, frame, result.coded.stream, result.enlarged_base(), borrowed)
+            result = DecodedFrame(
+                self._model, CodedFrame(read_stream(data), prediction, borrowed), lambda: base_picture
+            )
+        self._history.add(result)
         return data
 
     def prepare(self, reference: bytes) -> None:
         """Rebuild a reference's picture between frames, so that `encode_from` need not."""
         name = read_stream(reference).checksums[-1]
         if self._history.holds(name):
-            self._history.decoded(name)
+            self._history.decoded(name).prepare()
 
 
 class VideoDecoder:
@@ -148,7 +93,7 @@ class VideoDecoder:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._history = _History(model)
+        self._history = History(model)
 
     def decode(self, data: bytes, depth: int | None = None) -> Rgb:
         """Raises `MissingReferenceError`, and stays usable, if the frame starts from one that is not held.
@@ -156,17 +101,20 @@ class VideoDecoder:
         Layers past `depth` are not shown, but later frames may still be predicted from them.
         """
         stream = read_stream(data)
-        header, start = stream.header, None
-        shown = stream if depth is None else stream.cut(deepest(depth))
-        self._model.variant_for(header)  # another model's frame must not enter the history
-        if header.reference is not None and not self._history.holds(stream.checksums[-1]):
+        header, name = stream.header, stream.checksums[-1]
+        depth = stream.depth if depth is None else min(deepest(depth), stream.depth)
+        # A frame that cannot be decoded must not enter the history.
+        check_memory(self._model.variant_for(header), stream, in_video=True)
+        coded = CodedFrame(stream)
+        if header.reference is not None and not self._history.holds(name):
             earlier = self._history.reference(header.reference, header)
             if earlier is None:
                 raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
-            start = predicted.start_of(stream, earlier)
-        self._history.add(stream, start)
+            prediction = predicted.predict(stream, earlier.base)
+            coded = CodedFrame(
+                stream, prediction, earlier.lend_detail(prediction) if detail.is_present(stream) else None
+            )
         if header.disposable:
-            decoded = _reconstruct(self._model, shown, start)
-        else:
-            decoded = self._history.decoded(shown.checksums[-1])
-        return picture.restore(motion_compensation.rounded(decoded.picture), header)
+            return DecodedFrame(self._model, coded.cut(depth)).rgb()
+        self._history.add(DecodedFrame(self._model, coded))
+        return self._history.decoded(stream.checksums[depth - 1]).rgb()

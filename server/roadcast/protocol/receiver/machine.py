@@ -48,7 +48,7 @@ class ReceiverProtocol:
             instance=instance,
             streams=[checked_name("stream", stream) for stream in streams],
             datagrams=datagram_pb2.DatagramRequest() if connect else None,
-            models=sorted(costs.models),
+            models=sorted(costs.readable),
         )
         self._parts = ReceiverParts(
             hello, self.sinr, self.decoder, errors, self.blocks, self._events.append, connect

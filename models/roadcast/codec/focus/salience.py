@@ -1,0 +1,60 @@
+"""Small things that stand out from their surroundings: lane marks, debris, cones, lamps.
+
+No network knows every obstacle, so these are found by rule.
+"""
+
+import cv2
+import numpy as np
+
+from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.picture import CELL, Rgb, halve
+
+_OPPONENT_COLOURS = np.array(
+    [[1 / 3, 1 / 3, 1 / 3, 0], [0.4, 0.4, -0.8, 128], [0.6, -0.6, 0, 128]], np.float32
+)
+"""Brightness, yellow against blue, and red against green."""
+_WIDEST = np.ones((11, 11), np.uint8)
+"""In halved pixels. Anything wider has enough energy to be coded unaided."""
+# Chosen on the frames that training sets aside, by the lane marks and obstacles kept beside HEVC.
+_MARK_IMPORTANCE, _OBSTACLE_IMPORTANCE = 0.18, 0.6
+_CONTRASTS, _ROAD_SHARES, _ISOLATIONS = (18, 34), (0.6, 0.9), (9, 13)
+"""A cell's importance grows from nothing to the most between each pair. A thing that stands alone counts
+wherever it is, since the road is not always recognised."""
+
+
+def contrast(padded: Rgb) -> Rgb:
+    """For each block of 2x2 pixels, by how many levels it stands out from its surroundings on all sides."""
+    small = cv2.transform(halve(padded), _OPPONENT_COLOURS)
+    peaks = cv2.max(
+        *(cv2.morphologyEx(small, kind, _WIDEST) for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT))
+    )
+    # A top-hat also marks the gap between two things, which is no different from the median around it.
+    usual = cv2.resize(cv2.medianBlur(np.ascontiguousarray(small[2::4, 2::4]), 5), small.shape[1::-1])
+    return strongest_channel(np.asarray(cv2.min(peaks, cv2.absdiff(small, usual)), np.uint8))
+
+
+def salience(contrasts: Rgb, road: Floats) -> Floats:
+    """The importance of each cell, from `contrast` and its share of road."""
+    peaks = cell_peaks(contrasts)
+    on_road = np.interp(road, _ROAD_SHARES, (0, 1))
+    alone = np.interp(isolation(peaks, contrasts), _ISOLATIONS, (0, 1))
+    worth = np.maximum(_MARK_IMPORTANCE * np.maximum(on_road, alone), _OBSTACLE_IMPORTANCE * on_road * alone)
+    return np.asarray(worth * np.interp(peaks, _CONTRASTS, (0, 1)), np.float32)
+
+
+def isolation(peaks: Floats, halved: Rgb) -> Floats:
+    """Each cell's peak, as a multiple of the mean over the 3x3 cells around it."""
+    means = cv2.resize(halved, peaks.shape[::-1], interpolation=cv2.INTER_AREA).astype(np.float32)
+    return np.asarray(peaks / (cv2.blur(means, (3, 3)) + 1), np.float32)
+
+
+def strongest_channel(picture: Rgb) -> Rgb:
+    first, second, third = cv2.split(picture)
+    return np.asarray(cv2.max(first, cv2.max(second, third)), np.uint8)
+
+
+def cell_peaks(halved: Rgb) -> Floats:
+    """The highest value in each cell of a plane that has half the working picture's size."""
+    side = CELL // 2
+    peaks = cv2.dilate(halved, np.ones((side, side), np.uint8), anchor=(0, 0))[::side, ::side]
+    return peaks.astype(np.float32)

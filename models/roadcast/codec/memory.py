@@ -1,0 +1,30 @@
+"""The limit on a decoder's memory. A few bytes can claim a huge picture, so it is checked first."""
+
+import math
+
+from roadcast.codec.detail import is_present
+from roadcast.codec.model import Variant
+from roadcast.codec.picture import padded_working_size, wants_half_size
+from roadcast.codec.stream import Stream, StreamError
+
+MAX_DECODING_BYTES = 1800 << 20
+"""Enough for a video of the largest pictures that the encoder takes."""
+
+# Bytes for each pixel of the working picture, or for detail of the full one. They are the growth of the
+# peak resident set on 4K pictures, rounded up.
+_NETWORKS, _HISTORY = 65, 135
+_DETAIL, _DETAIL_HISTORY = 45, 55
+
+
+def check_memory(variant: Variant, stream: Stream, *, in_video: bool) -> None:
+    header, layered = stream.header, variant.settings.depth is None
+    size = f"{header.width}x{header.height}"
+    if layered and not header.half_size and wants_half_size(header.height, header.width):
+        raise StreamError(f"the stream claims a {size} picture that was not halved, which no encoder writes")
+    in_video = in_video and layered
+    needed = math.prod(padded_working_size(header)) * (_NETWORKS + _HISTORY * in_video)
+    needed += header.width * header.height * is_present(stream) * (_DETAIL + _DETAIL_HISTORY * in_video)
+    if needed > MAX_DECODING_BYTES:
+        raise StreamError(
+            f"decoding a {size} picture would take over the limit of {MAX_DECODING_BYTES >> 20:,} MiB"
+        )
