@@ -111,7 +111,7 @@ def test_splitting_leaves_a_short_codeword_for_tokens_with_nothing_left_to_code(
     for _ in range(8):
         run = RvqCoding(codebooks.quantizer, np.zeros((16, 16), np.uint8), latents.copy(), log_rows=64)
         run.advance(Coder.writer(0), 64)
-        codebooks.observe(run, latents)
+        codebooks.observe(run)
         codebooks.end_round()
     assert np.linalg.norm(codebooks.vectors[0], axis=1).min() < 0.001
 

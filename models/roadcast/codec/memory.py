@@ -7,13 +7,13 @@ from roadcast.codec.model import Variant
 from roadcast.codec.picture import padded_working_size, wants_half_size
 from roadcast.codec.stream import Stream, StreamError
 
-MAX_DECODING_BYTES = 1800 << 20
+MAX_DECODING_BYTES = 2048 << 20
 """Enough for a video of the largest pictures that the encoder takes."""
 
 # Bytes for each pixel of the working picture, or for detail of the full one. They are the growth of the
 # peak resident set on 4K pictures, rounded up.
-_NETWORKS, _HISTORY = 65, 135
-_DETAIL, _DETAIL_HISTORY = 45, 55
+_NETWORKS, _HISTORY = 60, 125
+_DETAIL, _DETAIL_HISTORY = 25, 80
 
 
 def check_memory(variant: Variant, stream: Stream, *, in_video: bool) -> None:

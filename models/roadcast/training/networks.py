@@ -194,7 +194,7 @@ class PyramidAutoencoder(Autoencoder):
         with torch.autocast(tokens.device.type, enabled=False):
             bands = from_tokens(tokens, hints, PYRAMID.band_channels + (DIMENSIONS,) * bool(self.regroup))
             if self.regroup:
-                coarse, taken = self.regroup.synthesise(bands[2:])[0].split(DIMENSIONS, 3)
+                coarse, taken = torch.split(self.regroup.synthesise(bands[2:])[0], DIMENSIONS, 3)
                 bands[1:] = [torch.cat([from_patches(taken, 2), bands[1][..., 1:]], 3), coarse]
             patches, coarse = self.skeleton.synthesise(bands)
             fine, *others = self._inputs(bands, coarse)
