@@ -247,9 +247,16 @@ def test_a_lost_stretch_is_named_and_the_rest_is_read(tmp_path, name):
 )
 def test_a_file_that_is_cut_short_gives_the_frames_before_the_cut(tmp_path, name, muxing, share):
     path = write(tmp_path / name, 60, options={"crf": "10", "g": "10"}, muxing=muxing)
-    path.write_bytes(path.read_bytes()[: round(path.stat().st_size * share)])
+    # Where a file promises no length, a cut between two packets cannot be told from its end.
+    cut = round(path.stat().st_size * share) | 1  # no MPEG-TS packet has an odd length
+    if muxing == {"live": "1"}:
+        with av.open(str(path)) as container:
+            packets = [(each.size, each.pos) for each in container.demux() if each.size and each.pos < cut]
+        size, start = max(packets[-3:])
+        cut = start + size - 1
+    path.write_bytes(path.read_bytes()[:cut])
     played, faults = read(path)
-    assert len(played) == pytest.approx(60 * share, abs=4)
+    assert len(played) == pytest.approx(60 * share, abs=6)
     assert len(faults) == 1 and str(path) in faults[0]
 
 

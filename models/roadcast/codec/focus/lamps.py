@@ -25,7 +25,7 @@ LAMP_BYTES = 4
 _SIDES = np.array([2, 3, 4, 5, 7, 10, 15, 24], np.int32)
 _FLOORS = np.array([0, 24, 48, 96], np.int32)
 """By how many levels the lamp's channel must exceed the other. 0 stands for a lamp that has gone out."""
-_GONE_OUT = 30
+_GONE_OUT = 8
 """What is left of such a lamp is removed wholly from this many levels on."""
 _COUNT_BITS = 6
 _MOST_CANDIDATES = 512
@@ -59,7 +59,12 @@ def mispredicted(padded: Rgb, prediction: Rgb, reference: Rgb) -> Lamps:
     is_new = (abs(earlier[:, None, :2] - moved[:, :2]).max(2) > 2).all(1)
     stale = np.vstack([moved, earlier[is_new]])
     stale = stale[_colours(padded, stale) < _DARK]
-    stale[:, FLOOR] = 0
+    # Its glow reaches further than the spot that was found.
+    sides = np.minimum(stale[:, WIDTH:CHANNEL] + 2, len(_SIDES) - 1)
+    stale[:, :WIDTH] = np.maximum(
+        stale[:, :WIDTH] - (_SIDES[sides] - _SIDES[stale[:, WIDTH:CHANNEL]]) // 2, 0
+    )
+    stale[:, WIDTH:CHANNEL], stale[:, FLOOR] = sides, 0
     return np.vstack([stale, lit[_colours(prediction, lit) < _READS_WELL * _FLOORS[lit[:, FLOOR]]]])
 
 
