@@ -69,7 +69,7 @@ def test_a_list_of_lamps_comes_back(seed):
 @pytest.mark.parametrize("kind", OBSTACLE_COLOURS)
 def test_an_obstacle_ahead_shows_in_a_still(codec, road, kind):
     obstacle = obstacle_on(road, kind)
-    assert obstacle.shown(codec.decode(codec.encode(obstacle.painted(road), 2))) > 0.5
+    assert obstacle.shown(codec.decode(codec.encode(obstacle.painted(road), 4))) > 0.5
 
 
 @pytest.mark.parametrize("kind", OBSTACLE_COLOURS)
