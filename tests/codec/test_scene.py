@@ -48,6 +48,16 @@ def test_a_traffic_light_changes_in_the_same_frame(codec, road, options):
         assert (red_lamp.reads(shown), green_lamp.reads(shown)) == expected
 
 
+def test_a_lamp_that_changes_colour_in_place_is_not_put_out_with_its_old_glow():
+    dark = np.full((64, 64, 3), 20, np.uint8)
+    before, _ = with_lamp(dark, 28, 28, WARM)
+    before[24:40, 24:40, 0] = np.maximum(before[24:40, 24:40, 0], 55)
+    now, lamp = with_lamp(dark, 28, 28, GREEN)
+    shown = before.copy()
+    lamps.uphold(shown, lamps.mispredicted(now, before, before), 1)
+    assert lamp.reads(shown) == GREEN
+
+
 def test_a_listed_lamp_that_has_its_colour_is_left_as_it_is(road):
     rgb, _ = with_lamp(road[:128, :128], 60, 60, WARM)
     listed, after = lamps.at_risk(rgb, np.full((8, 8), 1e4, np.float32)), rgb.copy()

@@ -50,7 +50,10 @@ def at_risk(padded: Rgb, steps: Floats) -> Lamps:
 
 
 def mispredicted(padded: Rgb, prediction: Rgb, reference: Rgb) -> Lamps:
-    """First the lamps that the prediction has but that are out, since they mislead; then those it lacks."""
+    """First the lamps that the prediction has but that are out, since they mislead; then those it lacks.
+
+    In that order, a lamp that changes colour in place is put out before it is lit anew.
+    """
     lit, _ = _find(padded)
     # A lamp that was only upheld is dim, and one that motion has blurred is a spot only in the reference.
     (moved, colours), (earlier, earlier_colours) = _find(prediction), _find(reference, _DIM_BRIGHTNESS)
@@ -176,12 +179,11 @@ def _mean_colours(picture: Rgb, lamps: Lamps, colours: Floats) -> None:
 
 @kernel
 def uphold(picture: NDArray[np.unsignedinteger], lamps: Lamps, level: int) -> None:
-    """Give the lamps their least colours, from the last to the first. `level` is one level's value.
+    """Give the lamps their least colours, in their order. `level` is one level's value.
 
     The change grows smoothly with what is lacking, so that machines whose pictures differ a little still do.
     """
-    for index in range(len(lamps) - 1, -1, -1):
-        lamp = lamps[index]
+    for lamp in lamps:
         floor, colour, own = float(_FLOORS[lamp[FLOOR]] * level), _mean_colour(picture, lamp), lamp[CHANNEL]
         strength = min(max(1 - colour / floor if floor else colour / (_GONE_OUT * level), 0.0), 1.0)
         for y in range(lamp[TOP], min(lamp[TOP] + _SIDES[lamp[HEIGHT]], picture.shape[0])):
