@@ -9,7 +9,7 @@ from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.focus_map import blank_focus_map
 from roadcast.codec.focus.importance import Focus, find_road_users, given_importance, is_off
-from roadcast.codec.focus.salience import contrast, salience
+from roadcast.codec.focus.salience import contrast, with_salience
 from roadcast.codec.model import Model, Variant
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.stream import BASE_DEPTH, Header
@@ -53,7 +53,7 @@ class PreparedFrame:
         road = importance + 1
         if focused and isinstance(focus, bool | np.bool_):
             importance, road = find_road_users(model.importance, working, importance.shape)
-            importance = np.maximum(importance, salience(contrast(padded), road))
+            importance = with_salience(importance, contrast(padded), road)
         elif focused:
             importance = given_importance(focus, height, width, CELL << half_size, importance.shape)
         depth = min(depth, model.depths[-1])

@@ -15,7 +15,7 @@ from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.focus.importance import find_road_users, to_levels
-from roadcast.codec.focus.salience import contrast, salience
+from roadcast.codec.focus.salience import contrast, with_salience
 from roadcast.codec.intra.budget import Budget, layer_bytes
 from roadcast.codec.model import (
     DECODER_FILE,
@@ -225,7 +225,7 @@ class _LayeredExport:
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
         if self._importance:
             importance, road = find_road_users(self._importance, working, levels.shape)
-            levels = to_levels(np.maximum(importance, salience(contrast(padded), road)))
+            levels = to_levels(with_salience(importance, contrast(padded), road))
         latents = self._variant.latents(padded)
         run, coder = (
             RvqCoding(self._quantizer, levels, latents.copy(), log_rows=_MOST_CODEWORDS),

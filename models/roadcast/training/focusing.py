@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.focus.importance import find_road_users, to_levels
-from roadcast.codec.focus.salience import contrast, salience
+from roadcast.codec.focus.salience import contrast, with_salience
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.inference.sessions import Session
 from roadcast.media.dataset import Dataset
@@ -55,7 +55,7 @@ class FocusingStage(AutoencodingStage):
         least, most = _MARK_CONTRAST
         marks = np.clip((contrasts - np.float32(least)) / (most - least), 0, 1)
         emphasis = 1 + _MARK_EMPHASIS * marks * cv2.resize(road, marks.shape[::-1])
-        return rgb, to_levels(np.maximum(importance, salience(contrasts, road))), emphasis
+        return rgb, to_levels(with_salience(importance, contrasts, road)), emphasis
 
     def distortion(self, decoded: Tensor, pictures: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
         squared = errors * weights

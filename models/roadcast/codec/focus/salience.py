@@ -33,13 +33,13 @@ def contrast(padded: Rgb) -> Rgb:
     return strongest_channel(np.asarray(cv2.min(peaks, cv2.absdiff(small, usual)), np.uint8))
 
 
-def salience(contrasts: Rgb, road: Floats) -> Floats:
-    """The importance of each cell, from `contrast` and its share of road."""
+def with_salience(importance: Floats, contrasts: Rgb, road: Floats) -> Floats:
+    """Raises each cell's `importance` to what its `contrast` and its share of road call for."""
     peaks = cell_peaks(contrasts)
     on_road = np.interp(road, _ROAD_SHARES, (0, 1))
     alone = np.interp(isolation(peaks, contrasts), _ISOLATIONS, (0, 1))
     worth = np.maximum(_MARK_IMPORTANCE * np.maximum(on_road, alone), _OBSTACLE_IMPORTANCE * on_road * alone)
-    return np.asarray(worth * np.interp(peaks, _CONTRASTS, (0, 1)), np.float32)
+    return np.maximum(importance, np.asarray(worth * np.interp(peaks, _CONTRASTS, (0, 1)), np.float32))
 
 
 def isolation(peaks: Floats, halved: Rgb) -> Floats:

@@ -103,10 +103,11 @@ def analyse(
     if frame.focused:
         listed = lamps.mispredicted(frame.padded, shown, motion_compensation.rounded(reference.picture))
     room = min(layer_bytes(*frame.rgb.shape[:2]), frame.max_bytes or np.inf)
-    trial = coder.copy()
-    write_side_information(trial, frame.header, levels, reference.levels, listed, room)
-    if trial.position - coder.position > _MOST_MAP_SHARE * (frame.max_bytes or np.inf):
-        levels = np.zeros_like(levels)  # with so few bytes, coarse all over
+    if frame.max_bytes:
+        trial = coder.copy()
+        write_side_information(trial, frame.header, levels, reference.levels, listed, room)
+        if trial.position - coder.position > _MOST_MAP_SHARE * frame.max_bytes:
+            levels = np.zeros_like(levels)  # with so few bytes, coarse all over
     header, listed = write_side_information(coder, frame.header, levels, reference.levels, listed, room)
     standing = float(np.mean(~estimate.tiers[-1][..., [motion.MV_X, motion.MV_Y]].any(2)))
     return Residual(
