@@ -7,13 +7,19 @@ import pytest
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.inter import motion, motion_compensation
 from roadcast.codec.inter.motion import ACTION, BLUR, CANDIDATE, KEEP, MOVE, MV_X, MV_Y
-from roadcast.codec.inter.motion_compensation import BORDER, FIXED_POINT_SCALE
+from roadcast.codec.inter.motion_compensation import BORDER
 from roadcast.codec.inter.motion_estimation import estimate_motion
+from roadcast.codec.picture import FIXED_POINT_SCALE, halve
 
 
 def texture(height, width, seed=0):
     noise = np.random.default_rng(seed).integers(256, size=(height // 8, width // 8, 3), dtype=np.uint8)
     return cv2.resize(noise, (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def motion_between(earlier, now):
+    squared_steps = np.full((now.shape[0] // 16, now.shape[1] // 16), 100.0**2, np.float32)
+    return estimate_motion(now, halve(now), motion_compensation.to_fixed_point(earlier), squared_steps)
 
 
 def all_moving(height, width, across, down):
@@ -57,9 +63,7 @@ def test_the_tracker_finds_a_pan_and_a_patch_that_moves_against_it():
     world, patch = texture(256, 384), texture(48, 48, seed=1)
     earlier, now = world[32:224, 32:352].copy(), world[35:227, 12:332].copy()
     earlier[64:112, 100:148], now[64:112, 128:176] = patch, patch
-    estimate = estimate_motion(
-        now, motion_compensation.to_fixed_point(earlier), np.full((12, 20), 100.0**2, np.float32)
-    )
+    estimate = motion_between(earlier, now)
     tiers = estimate.tiers
     assert (
         estimate.prediction == motion_compensation.predict(motion_compensation.to_fixed_point(earlier), tiers)
@@ -77,12 +81,5 @@ def test_the_tracker_finds_a_pan_and_a_patch_that_moves_against_it():
 def test_a_still_scene_needs_no_motion_and_what_vanishes_is_blurred():
     plain = np.full((96, 128, 3), 128, np.uint8)
     noise = np.random.default_rng(0).integers(256, size=plain.shape, dtype=np.uint8)
-    steps = np.full((6, 8), 100.0**2, np.float32)
-    assert all(
-        (tier[..., ACTION] == KEEP).all()
-        for tier in estimate_motion(noise, motion_compensation.to_fixed_point(noise), steps).tiers
-    )
-    assert (
-        estimate_motion(plain, motion_compensation.to_fixed_point(noise), steps).tiers[0][1, 1:3, ACTION]
-        == BLUR
-    ).all()
+    assert all((tier[..., ACTION] == KEEP).all() for tier in motion_between(noise, noise).tiers)
+    assert (motion_between(noise, plain).tiers[0][1, 1:3, ACTION] == BLUR).all()

@@ -19,6 +19,13 @@ def with_lamp(rgb, x, y, colour):
     return rgb, Lamp(disc.box, disc.mask, colour)
 
 
+def test_a_lamp_is_put_out_amid_the_other_colour():
+    picture = np.full((32, 32, 3), (20, 60, 20), np.uint8)
+    picture[13:18, 13:18] = (80, 20, 20)
+    lamps.uphold(picture, np.int32([[10, 10, 5, 5, 0, 0]]), 1)
+    assert picture[15, 15].tolist() == [20, 20, 20]
+
+
 def obstacle_on(rgb, kind):
     patch = ellipse(610, 560, 20, 14)
     return Obstacle(patch.box, patch.mask, OBSTACLE_COLOURS[kind], patch.mean(rgb))

@@ -1,11 +1,15 @@
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
 
-from roadcast.codec import MissingReferenceError, read_stream
+from roadcast.codec import Codec, MissingReferenceError, read_stream
+from roadcast.codec.focus.importance import RoadUsers
 from roadcast.codec.inter import motion_compensation, predicted
 from roadcast.codec.inter.history import FRAMES_HELD
 from roadcast.codec.intra import still
+from roadcast.codec.picture import FIXED_POINT_SCALE
 from roadcast.demo.scene import draw_road
 
 
@@ -69,8 +73,10 @@ def test_a_reference_in_use_is_never_forgotten(codec, drive):
         assert is_predicted(data) and decoder.decode(data).shape == drive[0].shape
 
 
+@pytest.mark.parametrize("waits", [2, 3])
 @pytest.mark.parametrize("depth", [1, 4])
-def test_a_road_user_appears_at_once_and_leaves_no_ghost(codec, depth):
+def test_a_road_user_appears_at_once_and_leaves_no_ghost(codec, depth, waits):
+    """The importance network rests on every other frame, so it comes once on each kind."""
     with_car = draw_road(0.0)
     place = np.s_[560:660, 200:380]
     empty = with_car.copy()
@@ -78,7 +84,7 @@ def test_a_road_user_appears_at_once_and_leaves_no_ghost(codec, depth):
     with_car[580:610, 220:360] = (20, 20, 40)
     encoder, decoder = codec.video_encoder(), codec.video_decoder()
     change = with_car[place].astype(float) - empty[place]
-    for index, rgb in enumerate([empty, empty, with_car, with_car, empty]):
+    for index, rgb in enumerate([empty] * waits + [with_car, with_car, empty]):
         data = encoder.encode(rgb, depth)
         assert is_predicted(data) == (index > 0)
         shown = ((decoder.decode(data)[place] - empty[place].astype(float)) * change).sum() / (
@@ -130,11 +136,7 @@ def test_a_difference_between_two_machines_fades(codec, drive):
         here, there = (
             predicted.decode(variant, stream, predicted.predict(stream, earlier)) for earlier in (here, there)
         )
-        gaps.append(
-            np.square(
-                (here.picture - there.picture.astype(float)) / motion_compensation.FIXED_POINT_SCALE
-            ).mean()
-        )
+        gaps.append(np.square((here.picture - there.picture.astype(float)) / FIXED_POINT_SCALE).mean())
     assert max(gaps) < 2 / 3 and gaps[-1] < gaps[0]
 
 
@@ -145,3 +147,42 @@ def test_motion_gives_way_when_few_bytes_are_allowed(codec):
     assert read_stream(encoder.encode_from(key, frames[1], 16)).layer_ends[0] > 200
     data = encoder.encode_from(key, frames[1], max_bytes=200)
     assert is_predicted(data) and len(data) <= 200
+
+
+def test_a_map_moves_with_the_picture():
+    found = np.zeros((4, 6), np.float32)
+    found[1, 2] = 1
+    moved = RoadUsers(found, 1 - found).moved(np.full((4, 6, 2), (-1.5, -2), np.float32))
+    assert np.argwhere(moved.importance).tolist() == [[3, 3], [3, 4]]
+    assert moved.importance[3, 3] == moved.road[3, 4] == 0.5
+
+
+def test_the_importance_network_runs_on_every_other_predicted_frame(codec, drive, monkeypatch):
+    network, runs = codec.model.importance, []
+    encoder = codec.video_encoder()
+    monkeypatch.setattr(codec.model, "importance", mock.Mock(wraps=network))
+    for rgb in drive[:6]:
+        encoder.encode(rgb)
+        runs.append(codec.model.importance.run.call_count)
+    assert runs == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("depth", [4, 18])
+def test_threads_change_neither_the_bytes_nor_the_pictures(codec, depth):
+    frames, results = [draw_road(index / 10) for index in range(3)], []
+    for each in (codec, Codec.load(threads=2)):
+        encoder, decoder = each.video_encoder(), each.video_decoder()
+        streams = [encoder.encode(rgb, depth) for rgb in frames]
+        results.append((streams, [decoder.decode(data).tobytes() for data in streams]))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_encoder_holds_the_very_pictures_that_a_decoder_shows(codec, drive, seed):
+    """It rebuilds them from its own codewords, also where `max_bytes` ends a layer early."""
+    rng = np.random.default_rng(seed)
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    for rgb in drive[:8]:
+        data = encoder.encode(rgb, max_bytes=int(np.exp(rng.uniform(5, 10))))
+        held = encoder._history.decoded(read_stream(data).checksums[-1])
+        assert np.array_equal(held.rgb(), decoder.decode(data))

@@ -60,6 +60,17 @@ def test_a_quantizer_still_clips_and_weights_keep_their_scale_for_each_channel()
     np.testing.assert_allclose(y, [[0, 0.52, 76.5], [0, 10, 20]], rtol=1e-6)
 
 
+def test_bytes_that_a_graph_reads_as_codes_keep_their_values():
+    graph = converted(
+        "b = Cast<to = 2>(x) y = DequantizeLinear(b, s, z)",
+        s=np.array(0.5, np.float32),
+        z=np.array(128, np.uint8),
+    )
+    assert b"DequantizeLinear" not in graph
+    (y,) = sessions.open_session(graph).run(None, {"x": np.float32([[0, 127, 128], [129, 200, 255]])})
+    assert y.tolist() == [[-64, -0.5, 0], [0.5, 36, 63.5]]
+
+
 @pytest.mark.parametrize(
     ("body", "opset"),
     [('y = Pad<mode = "edge">(x, pads)', 18), ('y = Pad<mode = "wrap">(x, pads)', 20), ("y = Gelu(x)", 20)],

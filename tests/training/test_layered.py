@@ -46,6 +46,18 @@ def test_an_exported_model_codes_layers_and_predicts(model):
     assert cv2.PSNR(decoder.decode(first), decoder.decode(second)) > 30
 
 
+def test_the_exported_transform_is_the_trained_one(run, model):
+    trained, _ = RunFolder(run).variant("even", CPU)
+    trained.ignore_focus()
+    exported, rgb = Model(model).variants["even"].transform, scene(99)
+    hints = np.full((2, 12, 20), 0.5, np.float32)
+    with torch.no_grad():
+        tokens = trained.encode(torch.from_numpy(rgb)[None])
+        decoded = trained.decode(tokens, torch.from_numpy(hints)[None])[0].clamp(0, 255).round().byte()
+    assert np.sqrt(np.square(exported.latents(rgb) - tokens[0].numpy()).mean()) < 1
+    assert cv2.PSNR(exported.pixels(tokens[0].numpy(), hints), decoded.numpy()) > 45
+
+
 def test_a_model_records_that_it_borrowed_the_shipped_importance_network(model, pictures):
     origins = read_origins(model, ["importance", "even", "predicted", "detail"])
     assert BDD100K in origins.pop("importance")
@@ -66,6 +78,9 @@ def test_a_run_of_the_first_design_resumes_and_keeps_that_design(pictures, tmp_p
     autoencoder, codebooks = RunFolder(tmp_path).variant("even", CPU)
     assert read_checkpoint(tmp_path / "even.pt")["step"] == 2
     assert autoencoder.largest_stride == codebooks.quantizer.largest_stride == 32
+    command("export", tmp_path, "-o", tmp_path / "model", "--profile-frames", 1, "--fit-frames", 8)
+    codec, rgb = Codec.load(tmp_path / "model"), scene(99)
+    assert cv2.PSNR(rgb, codec.decode(codec.encode(rgb, 8, focus=False))) > 17
 
 
 def test_export_never_overwrites_a_model(run, model):

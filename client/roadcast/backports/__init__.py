@@ -1,10 +1,11 @@
-"""What Python 3.11 added to the standard library, for 3.10, which ROS 2 Humble and JetPack 6 have.
+"""What later Pythons added to the standard library, for 3.10, which ROS 2 Humble and JetPack 6 have.
 
 `timeout` raises the built-in `TimeoutError` on both. On 3.10 `asyncio.wait_for` raises another class, so use
 `timeout` in its place.
 """
 
 import sys
+from typing import TYPE_CHECKING, Any
 
 if sys.version_info >= (3, 11):
     from asyncio import TaskGroup, timeout, timeout_at
@@ -26,4 +27,26 @@ else:
             return str(self.value)
 
 
-__all__ = ["BaseExceptionGroup", "StrEnum", "TaskGroup", "timeout", "timeout_at", "tomllib"]
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property
+else:
+    import functools
+
+    class cached_property(functools.cached_property):
+        """Without the lock, which all instances share before 3.12: one camera would wait for another."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+__all__ = [
+    "BaseExceptionGroup",
+    "StrEnum",
+    "TaskGroup",
+    "cached_property",
+    "timeout",
+    "timeout_at",
+    "tomllib",
+]

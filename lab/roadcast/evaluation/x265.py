@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.codec.picture import wants_half_size, working_size
 from roadcast.media.pictures import Rgb
 
 BLOCK = 16
@@ -70,22 +71,25 @@ def video_parameters(qp: int, key_interval: int) -> str:
 
 
 class X265RoundTrip:
-    """The yardstick for speed: shrink, encode, decode and enlarge, with both ends kept open.
+    """The yardstick for speed: encode and decode, with both ends kept open.
 
-    By default every frame is coded alone; with `video`, a key frame is followed by nine predicted ones.
+    It works on the pixels that roadcast does, so it halves a large picture and enlarges it again. By default
+    every frame is coded alone; with `video`, a key frame is followed by nine predicted ones.
     """
 
     def __init__(self, width: int, height: int, *, video: bool = False) -> None:
         parameters = video_parameters(36, 10) if video else "qp=38:keyint=1"
-        self._size, self._half = (width, height), ((width + 1) // 2, (height + 1) // 2)
-        self._encoder = X265Encoder(*self._half, "zerolatency", parameters)
+        self._size, self._halves = (width, height), wants_half_size(height, width)
+        self._coded_size = working_size(height, width, self._halves)[::-1]
+        self._encoder = X265Encoder(*self._coded_size, "zerolatency", parameters)
         self._decoder = X265Decoder()
 
     def encode(self, rgb: Rgb) -> bytes:
-        return self._encoder.encode(shrink(rgb))
+        return self._encoder.encode(shrink(rgb) if self._halves else rgb)
 
     def decode(self, data: bytes) -> Rgb:
-        return enlarge(self._decoder.decode(data, *self._half), *self._size)
+        rgb = self._decoder.decode(data, *self._coded_size)
+        return enlarge(rgb, *self._size) if self._halves else rgb
 
 
 def _with_regions(frame: av.VideoFrame, qp_drops: NDArray[np.int64]) -> av.VideoFrame:

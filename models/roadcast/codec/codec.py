@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from roadcast.codec import detail, picture
+from roadcast.codec.enlarging import restore
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.layers import ONE_CODEWORD, deepest
 from roadcast.codec.focus.importance import Focus
@@ -67,7 +68,9 @@ class Codec:
                 encoder, decoder = self.video_encoder(), self.video_decoder()
                 for _ in range(1 + self.predicts):
                     decoder.decode(encoder.encode(rgb, depth, focus=focus))
-        self.decode(self.encode(rgb[:64, :64], self.depths[-1]))
+        encoder, decoder = self.video_encoder(), self.video_decoder()
+        for _ in range(1 + self.predicts):
+            decoder.decode(encoder.encode(rgb[:128, :128], self.depths[-1]))
 
     def warm_up_decoding(self) -> None:
         """The same for a program that only decodes, and so need not hold the encoders."""
@@ -103,7 +106,7 @@ class Codec:
         if stream.header.predicted:
             raise StreamError("the stream is a predicted frame: it needs a video decoder, and earlier frames")
         check_memory(self.model.variant_for(stream.header), stream, in_video=False)
-        base = picture.restore(still.decode(self.model, stream)[0], stream.header)
+        base = restore(still.decode(self.model, stream)[0], stream.header, self.model.workers)
         return detail.decode(self.model, stream, base, None)
 
     def video_encoder(self, key_interval: int = KEY_INTERVAL) -> VideoEncoder:
@@ -116,12 +119,12 @@ class Codec:
         """Where the encoder would spend its bytes, from 0 to 1, on a coarse grid over the picture."""
         frame = PreparedFrame.checked(self.model, rgb, self.depths[0], None, True)
         size = picture.working_size(frame.header.height, frame.header.width, frame.header.half_size)
-        return frame.importance[: math.ceil(size[0] / CELL), : math.ceil(size[1] / CELL)]
+        return frame.importance(frame.road_users)[: math.ceil(size[0] / CELL), : math.ceil(size[1] / CELL)]
 
     def fixed_length_bytes(self, data: bytes) -> int:
         """A still's indices without NAC. Where tokens may be skipped, each index also names its token."""
         variant, coding, _ = still.read(self.model, read_stream(data))
         bits = (variant.quantizer.alphabet - 1).bit_length()
         if variant.quantizer.skips:
-            bits += (len(coding.tokens.values) - 1).bit_length()
+            bits += (len(coding.tokens.coded) - 1).bit_length()
         return math.ceil(coding.codeword_count * bits / 8)

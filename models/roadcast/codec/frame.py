@@ -4,39 +4,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roadcast.backports import cached_property
 from roadcast.codec import picture
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.focus_map import blank_focus_map
-from roadcast.codec.focus.importance import Focus, find_road_users, given_importance, is_off
-from roadcast.codec.focus.salience import contrast, with_salience
+from roadcast.codec.focus.importance import Focus, RoadUsers, find_road_users, given_importance, is_off
+from roadcast.codec.focus.salience import Contrast, contrast
 from roadcast.codec.model import Model, Variant
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.stream import BASE_DEPTH, Header
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PreparedFrame:
-    variant: Variant
-    """The one that codes it as a still."""
+    model: Model
     header: Header
     rgb: Rgb
     padded: Rgb
     """The working picture."""
     focused: bool
-    importance: Floats
-    road: Floats
-    """For each cell, how likely it shows road; 1 where that is not known."""
+    given: Floats | None
+    """Each cell's importance, unless the codec is to find it."""
     depth: int
     max_bytes: int | None
 
-    @property
-    def base_depth(self) -> int:
-        return min(self.depth, BASE_DEPTH)
-
     @classmethod
     def checked(
-        cls, model: Model, rgb: Rgb, depth: int | None, max_bytes: int | None, focus: Focus
+        cls,
+        model: Model,
+        rgb: Rgb,
+        depth: int | None,
+        max_bytes: int | None,
+        focus: Focus,
+        disposable: bool = False,
     ) -> "PreparedFrame":
         rgb = picture.checked(rgb)
         height, width = rgb.shape[:2]
@@ -44,17 +45,47 @@ class PreparedFrame:
         if max_bytes is None and depth not in model.depths:
             raise ValueError(f"this model offers depths {', '.join(map(str, model.depths))}, not {depth}")
         focused = model.layered and not is_off(focus)
-        variant = model.still_variant(focused)
         half_size = model.layered and picture.wants_half_size(height, width)
-        header = Header(variant.settings.model_id, width, height, half_size, alignment=model.alignment)
-        working = picture.shrink(rgb, half_size)
-        padded = picture.pad(working, header.alignment)
-        importance = blank_focus_map(header).astype(np.float32)
-        road = importance + 1
-        if focused and isinstance(focus, bool | np.bool_):
-            importance, road = find_road_users(model.importance, working, importance.shape)
-            importance = with_salience(importance, contrast(padded), road)
-        elif focused:
-            importance = given_importance(focus, height, width, CELL << half_size, importance.shape)
-        depth = min(depth, model.depths[-1])
-        return cls(variant, header, rgb, padded, focused, importance, road, depth, max_bytes)
+        model_id = model.still_variant(focused).settings.model_id
+        header = Header(model_id, width, height, half_size, alignment=model.alignment, disposable=disposable)
+        blank = blank_focus_map(header).astype(np.float32)
+        given = None if focused else blank
+        if focused and not isinstance(focus, bool | np.bool_):
+            given = given_importance(focus, height, width, CELL << half_size, blank.shape)
+        padded = picture.pad(picture.shrink(rgb, half_size), header.alignment)
+        return cls(model, header, rgb, padded, focused, given, min(depth, model.depths[-1]), max_bytes)
+
+    @property
+    def variant(self) -> Variant:
+        """The one that codes it as a still."""
+        return self.model.still_variant(self.focused)
+
+    @property
+    def base_depth(self) -> int:
+        return min(self.depth, BASE_DEPTH)
+
+    @cached_property
+    def halved(self) -> Rgb:
+        return picture.halve(self.padded)
+
+    @cached_property
+    def road_users(self) -> RoadUsers:
+        """Found by the network, which takes a good part of a frame's time."""
+        if self.given is not None:
+            return RoadUsers(self.given, np.ones_like(self.given))
+        rows, columns = picture.working_size(self.header.height, self.header.width, self.header.half_size)
+        shape = blank_focus_map(self.header).shape
+        return find_road_users(self.model.importance, self.padded[:rows, :columns], shape)
+
+    def find_contrast(self) -> None:
+        """Do now what `importance` will need."""
+        if self.given is None:
+            _ = self._contrast
+
+    def importance(self, road_users: RoadUsers) -> Floats:
+        """For each cell, from 0 to 1."""
+        return self._contrast.added_to(*road_users) if self.given is None else self.given
+
+    @cached_property
+    def _contrast(self) -> Contrast:
+        return Contrast.by_cell(contrast(self.halved))

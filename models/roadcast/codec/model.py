@@ -11,25 +11,22 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.intra.budget import Budget
 from roadcast.codec.picture import ALIGNMENT, CELL
 from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.codec.stream import BASE_DEPTH, MAX_DEPTH, Header, StreamError
+from roadcast.codec.transform.graphs import DECODER_FILE, PATCHES_FILE, Transform, open_transform
+from roadcast.codec.workers import ALONE, Workers
 from roadcast.inference.sessions import Provider, Session, open_session
 
 EVEN, FOCUS, PREDICTED, DETAIL = "even", "focus", "predicted", "detail"
 RETIRED_FOLDER = "retired"
 """Holds a folder for each earlier model, with only what is needed to decode its streams."""
 IMPORTANCE_FILE = "importance.onnx"
-ENCODER_FILE = "encoder.onnx"
-DECODER_FILE = "decoder.onnx"
 QUANTIZER_FILE = "quantizer.npz"
 _SETTINGS_FILE = "variant.json"
 
@@ -46,9 +43,8 @@ class VariantSettings:
 class Variant:
     """Reads its files when they are first needed."""
 
-    def __init__(self, folder: Path, threads: int = 1, provider: Provider = "cpu") -> None:
-        self.folder = folder
-        self._threads, self._provider = threads, provider
+    def __init__(self, folder: Path, workers: Workers = ALONE, provider: Provider = "cpu") -> None:
+        self.folder, self.workers, self._provider = folder, workers, provider
 
     @cached_property
     def settings(self) -> VariantSettings:
@@ -66,43 +62,35 @@ class Variant:
 
     @cached_property
     def quantizer(self) -> Quantizer:
-        if _model_id(self.folder) != self.settings.model_id:
-            raise ValueError(f"the files in {self.folder} are damaged, or were changed after export")
-        return Quantizer.from_bytes((self.folder / QUANTIZER_FILE).read_bytes())
+        return Quantizer.from_bytes((self._intact_folder / QUANTIZER_FILE).read_bytes())
 
-    def latents(self, padded: NDArray[Any]) -> Floats:
-        latents: Floats = self._encoder.run(None, {"picture": padded[None]})[0][0]
-        return latents
-
-    def pixels(self, tokens: Floats, hints: Floats) -> NDArray[Any]:
-        padded: NDArray[Any] = self._decoder.run(None, {"tokens": tokens[None], "hints": hints[None]})[0][0]
-        return padded
+    @cached_property
+    def transform(self) -> Transform:
+        return open_transform(self._intact_folder, self.workers, self._provider)
 
     def warm_up_decoding(self) -> None:
-        cells = self.quantizer.largest_stride // CELL
+        cells = max(self.quantizer.largest_stride, ALIGNMENT) // CELL
         coding = RvqCoding(self.quantizer, np.zeros((cells, cells), np.uint8))
-        self.pixels(coding.tokens.values, coding.hints())
+        self.transform.pixels(coding.tokens.coded, coding.hints())
 
     @cached_property
-    def _encoder(self) -> Session:
-        return open_session(self.folder / ENCODER_FILE, threads=self._threads, provider=self._provider)
-
-    @cached_property
-    def _decoder(self) -> Session:
-        return open_session(self.folder / DECODER_FILE, threads=self._threads, provider=self._provider)
+    def _intact_folder(self) -> Path:
+        if _model_id(self.folder) != self.settings.model_id:
+            raise ValueError(f"the files in {self.folder} are damaged, or were changed after export")
+        return self.folder
 
 
 class Model:
     def __init__(self, folder: Path, threads: int = 1, provider: Provider = "cpu") -> None:
         self.folder = folder
-        self._threads, self._provider = threads, provider
+        self.workers, self._provider = Workers(threads), provider
         files = sorted(folder.glob(f"*/{_SETTINGS_FILE}"))
-        self.variants = {file.parent.name: Variant(file.parent, threads, provider) for file in files}
+        self.variants = {file.parent.name: Variant(file.parent, self.workers, provider) for file in files}
         self.layered = EVEN in self.variants or FOCUS in self.variants
         self.predicted = self.variants.get(PREDICTED) if self.layered else None
         self.detail = self.variants.get(DETAIL) if self.layered else None
         retired = sorted(folder.glob(f"{RETIRED_FOLDER}/*/*/{_SETTINGS_FILE}"))
-        self.retired = [Variant(file.parent, threads, provider) for file in retired]
+        self.retired = [Variant(file.parent, self.workers, provider) for file in retired]
         depths = range(1, (MAX_DEPTH if self.detail else BASE_DEPTH) + 1)
         self.depths = tuple(depth for depth in depths if self.layered or depth_name(depth) in self.variants)
         if not self.depths:
@@ -144,7 +132,8 @@ class Model:
 
     @cached_property
     def importance(self) -> Session:
-        return open_session(self.folder / IMPORTANCE_FILE, threads=self._threads, provider=self._provider)
+        threads = max(self.workers.threads // 2, 1)  # it runs beside the encoder or the motion search
+        return open_session(self.folder / IMPORTANCE_FILE, threads=threads, provider=self._provider)
 
     def readable(self) -> Iterator[Variant]:
         """A model of the user's own still reads what the shipped one wrote."""
@@ -154,7 +143,11 @@ class Model:
 
     @cached_property
     def _shipped(self) -> "Model":
-        return self if self.folder == SHIPPED_MODEL else Model(SHIPPED_MODEL, self._threads, self._provider)
+        return (
+            self
+            if self.folder == SHIPPED_MODEL
+            else Model(SHIPPED_MODEL, self.workers.threads, self._provider)
+        )
 
 
 def write_settings(folder: Path, budget: Budget | None = None, depth: int | None = None) -> None:
@@ -171,4 +164,6 @@ def _model_id(folder: Path) -> str:
     digest = hashlib.sha256()
     for name in (QUANTIZER_FILE, DECODER_FILE):
         digest.update((folder / name).read_bytes())
+    if (folder / PATCHES_FILE).exists():
+        digest.update((folder / PATCHES_FILE).read_bytes())
     return digest.hexdigest()[:6]

@@ -1,5 +1,7 @@
 """Between the caller's picture and the working picture that the networks see."""
 
+from typing import TypeVar
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +10,15 @@ from roadcast.codec.profile import PROFILE_PIXELS
 from roadcast.codec.stream import Header, size_fault
 
 Rgb = NDArray[np.uint8]
+_Value = TypeVar("_Value", np.uint8, np.uint16)
 
 ALIGNMENT, LARGEST_ALIGNMENT = 32, 64
 """A working picture is padded to whole tokens of its model's coarsest plane, which has one of these sides."""
 CELL = 16
 """The side of a cell of the focus map, in working pixels."""
+
+FIXED_POINT_SCALE = 128
+"""Video is held in these parts of a level. Whole levels would let rounding add up from frame to frame."""
 
 # At a few kilobytes a frame, nothing finer than half size survives in a picture larger than this.
 _FULL_SIZE_PIXELS = 640 * 480
@@ -55,9 +61,9 @@ def padded_working_size(header: Header) -> tuple[int, int]:
     return padded_size(*working_size(header.height, header.width, header.half_size), header.alignment)
 
 
-def halve(rgb: Rgb) -> Rgb:
+def halve(picture: NDArray[_Value]) -> NDArray[_Value]:
     """Means of 2x2 pixels. The sides must be even."""
-    return np.asarray(cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), picture.dtype)
 
 
 def shrink(rgb: Rgb, half_size: bool) -> Rgb:
@@ -77,14 +83,3 @@ def extend(rgb: Rgb, height: int, width: int) -> Rgb:
 
 def pad(working: Rgb, alignment: int = ALIGNMENT) -> Rgb:
     return extend(working, *padded_size(working.shape[0], working.shape[1], alignment))
-
-
-def restore(padded: Rgb, header: Header) -> Rgb:
-    """Undo `shrink` and `pad`. The result never shares memory with `padded`."""
-    height, width, half_size = header.height, header.width, header.half_size
-    rows, columns = working_size(height, width, half_size)
-    rgb = padded[:rows, :columns]
-    if half_size:
-        rgb = np.asarray(cv2.resize(rgb, (2 * columns, 2 * rows), interpolation=cv2.INTER_CUBIC), np.uint8)
-        return np.ascontiguousarray(rgb[:height, :width])
-    return rgb.copy()

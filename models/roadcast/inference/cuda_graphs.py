@@ -38,7 +38,7 @@ def _dequantize(graph: onnx.GraphProto) -> None:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     quantizers = {node.output[0]: node for node in graph.node if node.op_type == "QuantizeLinear"}
     clipped: dict[str, list[str]] = {}  # tensors that are known to lie in the range of a scale and zero point
-    for node in graph.node:
+    for node in list(graph.node):
         if node.op_type in ("Transpose", "Reshape") and node.input[0] in clipped:
             clipped[node.output[0]] = clipped[node.input[0]]
         if node.op_type != "DequantizeLinear" or len(node.input) != 3:
@@ -62,7 +62,23 @@ def _dequantize(graph: onnx.GraphProto) -> None:
                 limit = _real_values(node, np.array(code), scale, zero_point)
                 graph.initializer.append(numpy_helper.from_array(limit, name))
             node.CopyFrom(helper.make_node("Clip", [real, *limits], [output], node.name))
+        elif source not in quantizers and scale.size == 1:
+            _from_bytes(graph, node, scale, zero_point)
     drop_unused(graph)
+
+
+def _from_bytes(
+    graph: onnx.GraphProto, dequantizer: NodeProto, scale: NDArray[Any], zero_point: NDArray[Any]
+) -> None:
+    """For codes that never were floats, such as pixels."""
+    (codes, *_), (output,) = dequantizer.input, dequantizer.output
+    cast, zero, shifted, step = (f"{output}/{part}" for part in ("cast", "zero", "shifted", "step"))
+    for name, value in ((zero, zero_point), (step, scale)):
+        graph.initializer.append(numpy_helper.from_array(value.astype(np.float32), name))
+    at = list(graph.node).index(dequantizer)
+    dequantizer.CopyFrom(helper.make_node("Mul", [shifted, step], [output], dequantizer.name))
+    graph.node.insert(at, helper.make_node("Sub", [cast, zero], [shifted]))
+    graph.node.insert(at, helper.make_node("Cast", [codes], [cast], to=onnx.TensorProto.FLOAT))
 
 
 def _real_values(

@@ -107,7 +107,7 @@ class Codebooks(nn.Module):
 
     def observe(self, coding: RvqCoding) -> None:
         """`coding` has coded a picture, with a log and with `flag_counter`. Its residuals are overwritten."""
-        _gather(coding.log, coding.tokens.values, self.quantizer.tables, self._sums, self._new_uses)
+        _gather(coding.log, coding.tokens.residuals, self.quantizer.tables, self._sums, self._new_uses)
 
     def end_round(self) -> None:
         self.rounds += 1

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roadcast.codec.transform.patches import DIMENSIONS
 from roadcast.training.codebooks import QuantizerShape
 from roadcast.training.importance_network import ImportanceShape
-from roadcast.training.linear_transform import DIMENSIONS
+from roadcast.training.networks import AutoencoderShape
 
 _PASS_DB = 2.2
 """By how much the step shrinks from pass to pass. Finer passes gain nothing, and take longer."""
@@ -14,8 +15,7 @@ _PASS_DB = 2.2
 
 @dataclass(frozen=True)
 class Design:
-    regroups: bool
-    """Whether the latents have a plane at stride 64."""
+    autoencoder: AutoencoderShape
     quantizer: QuantizerShape
     importance: ImportanceShape
 
@@ -32,7 +32,7 @@ def head_start_weights(most: int) -> tuple[int, ...]:
 DESIGNS = {
     # What runs and models of release 0.1.0 hold.
     1: Design(
-        False,
+        AutoencoderShape(regroups=False, encoder_hidden=(64, 128), decoder_hidden=(96, 128)),
         QuantizerShape(
             planes=((32, 0, 8), (16, 4, 6), (8, 6, 5), (8, 10, 3), (8, 12, 2)),
             dimensions=DIMENSIONS,
@@ -45,7 +45,7 @@ DESIGNS = {
     ),
     # Most codewords of a shallow stream would go to the plane at stride 32, largely for mean colours.
     2: Design(
-        True,
+        AutoencoderShape(regroups=True, encoder_hidden=(32, 64), decoder_hidden=(64, 64)),
         QuantizerShape(
             planes=((64, 0, 5), (32, 4, 6), (16, 8, 6), (8, 10, 5), (8, 14, 3), (8, 16, 2)),
             dimensions=DIMENSIONS,

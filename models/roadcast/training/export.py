@@ -10,28 +10,25 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.focus.importance import find_road_users, to_levels
-from roadcast.codec.focus.salience import contrast, with_salience
+from roadcast.codec.focus.salience import Contrast, contrast
 from roadcast.codec.intra.budget import Budget, layer_bytes
 from roadcast.codec.model import (
-    DECODER_FILE,
     DETAIL,
-    ENCODER_FILE,
     EVEN,
     FOCUS,
     IMPORTANCE_FILE,
     PREDICTED,
     QUANTIZER_FILE,
     Model,
-    Variant,
     depth_name,
     write_settings,
 )
-from roadcast.codec.picture import CELL, Rgb, pad, shrink, wants_half_size
+from roadcast.codec.picture import CELL, Rgb, halve, pad, shrink, wants_half_size
+from roadcast.codec.transform.graphs import DECODER_FILE, ENCODER_FILE, PATCHES_FILE, Feed, SplitTransform
 from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.media.pictures import read_picture
@@ -42,16 +39,15 @@ from roadcast.training import paper
 from roadcast.training.frames import fingerprint, read_training_sets, shuffled
 from roadcast.training.graphs import (
     CALIBRATION_FRAMES,
-    Feed,
-    decoder_graph,
-    encoder_graph,
     in_8_bits,
+    network_graphs,
     picture_feeds,
 )
 from roadcast.training.linear_variants import write_detail, write_predicted
 from roadcast.training.loop import read_checkpoint, say
 from roadcast.training.machine import CPU
 from roadcast.training.motions import sequences
+from roadcast.training.networks import PyramidAutoencoder
 from roadcast.training.origins import (
     IMPORTANCE,
     ORIGINS_FILE,
@@ -190,25 +186,27 @@ def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:
 
 class _LayeredExport:
     def __init__(self, run: RunFolder, folder: Path, datasets: list[Dataset]) -> None:
-        self._autoencoder, codebooks = run.variant(folder.name, CPU)
+        autoencoder, codebooks = run.variant(folder.name, CPU)
+        assert isinstance(autoencoder, PyramidAutoencoder)
         if folder.name == EVEN:
-            self._autoencoder.ignore_focus()
+            autoencoder.ignore_focus()
+        self._autoencoder, self._folder, self._datasets = autoencoder, folder, datasets
         self._quantizer = Quantizer.from_bytes(codebooks.quantizer.to_bytes())
-        self._variant = Variant(folder)
-        self._datasets = datasets
+        self._transform = SplitTransform(folder)
         self._importance = open_session(folder.parent / IMPORTANCE_FILE) if folder.name == FOCUS else None
         self._steps_reached: list[float] = []
 
     def write(self, fit_frames: int, order: int, smoothing: float) -> None:
-        folder = self._variant.folder
+        folder = self._folder
         folder.mkdir()
         write_trainable(folder, self._autoencoder)
-        (folder / ENCODER_FILE).write_bytes(
-            in_8_bits(encoder_graph(self._autoencoder), picture_feeds(self._datasets))
+        self._autoencoder.patch_transform().save(folder / PATCHES_FILE)
+        encoder, decoder = network_graphs(self._autoencoder)
+        feeds = (
+            self._transform.encoder_feed(each["picture"][0])[2] for each in picture_feeds(self._datasets)
         )
-        (folder / DECODER_FILE).write_bytes(
-            in_8_bits(decoder_graph(self._autoencoder), self._decoder_feeds())
-        )
+        (folder / ENCODER_FILE).write_bytes(in_8_bits(encoder, feeds))
+        (folder / DECODER_FILE).write_bytes(in_8_bits(decoder, self._decoder_feeds()))
         quantizer = fit_tables(self._quantizer, self._logs(fit_frames), order, smoothing)
         (folder / QUANTIZER_FILE).write_bytes(quantizer.to_bytes())
         write_settings(
@@ -216,36 +214,32 @@ class _LayeredExport:
         )
 
     def _pictures(self, count: int) -> Iterator[Rgb]:
-        return _pictures(self._datasets, count, self._variant.folder.name)
+        return _pictures(self._datasets, count, self._folder.name)
 
-    def _coded(self, rgb: Rgb, *depths: int) -> Iterator[tuple[RvqCoding, Floats]]:
-        """The run at each depth in turn, and the latents that it codes."""
+    def _coded(self, rgb: Rgb, *depths: int) -> Iterator[RvqCoding]:
+        """The coding at each depth in turn."""
         working = _working(rgb)
         padded = pad(working, self._quantizer.largest_stride)
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
         if self._importance:
-            importance, road = find_road_users(self._importance, working, levels.shape)
-            levels = to_levels(with_salience(importance, contrast(padded), road))
-        latents = self._variant.latents(padded)
-        run, coder = (
-            RvqCoding(self._quantizer, levels, latents.copy(), log_rows=_MOST_CODEWORDS),
-            Coder.writer(0),
-        )
-        size = layer_bytes(*rgb.shape[:2])
+            road_users = find_road_users(self._importance, working, levels.shape)
+            levels = to_levels(Contrast.by_cell(contrast(halve(padded))).added_to(*road_users))
+        coding = RvqCoding(self._quantizer, levels, self._transform.latents(padded), log_rows=_MOST_CODEWORDS)
+        coder, size = Coder.writer(0), layer_bytes(*rgb.shape[:2])
         for depth in depths:
-            run.advance(coder, _MOST_CODEWORDS, np.full_like(self._quantizer.steps, depth * size))
-            yield run, latents
+            coding.advance(coder, _MOST_CODEWORDS, np.full_like(self._quantizer.steps, depth * size))
+            yield coding
 
     def _decoder_feeds(self) -> Iterator[Feed]:
         for rgb, depth in zip(self._pictures(CALIBRATION_FRAMES), cycle((2, 4, 8)), strict=False):
-            for run, latents in self._coded(rgb, depth):
-                yield {"tokens": (latents - run.tokens.values)[None], "hints": run.hints()[None]}
+            for coding in self._coded(rgb, depth):
+                yield self._transform.decoder_feed(coding.tokens.coded, coding.hints())[1]
 
     def _logs(self, count: int) -> Iterator[Ints]:
         for rgb in self._pictures(count):
-            runs = self._coded(rgb, _REFERENCE_DEPTH, _FIT_DEPTH)
-            self._steps_reached.append(next(runs)[0].step)
-            yield next(runs)[0].log
+            codings = self._coded(rgb, _REFERENCE_DEPTH, _FIT_DEPTH)
+            self._steps_reached.append(next(codings).step)
+            yield next(codings).log
 
 
 def _working(rgb: Rgb) -> Rgb:

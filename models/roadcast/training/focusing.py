@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.focus.importance import find_road_users, to_levels
-from roadcast.codec.focus.salience import contrast, with_salience
-from roadcast.codec.picture import CELL, Rgb
+from roadcast.codec.focus.salience import Contrast, contrast
+from roadcast.codec.picture import CELL, Rgb, halve
 from roadcast.inference.sessions import Session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage, Levels
@@ -51,11 +51,11 @@ class FocusingStage(AutoencodingStage):
         importance, road = find_road_users(
             self._importance, rgb, (rgb.shape[0] // CELL, rgb.shape[1] // CELL)
         )
-        contrasts = contrast(rgb)
+        contrasts = contrast(halve(rgb))
         least, most = _MARK_CONTRAST
         marks = np.clip((contrasts - np.float32(least)) / (most - least), 0, 1)
         emphasis = 1 + _MARK_EMPHASIS * marks * cv2.resize(road, marks.shape[::-1])
-        return rgb, to_levels(with_salience(importance, contrasts, road)), emphasis
+        return rgb, to_levels(Contrast.by_cell(contrasts).added_to(importance, road)), emphasis
 
     def distortion(self, decoded: Tensor, pictures: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
         squared = errors * weights

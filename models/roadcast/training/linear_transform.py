@@ -7,14 +7,14 @@ however unlike the training frames it is.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from roadcast.codec.picture import CELL
-
-PATCH = 8
-DIMENSIONS = 32
+from roadcast.codec.transform.graphs import GREY
+from roadcast.codec.transform.patches import DIMENSIONS, PATCH, PatchTransform
 
 _CAST = 40.0
 _LAP_STEPS, _LAP_RATE = 500, 0.004
@@ -130,9 +130,8 @@ class _Level(nn.Module):
 
 def _across_edges(grid: Tensor, matrix: Tensor) -> Tensor:
     """Multiplies each 2x2 group that straddles four blocks. Groups that the picture's edge cuts stay."""
-    groups = to_patches(functional.pad(grid, (0, 0, 1, 1, 1, 1)), 2)
-    whole = to_patches(functional.pad(torch.ones_like(grid[..., :1]), (0, 0, 1, 1, 1, 1)), 2).amin(3, True)
-    return from_patches(groups + whole * (groups @ matrix - groups), 2)[:, 1:-1, 1:-1]
+    changes = to_patches(grid[:, 1:-1, 1:-1], 2) @ (matrix - torch.eye(len(matrix), device=matrix.device))
+    return grid + functional.pad(from_patches(changes, 2), (0, 0, 1, 1, 1, 1))
 
 
 def _surrounded(grid: Tensor) -> Tensor:
@@ -140,11 +139,11 @@ def _surrounded(grid: Tensor) -> Tensor:
 
 
 class LinearTransform(nn.Module):
-    """Between pictures and bands, the finest first. Both ways also give what stride 8 passes on."""
+    """Between pictures and bands, the finest first."""
 
-    def __init__(
-        self, pyramid: Pyramid, centre: float = 128.0, patch: int = PATCH, channels: int = 3
-    ) -> None:
+    fine: _Level
+
+    def __init__(self, pyramid: Pyramid, centre: float = GREY, patch: int = PATCH, channels: int = 3) -> None:
         """`centre` is the usual value of an input: mid-grey, or 0 for residuals and latents."""
         super().__init__()
         self.pyramid = pyramid
@@ -194,32 +193,44 @@ class LinearTransform(nn.Module):
             level.lap, level.lifting = level.lap.detach(), level.lifting.detach()
             level.unlap = torch.linalg.inv(level.lap)
 
-    def for_residuals(self) -> "LinearTransform":
-        """The same transform, for differences between pictures."""
-        transform = LinearTransform(self.pyramid, centre=0.0)
-        transform.load_state_dict(self.state_dict())
-        return transform
+    def analyse(self, pictures: Tensor) -> list[Tensor]:
+        coarse, band = self.fine.split(pictures)
+        return [band, *self.coarser_bands(coarse)]
 
-    def analyse(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
-        grids, bands = [pictures], []
-        for level in self._levels:
-            coarse, band = level.split(grids[-1])
-            grids.append(coarse)
+    def synthesise(self, bands: list[Tensor]) -> Tensor:
+        return self.fine.unsplit(self.coarse_from(bands[1:]), bands[0])
+
+    def coarser_bands(self, coarse: Tensor) -> list[Tensor]:
+        """From what the finest level passes on."""
+        bands = []
+        for level in self._levels[1:]:
+            coarse, band = level.split(coarse)
             bands.append(band)
-        return bands, grids[1]
+        return bands
 
-    def synthesise(self, bands: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Gives the picture as its 8x8 patches."""
+    def coarse_from(self, coarser_bands: list[Tensor]) -> Tensor:
         coarse = None
-        for level, band in zip(self._levels[:0:-1], bands[:0:-1], strict=True):
+        for level, band in zip(self._levels[:0:-1], coarser_bands[::-1], strict=True):
             coarse = level.unsplit(coarse, band)
         assert coarse is not None
-        return self._levels[0].join(coarse, bands[0]), coarse
+        return coarse
+
+    def patch_transform(self, coarser_channels: tuple[int, ...], whitening: Tensor) -> PatchTransform:
+        """The finest level, as the codec runs it."""
+        basis, sizes = self.fine.basis.reshape(PATCH, PATCH, 3, -1).numpy(), self.fine.sizes
+        strides = [CELL << n for n, count in enumerate(coarser_channels) for _ in range(count // DIMENSIONS)]
+        return PatchTransform(
+            basis[..., : sizes.passed_on],
+            basis[..., sizes.passed_on :],
+            self.fine.lifting[: sizes.lifted].permute(2, 3, 1, 0).numpy(),
+            whitening.numpy(),
+            np.array(strides[::-1], np.int32),
+        )
 
 
 def from_tokens(tokens: Tensor, cells: Tensor, band_channels: tuple[int, ...]) -> list[Tensor]:
-    """Undo `to_tokens`. `cells` gives the size: its last two sides are the stride-16 grid's."""
-    rows, columns = (side // ((PATCH << len(band_channels) - 1) // CELL) for side in cells.shape[-2:])
+    """Undo `to_tokens`, for the bands from stride 16 on. The last two sides of `cells` are the first's."""
+    rows, columns = (side // (1 << len(band_channels) - 1) for side in cells.shape[-2:])
     bands, start = [], 0
     for channels in band_channels[::-1]:
         planes = []

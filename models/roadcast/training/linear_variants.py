@@ -19,25 +19,25 @@ from roadcast.codec.focus.focus_map import FocusMap
 from roadcast.codec.frame import PreparedFrame
 from roadcast.codec.inter import motion_compensation, predicted
 from roadcast.codec.inter.rate_control import Rate
+from roadcast.codec.inter.tracking import Tracker
 from roadcast.codec.intra import still
 from roadcast.codec.intra.budget import layer_bytes
 from roadcast.codec.model import (
-    DECODER_FILE,
     DETAIL,
-    ENCODER_FILE,
     PREDICTED,
     QUANTIZER_FILE,
     Model,
-    Variant,
     write_settings,
 )
-from roadcast.codec.picture import CELL, Rgb
+from roadcast.codec.picture import CELL, FIXED_POINT_SCALE, Rgb
 from roadcast.codec.stream import BASE_DEPTH, read_stream
+from roadcast.codec.transform.graphs import PATCHES_FILE, SplitTransform, Transform
+from roadcast.codec.transform.patches import DIMENSIONS, Shorts
 from roadcast.media.progress import progress
 from roadcast.training.codebooks import Codebooks, QuantizerShape
 from roadcast.training.designs import DESIGNS, NEWEST_DESIGN, steps
-from roadcast.training.graphs import analysis_graph, synthesis_graph
-from roadcast.training.linear_transform import DIMENSIONS, LinearTransform, Pyramid, Split, with_casts
+from roadcast.training.graphs import linear_graphs, write_graphs
+from roadcast.training.linear_transform import LinearTransform, Pyramid, Split, with_casts
 from roadcast.training.machine import CPU
 from roadcast.training.motions import LENGTH
 
@@ -80,9 +80,8 @@ def write_predicted(folder: Path, sequences: Iterator[list[Rgb]], frames: int) -
     transform.fit(
         with_casts(_crops(PreparedFrame.checked(model, rgb, 1, None, False).padded for rgb, *_ in first))
     )
-    variant = _write_transform(folder / PREDICTED, transform.for_residuals())
-    model, codebooks = Model(folder), Codebooks(_PREDICTED_QUANTIZER, CPU)
-    model.alignment = transform.pyramid.largest_stride
+    written, codebooks = _write_transform(folder / PREDICTED, transform), Codebooks(_PREDICTED_QUANTIZER, CPU)
+    model.alignment = transform.pyramid.largest_stride  # as it will be, once the folder holds this variant
     for index, pictures in enumerate(
         progress(islice(chain(first, sequences), count), "Fitting predicted frames", count)
     ):
@@ -92,43 +91,42 @@ def write_predicted(folder: Path, sequences: Iterator[list[Rgb]], frames: int) -
         padded, levels = still.decode(model, read_stream(data))
         reference = predicted.Reference(motion_compensation.to_fixed_point(padded), levels)
         for frame in later:
-            quantizer = codebooks.quantizer
-            residual = predicted.analyse(variant, quantizer, frame, reference, Rate(frame, depth, complexity))
+            quantizer, rate = codebooks.quantizer, Rate(frame, depth, complexity)
+            residual = predicted.analyse(written, quantizer, rate, frame.header, reference, Tracker(frame))
             if residual is None:
                 break
             target = residual.targets[-1].astype(np.float32)
-            coding = RvqCoding(quantizer, residual.levels, residual.latents.copy())
+            coding = RvqCoding(quantizer, residual.levels, residual.latents)
             side_bytes = residual.coder.position
             coding.advance(residual.coder, _MOST_CODEWORDS, target)
-            reference = residual.reconstruction(variant, coding)
+            reference = predicted.Correction.of(written, coding, residual.lamps).applied(residual.prediction)
             errors = motion_compensation.difference(frame.padded, residual.prediction.picture)
-            _learn(variant, codebooks, errors, residual.levels, target - side_bytes, rng)
-    _write_quantizer(variant, codebooks)
+            _learn(written, codebooks, errors, residual.levels, target - side_bytes, rng)
+    _write_quantizer(folder / PREDICTED, codebooks)
 
 
 def write_detail(folder: Path, pictures: Iterable[Rgb]) -> None:
     """`folder` already holds the stills' variants."""
     codec, rng = Codec(Model(folder)), np.random.default_rng(0)
     residuals = (
-        np.subtract(rgb, codec.decode(codec.encode(rgb, BASE_DEPTH, focus=index % 2 > 0)), dtype=np.float32)
+        detail.difference(rgb, codec.decode(codec.encode(rgb, BASE_DEPTH, focus=index % 2 > 0)))
         for index, rgb in enumerate(pictures)
     )
     first = list(islice(residuals, 16))
     transform = LinearTransform(_DETAIL_PYRAMID, centre=0.0)
-    transform.fit(_crops(first))
-    variant, codebooks = _write_transform(folder / DETAIL, transform), Codebooks(_DETAIL_QUANTIZER, CPU)
-    for residual in chain(first, residuals):
-        padded = detail.padded_for(codebooks.quantizer, residual)
+    transform.fit(_crops(first) / FIXED_POINT_SCALE)
+    written, codebooks = _write_transform(folder / DETAIL, transform), Codebooks(_DETAIL_QUANTIZER, CPU)
+    for padded in chain(first, residuals):
         levels = np.zeros((padded.shape[0] // CELL, padded.shape[1] // CELL), np.uint8)
-        size = rng.choice(_DETAIL_LAYERS) * layer_bytes(*residual.shape[:2])
-        _learn(variant, codebooks, padded, levels, np.full_like(codebooks.quantizer.steps, size), rng)
-    _write_quantizer(variant, codebooks)
+        size = rng.choice(_DETAIL_LAYERS) * layer_bytes(*padded.shape[:2])
+        _learn(written, codebooks, padded, levels, np.full_like(codebooks.quantizer.steps, size), rng)
+    _write_quantizer(folder / DETAIL, codebooks)
 
 
 def _learn(
-    variant: Variant,
+    transform: Transform,
     codebooks: Codebooks,
-    errors: Floats,
+    errors: Shorts,
     levels: FocusMap,
     target: Floats,
     rng: np.random.Generator,
@@ -142,7 +140,7 @@ def _learn(
         moved = np.roll(errors[:, ::way], rng.integers(-4, 5, 2) * (turn > 1), (0, 1))
         if turn == _TURNS - 1:  # other cameras see more green than a road has
             moved = np.ascontiguousarray(moved[..., rng.permutation(3)])
-        latents, counter = variant.latents(moved), codebooks.flag_counter()
+        latents, counter = transform.latents(moved), codebooks.flag_counter()
         coding = RvqCoding(
             codebooks.quantizer, levels[:, ::way], latents, log_rows=_MOST_CODEWORDS, flag_counts=counter
         )
@@ -162,13 +160,14 @@ def _crops(pictures: Iterable[NDArray[Any]]) -> torch.Tensor:
     return torch.from_numpy(np.stack(crops))
 
 
-def _write_transform(folder: Path, transform: LinearTransform) -> Variant:
+def _write_transform(folder: Path, transform: LinearTransform) -> Transform:
+    """Of the finest level only the weights are written, so it serves residuals whatever its centre."""
     folder.mkdir()
-    (folder / ENCODER_FILE).write_bytes(analysis_graph(transform))
-    (folder / DECODER_FILE).write_bytes(synthesis_graph(transform))
-    return Variant(folder)
+    transform.patch_transform(transform.pyramid.band_channels[1:], torch.zeros(0)).save(folder / PATCHES_FILE)
+    write_graphs(folder, *linear_graphs(transform))
+    return SplitTransform(folder)
 
 
-def _write_quantizer(variant: Variant, codebooks: Codebooks) -> None:
-    (variant.folder / QUANTIZER_FILE).write_bytes(codebooks.quantizer.to_bytes())
-    write_settings(variant.folder)
+def _write_quantizer(folder: Path, codebooks: Codebooks) -> None:
+    (folder / QUANTIZER_FILE).write_bytes(codebooks.quantizer.to_bytes())
+    write_settings(folder)

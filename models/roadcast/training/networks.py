@@ -1,15 +1,16 @@
 """The shipped autoencoder: a linear transform, corrected at both ends by a small U-shaped network."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from roadcast.codec.picture import ALIGNMENT
+from roadcast.codec.transform.patches import DIMENSIONS, QUARTER, VIEW_STEPS, VIEW_ZERO, PatchTransform
 from roadcast.training.linear_transform import (
-    DIMENSIONS,
-    PATCH,
     LinearTransform,
     Pyramid,
     Split,
@@ -21,7 +22,7 @@ from roadcast.training.linear_transform import (
 )
 
 HINTS = 2
-_INPUT_LIMIT = 8.0
+_INPUT_LIMIT = VIEW_ZERO / VIEW_STEPS
 """In standard deviations. A wider range would leave fewer of the 8 bits for usual values."""
 _HINT_RANGE = 3
 """Hints run from minus this to plus this."""
@@ -34,11 +35,21 @@ _ACTIVATION_STEPS, _WEIGHT_STEPS = 255, 64
 
 
 PYRAMID = Pyramid((Split(10, 96, 96), Split(8, 32, 32), Split(0, 32, 0)))
+_BAND = PYRAMID.band_channels[0]
 _REGROUPING = Pyramid((Split(3, 32, 32), Split(0, 12, 0, lapped=True)))
 """Splits the latents at stride 32 once more, so that their mean colours go to a plane at stride 64. It also
 takes in the strongest channel at stride 16: roads have so little green that its mean ends up there."""
 _WIDE = 128
 """Channels at strides 16 and 32."""
+
+
+@dataclass(frozen=True)
+class AutoencoderShape:
+    regroups: bool
+    """Whether the latents have a plane at stride 64."""
+    encoder_hidden: tuple[int, int]
+    decoder_hidden: tuple[int, int]
+    """The channels inside a residual block, at strides 8 and 16. Their 3x3 filters take most of the time."""
 
 
 class Autoencoder(nn.Module, ABC):
@@ -64,25 +75,29 @@ class Conv(nn.Module):
 
     quantization_noise = False
     """Whether training adds the noise that rounding to 8 bits will, so that the network learns to bear it."""
+    scale = 1.0
+    """Of the output. It goes into the weights, where an exported graph pays nothing for it."""
 
-    def __init__(self, inputs: int, outputs: int, side: int = 1, gain: float = 1.0) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, side: int = 1, gain: float = 1.0, relu: bool = False
+    ) -> None:
         super().__init__()
-        self.side = side
+        self.side, self.relu = side, relu
         fan_in = inputs * side**2
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, grid: Tensor) -> Tensor:
         """An even side is also the stride."""
-        side, weight = self.side, self.weight.view_as(self.weight)
+        side, weight = self.side, self.weight * self.scale
         if self.quantization_noise:
             grid = _with_noise(grid, (grid.amax((1, 2, 3)) - grid.amin((1, 2, 3))).mean() / _ACTIVATION_STEPS)
             weight = _with_noise(weight, weight.abs().amax(1, keepdim=True) / _WEIGHT_STEPS)
         weight = weight.view(len(weight), side, side, -1).permute(0, 3, 1, 2)
         stride, padding = (1, side // 2) if side % 2 else (side, 0)
-        return functional.conv2d(grid.permute(0, 3, 1, 2), weight, self.bias, stride, padding).permute(
-            0, 2, 3, 1
-        )
+        grid = functional.conv2d(grid.permute(0, 3, 1, 2), weight, self.bias * self.scale, stride, padding)
+        # Only straight after its convolution does a ReLU become part of it in an 8-bit graph.
+        return (grid.relu() if self.relu else grid).permute(0, 2, 3, 1)
 
 
 def _with_noise(values: Tensor, step: Tensor) -> Tensor:
@@ -93,36 +108,39 @@ def _with_noise(values: Tensor, step: Tensor) -> Tensor:
 class Head(Conv):
     """Starts at zero, so that an untrained network leaves the linear transform as it is."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, scale: float = 1.0) -> None:
         super().__init__(inputs, outputs, gain=0.0)
+        self.scale = scale
 
 
 class _Block(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
-        self.spread = Conv(channels, channels, 3)
-        self.mix = Conv(channels, channels, gain=0.5)
+        self.spread = Conv(channels, hidden, 3, relu=True)
+        self.mix = Conv(hidden, channels, gain=0.5)
 
     def forward(self, grid: Tensor) -> Tensor:
-        change: Tensor = self.mix(self.spread(grid).relu())
+        change: Tensor = self.mix(self.spread(grid))
         return grid + change
 
 
 class _Trunk(nn.Module):
     """A U-Net that reads a grid, and gives features, at strides 8, 16 and 32."""
 
-    def __init__(self, inputs: int, width: int, blocks_down: int, blocks_up: int) -> None:
+    def __init__(
+        self, inputs: int, width: int, hidden: tuple[int, int], blocks_down: int, blocks_up: int
+    ) -> None:
         super().__init__()
         self.enter = Conv(inputs, width)
-        self.fine_down = nn.Sequential(*(_Block(width) for _ in range(blocks_down)))
+        self.fine_down = nn.Sequential(*(_Block(width, hidden[0]) for _ in range(blocks_down)))
         self.to_middle, self.enter_middle = Conv(width, _WIDE, 2, 0.7), Conv(DIMENSIONS, _WIDE, gain=0.7)
-        self.middle_down = _Block(_WIDE)
+        self.middle_down = _Block(_WIDE, hidden[1])
         self.to_coarse, self.enter_coarse = Conv(_WIDE, _WIDE, 2, 0.7), Conv(DIMENSIONS, _WIDE, gain=0.7)
-        self.coarse = _Block(_WIDE)
+        self.coarse = _Block(_WIDE, _WIDE)
         self.from_coarse = Conv(_WIDE, 4 * _WIDE, gain=0.5)
-        self.middle_up = _Block(_WIDE)
+        self.middle_up = _Block(_WIDE, hidden[1])
         self.from_middle = Conv(_WIDE, 4 * width, gain=0.5)
-        self.fine_up = nn.Sequential(*(_Block(width) for _ in range(blocks_up)))
+        self.fine_up = nn.Sequential(*(_Block(width, hidden[0]) for _ in range(blocks_up)))
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         fine = self.fine_down(self.enter(inputs[0]))
@@ -133,34 +151,38 @@ class _Trunk(nn.Module):
 
 
 class PyramidAutoencoder(Autoencoder):
-    """About 0.8 GMAC to encode a 720p frame and 1.5 to decode it."""
+    """About 0.6 GMAC to encode a 720p frame and 1.2 to decode it."""
 
     whitening: Tensor
 
-    def __init__(self, regroups: bool) -> None:
+    def __init__(self, shape: AutoencoderShape) -> None:
         super().__init__()
         # Checkpoints and `trainable.npz` store the linear transform under this name.
         self.skeleton = LinearTransform(PYRAMID)
-        self.regroup = LinearTransform(_REGROUPING, 0.0, 1, DIMENSIONS + 4) if regroups else None
-        self.largest_stride = PYRAMID.largest_stride << regroups
-        fine, *coarser = PYRAMID.band_channels
-        self._channels = [fine + 2 * PYRAMID.splits[0].passed_on, *coarser]
+        self.regroup = LinearTransform(_REGROUPING, 0.0, 1, DIMENSIONS + 4) if shape.regroups else None
+        self.largest_stride = PYRAMID.largest_stride << shape.regroups
+        self._coarser_channels = PYRAMID.band_channels[1:] + (DIMENSIONS,) * shape.regroups
+        self._channels = [_BAND, 2 * PYRAMID.splits[0].passed_on, *PYRAMID.band_channels[1:]]
+        fine = sum(self._channels[:2])
         self.register_buffer("whitening", torch.ones(sum(self._channels)))
-        self.encoder = _Trunk(self._channels[0], 64, blocks_down=1, blocks_up=1)
-        self.encoder_heads = nn.ModuleList(map(Head, (64, _WIDE, _WIDE), PYRAMID.band_channels))
-        self.decoder = _Trunk(self._channels[0] + HINTS, 96, blocks_down=0, blocks_up=2)
+        self.encoder = _Trunk(fine, 64, shape.encoder_hidden, blocks_down=1, blocks_up=1)
+        self.encoder_heads = nn.ModuleList(
+            map(partial(Head, scale=_ENCODER_GAIN), (64, _WIDE, _WIDE), PYRAMID.band_channels)
+        )
+        self.decoder = _Trunk(fine + HINTS, 96, shape.decoder_hidden, blocks_down=0, blocks_up=2)
         self.decoder.enter.weight.data[:, -HINTS:] = 0
         self.to_detail = Conv(96, 4 * _DETAIL_WIDTH)
-        self.detail = _Block(_DETAIL_WIDTH)
-        self.decoder_head = Head(_DETAIL_WIDTH, 3 * (PATCH // 2) ** 2)
+        self.detail = _Block(_DETAIL_WIDTH, _DETAIL_WIDTH)
+        self.decoder_head = Head(_DETAIL_WIDTH, 3 * QUARTER**2, _DECODER_GAIN)
 
     def prepare(self, pictures: Tensor) -> None:
         self.skeleton.fit(pictures)
-        views = _views(*self.skeleton.analyse(pictures))
+        coarse, band = self.skeleton.fine.split(pictures)
+        views = [band, _coarse_view(coarse), *self.skeleton.coarser_bands(coarse)]
         deviations = torch.cat([grid.square().mean((0, 1, 2)).sqrt() for grid in views])
         self.whitening.copy_(1 / (deviations + 8))  # the 8 keeps faint channels from growing into noise
         if self.regroup:
-            self.regroup.fit(_to_regroup(self.skeleton.analyse(with_casts(pictures))[0]))
+            self.regroup.fit(_to_regroup(self.skeleton.analyse(with_casts(pictures))[1:]))
 
     def ignore_focus(self) -> None:
         """Trained without maps, the decoder used the focus hint as a constant; make it one."""
@@ -168,52 +190,74 @@ class PyramidAutoencoder(Autoencoder):
         enter.bias.data -= _HINT_RANGE * enter.weight.data[:, -1]
         enter.weight.data[:, -1] = 0
 
-    def _inputs(self, bands: list[Tensor], coarse: Tensor) -> list[Tensor]:
-        scales = torch.split(self.whitening, self._channels)
-        return [
-            (grid * scale).clamp(-_INPUT_LIMIT, _INPUT_LIMIT)
-            for grid, scale in zip(_views(bands, coarse), scales, strict=True)
-        ]
+    def patch_transform(self) -> PatchTransform:
+        return self.skeleton.patch_transform(self._coarser_channels, self.whitening[:_BAND])
 
     def encode(self, pictures: Tensor) -> Tensor:
-        bands = self._corrected_bands(pictures)
-        if self.regroup:
-            with torch.autocast(pictures.device.type, enabled=False):
-                regrouped = self.regroup.analyse(_to_regroup(bands))[0]
-                bands[1:] = [functional.pad(bands[1][..., 1:], (1, 0)), *regrouped]
-        return to_tokens(bands)
-
-    def _corrected_bands(self, pictures: Tensor) -> list[Tensor]:
         with torch.autocast(pictures.device.type, enabled=False):
-            bands, coarse = self.skeleton.analyse(pictures)
-            inputs = self._inputs(bands, coarse)
-        heads = zip(bands, self.encoder_heads, self.encoder(inputs), strict=True)
-        return [band + _ENCODER_GAIN * head(features) for band, head, features in heads]
+            coarse, band = self.skeleton.fine.split(pictures)
+        tokens, correction = self.encode_coarse(coarse, band)
+        return torch.cat([tokens, to_tokens([band + correction])], 1)
 
     def decode(self, tokens: Tensor, hints: Tensor) -> Tensor:
+        rows, columns = (2 * side for side in hints.shape[2:])
+        planes = [rows * columns] * (_BAND // DIMENSIONS)
+        coarser, *finest = torch.split(tokens, [tokens.shape[1] - sum(planes), *planes], 1)
+        band = torch.unflatten(torch.cat(finest, 2), 1, (rows, columns))
+        coarse, correction = self.decode_coarse(coarser, hints, band)
         with torch.autocast(tokens.device.type, enabled=False):
-            bands = from_tokens(tokens, hints, PYRAMID.band_channels + (DIMENSIONS,) * bool(self.regroup))
+            return self.skeleton.fine.unsplit(coarse, band) + from_patches(correction, QUARTER)
+
+    def encode_coarse(self, coarse: Tensor, band: Tensor) -> tuple[Tensor, Tensor]:
+        """The exported encoder: gives the coarser planes' tokens, and a correction to the band."""
+        with torch.autocast(coarse.device.type, enabled=False):
+            bands = self.skeleton.coarser_bands(coarse)
+            inputs = self._inputs(band, coarse, bands)
+        correction, *others = (
+            head(grid) for head, grid in zip(self.encoder_heads, self.encoder(inputs), strict=True)
+        )
+        bands = [each + other for each, other in zip(bands, others, strict=True)]
+        if self.regroup:
+            with torch.autocast(coarse.device.type, enabled=False):
+                bands = [functional.pad(bands[0][..., 1:], (1, 0)), *self.regroup.analyse(_to_regroup(bands))]
+        return to_tokens(bands), correction
+
+    def decode_coarse(self, tokens: Tensor, hints: Tensor, band: Tensor) -> tuple[Tensor, Tensor]:
+        """The exported decoder: gives the coarse components, and a correction to each 4x4 pixels."""
+        with torch.autocast(tokens.device.type, enabled=False):
+            bands = from_tokens(tokens, hints, self._coarser_channels)
             if self.regroup:
-                coarse, taken = torch.split(self.regroup.synthesise(bands[2:])[0], DIMENSIONS, 3)
-                bands[1:] = [torch.cat([from_patches(taken, 2), bands[1][..., 1:]], 3), coarse]
-            patches, coarse = self.skeleton.synthesise(bands)
-            fine, *others = self._inputs(bands, coarse)
+                coarsest, taken = torch.split(self.regroup.synthesise(bands[1:]), DIMENSIONS, 3)
+                bands = [torch.cat([from_patches(taken, 2), bands[0][..., 1:]], 3), coarsest]
+            coarse = self.skeleton.coarse_from(bands)
             hints = functional.interpolate(2 * _HINT_RANGE * hints - _HINT_RANGE, scale_factor=2.0)
-        features = self.decoder([torch.cat([fine, hints.permute(0, 2, 3, 1)], 3), *others])[0]
-        quarters = self.decoder_head(self.detail(from_patches(self.to_detail(features), 2)))
-        return from_patches(patches, PATCH) + from_patches(_DECODER_GAIN * quarters, PATCH // 2)
+            inputs = self._inputs(band, coarse, bands, hints.permute(0, 2, 3, 1))
+        features = self.decoder(inputs)[0]
+        return coarse, self.decoder_head(self.detail(from_patches(self.to_detail(features), 2)))
+
+    def _inputs(self, band: Tensor, coarse: Tensor, coarser: list[Tensor], *hints: Tensor) -> list[Tensor]:
+        """A `band` of bytes is `PatchTransform.view`. The rest of its grid then joins it as bytes too."""
+        band_scale, *scales = torch.split(self.whitening, self._channels)
+        fine, *others = (
+            (grid * scale).clamp(-_INPUT_LIMIT, _INPUT_LIMIT)
+            for grid, scale in zip([_coarse_view(coarse), *coarser], scales, strict=True)
+        )
+        if band.dtype != torch.uint8:
+            band = (band * band_scale).clamp(-_INPUT_LIMIT, _INPUT_LIMIT)
+            return [torch.cat([band, fine, *hints], 3), *others]
+        rest = [
+            (grid * VIEW_STEPS + (VIEW_ZERO + 0.5)).clamp(max=255).to(torch.uint8) for grid in (fine, *hints)
+        ]
+        return [(torch.cat([band, *rest], 3).float() - VIEW_ZERO) * (1 / VIEW_STEPS), *others]
 
 
-def _to_regroup(bands: list[Tensor]) -> Tensor:
-    return torch.cat([bands[2], to_patches(bands[1][..., :1], 2)], 3)
+def _to_regroup(coarser: list[Tensor]) -> Tensor:
+    return torch.cat([coarser[1], to_patches(coarser[0][..., :1], 2)], 3)
 
 
-def _views(bands: list[Tensor], coarse: Tensor) -> list[Tensor]:
-    """What a trunk reads. Brightness would drown the small steps between patches, so those come apart too."""
+def _coarse_view(coarse: Tensor) -> Tensor:
+    """For a trunk. Brightness would drown the small steps between patches, so those come apart too."""
     channels = coarse.shape[3]
     widened = functional.pad(coarse, (0, -channels % 16))  # ONNX Runtime pools whole sixteens quickly
     blurred = functional.avg_pool2d(widened.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False)
-    return [
-        torch.cat([bands[0], coarse, coarse - blurred.permute(0, 2, 3, 1)[..., :channels]], 3),
-        *bands[1:],
-    ]
+    return torch.cat([coarse, coarse - blurred.permute(0, 2, 3, 1)[..., :channels]], 3)

@@ -11,11 +11,12 @@ from torch.nn import functional
 from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.picture import ALIGNMENT, CELL
+from roadcast.codec.transform.patches import PATCH
 from roadcast.media.dataset import Dataset
 from roadcast.training.adversary import Adversary
 from roadcast.training.autoencoding import AutoencodingStage, Batch
 from roadcast.training.codebooks import Codebooks, QuantizerShape
-from roadcast.training.linear_transform import PATCH, from_patches, to_patches
+from roadcast.training.linear_transform import from_patches, to_patches
 from roadcast.training.machine import Machine
 from roadcast.training.networks import Autoencoder, Conv, Head
 
@@ -128,14 +129,14 @@ class PaperStage(AutoencodingStage):
             coding = RvqCoding(self.codebooks.quantizer, one_row, latents[chosen])
             coding.advance(Coder.writer(0), step * len(chosen))
             # Residuals are little alike, so at full length one is seldom nearer to another than zero is.
-            vectors[0, chosen] = coding.tokens.values / (2 if step else 1)
+            vectors[0, chosen] = coding.tokens.residuals / (2 if step else 1)
             self.codebooks.start_at(vectors)
 
     def record(self) -> None:
         """Its loss draws windows at random, so it cannot be replayed."""
 
     def advance(self, coding: RvqCoding, coder: Coder, depth: float) -> None:
-        coding.advance(coder, len(coding.tokens.values) * len(self.codebooks.shape.steps))
+        coding.advance(coder, len(coding.tokens.residuals) * len(self.codebooks.shape.steps))
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, float]]:
         batch = batch._replace(pictures=batch.pictures.to(self._where.device))

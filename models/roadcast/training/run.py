@@ -33,7 +33,7 @@ _DEPTHS = {depth_name(depth): depth for depth in range(1, BASE_DEPTH + 1)}
 
 
 def new_variant(design: int, where: Machine) -> tuple[PyramidAutoencoder, Codebooks]:
-    return PyramidAutoencoder(DESIGNS[design].regroups), Codebooks(DESIGNS[design].quantizer, where)
+    return PyramidAutoencoder(DESIGNS[design].autoencoder), Codebooks(DESIGNS[design].quantizer, where)
 
 
 def paper_variant(depth: int, width: int, where: Machine) -> tuple[Autoencoder, Codebooks]:

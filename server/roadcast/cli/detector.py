@@ -61,11 +61,8 @@ def quantize(
     from roadcast.media.sources import frames
     from roadcast.perception import Detector
     from roadcast.perception.yolo import calibration
-    from roadcast.perception.yolo.detector import YoloDetector
 
     exact = Detector.load(detector)
-    if not isinstance(exact, YoloDetector):
-        raise ValueError(f"only a YOLO ONNX file can be quantized, not {detector}")
     if source.is_dir() or source.suffix.lower() in (".yaml", ".yml"):
         samples = read_dataset(source, "train", limit=calibration.MOST_PICTURES)
         pictures = (read_picture(sample.path) for sample in samples)

@@ -31,7 +31,7 @@ TlsCert = Annotated[Path | None, option("tls-cert", "Serve TLS with this certifi
 TlsKey = Annotated[Path | None, option("tls-key", "Its key.", SERVING)]
 ClientCa = Annotated[Path | None, option("client-ca", "Demand certificates from this authority.", SERVING)]
 Tokens = Annotated[Path | None, option("tokens", "Accept the bearer tokens in this file.", SERVING)]
-Threads = Annotated[int, option("threads", "For each network.", RUNTIME, min=1)]
+Threads = Annotated[int, option("threads", "For each picture's coding or detection.", RUNTIME, min=1)]
 LogJson = Annotated[bool, option("log-json", "Log each event as a JSON object.", RUNTIME)]
 Level = Annotated[LogLevel, option("log-level", "debug adds a line for each frame.", RUNTIME)]
 UseDatagrams = Annotated[

@@ -96,7 +96,7 @@ def write_layers(
         used += framing
         room, more = _room(first_layer, used, max_bytes), 0
         if target is None:
-            more = coding.advance(coder, len(coding.tokens.values))
+            more = coding.advance(coder, len(coding.tokens.coded))
         elif not payloads or coding.error_left() >= _LEAST_ERROR:
             enough = np.clip(target - used, coder.position + least_bytes, _FULLEST * len(coder.buffer))
             enough[enough > room - 2 * framing] = room  # no further layer would fit, so fill this one

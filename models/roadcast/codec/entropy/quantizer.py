@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec.entropy import rvq_coder
-from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.entropy.codeword_search import Floats, SearchBooks, dots_length
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.entropy.rvq_coder import Ints
 from roadcast.codec.jit import kernel
@@ -81,7 +81,6 @@ class Quantizer:
         costs = np.square(self.codebooks).sum(2) + rvq_coder.BIT_PRICE * self.codeword_bits
         totals = np.zeros((len(self.index_frequencies), self.alphabet + 1), np.int32)
         np.cumsum(self.index_frequencies, 1, out=totals[:, 1:])
-        columns = np.ascontiguousarray(self.codebooks.transpose(0, 2, 1))
         # A token sits a pass out if it would repeat a step, or has run out of steps.
         moves_on = (np.diff(self.own_passes, prepend=-1) > 0) & (self.own_passes < len(self.steps))
         return rvq_coder.RvqTables(
@@ -89,7 +88,7 @@ class Quantizer:
             self.steps,
             np.ascontiguousarray(np.where(moves_on, self.own_passes, -1).T, np.int32),
             self.codebooks,
-            columns,
+            SearchBooks.of(self.codebooks),
             costs.astype(np.float32),
             self.flag_chances,
             self.index_rows,
@@ -110,7 +109,7 @@ class Quantizer:
 
 
 class RvqCoding:
-    """One picture on its way through a quantizer: `latents` to encode it, or none to decode it."""
+    """One picture on its way through a quantizer: `latents` to encode it, which it uses up, or none."""
 
     def __init__(
         self,
@@ -130,22 +129,24 @@ class RvqCoding:
         token_state = np.empty((count, rvq_coder.STATE_COLUMNS), np.int32)
         _start_tokens(planes, self._head_starts, quantizer.head_start_weights, token_state)
         _, codewords, dimensions = quantizer.codebooks.shape
-        values = np.zeros((count, dimensions), np.float32) if latents is None else latents
-        scratch = np.empty((2, codewords), np.float32)
+        residuals = np.zeros((0, dimensions), np.float32) if latents is None else latents
+        energies = np.einsum("ij,ij->i", residuals, residuals)
+        scratch = np.empty((2, dots_length(codewords)), np.float32)
         self.tokens = rvq_coder.Tokens(
             planes=planes,
-            values=values,
+            coded=np.zeros((count, dimensions), np.float32),
+            residuals=residuals,
+            energies=energies,
             token_state=token_state,
-            onset_steps=np.empty(count, np.float32),
+            onset_steps=rvq_coder.onset_steps(energies),
             cursor=np.zeros(4, np.int32),
             scratch=scratch,
             scratch_bits=scratch.view(np.int32),
+            rounded=np.empty(dimensions, np.int16),
             rows=np.zeros(quantizer.index_rows.shape[1], np.int32),
             log=np.empty((log_rows, rvq_coder.LOG_CONTEXTS + rvq_coder.CONTEXT_SLOTS), np.int32),
             flag_counts=np.zeros((0,) * 6, np.int32) if flag_counts is None else flag_counts,
         )
-        if latents is not None:
-            rvq_coder.set_onset_steps(values, self.tokens.onset_steps)
         self._stop = rvq_coder.PAUSED
 
     @property
@@ -163,8 +164,7 @@ class RvqCoding:
 
     def error_left(self) -> float:
         """Encoding: the mean squared error, in pixel values, that more codewords could remove."""
-        values = self.tokens.values
-        return float(np.einsum("ij,ij->", values, values)) / (3 * CELL**2 * self.levels.size)
+        return float(self.tokens.energies.sum()) / (3 * CELL**2 * self.levels.size)
 
     @property
     def log(self) -> Ints:
@@ -193,7 +193,7 @@ class RvqCoding:
         """For each cell, how many passes are done, with the cell's head start."""
         cursor = self.tokens.cursor
         own = self._quantizer.own_passes[self._head_starts, cursor[rvq_coder.AT_PASS]]
-        done = own + cursor[rvq_coder.AT_TOKEN] / len(self.tokens.values)
+        done = own + cursor[rvq_coder.AT_TOKEN] / len(self.tokens.coded)
         return np.asarray(np.minimum(done, len(self._quantizer.steps)), np.float32)
 
     def hints(self) -> Floats:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec.entropy.codeword_search import Floats, best_rd_gain, correlate, nearest
+from roadcast.codec.entropy.codeword_search import Floats, SearchBooks, best_rd_gain, correlate, nearest
 from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, State, code_flag, code_symbol
 from roadcast.codec.jit import inlined, kernel
 
@@ -64,8 +64,7 @@ class RvqTables(NamedTuple):
     """By pass of the frame and head start: the pass that a token is in, or -1 if it sits this one out."""
     codebooks: Floats
     """Book, codeword, dimension."""
-    columns: Floats
-    """The same, with each book transposed for the search."""
+    search_books: SearchBooks
     costs: Floats
     flag_chances: NDArray[np.uint16]
     """Plane, pass group, own class, near class, cross class."""
@@ -78,8 +77,12 @@ class Tokens(NamedTuple):
     """One picture's state, which each call leaves ready for the next."""
 
     planes: Ints
-    values: Floats
-    """Encoding, what is left to code; decoding, the sum of the codewords so far."""
+    coded: Floats
+    """The sum of each token's codewords so far."""
+    residuals: Floats
+    """Encoding: what is left to code."""
+    energies: Floats
+    """Of the residuals."""
     token_state: Ints
     onset_steps: Floats
     """Encoding: the largest step at which the token might take a codeword."""
@@ -87,6 +90,7 @@ class Tokens(NamedTuple):
     """Where the last codeword was taken."""
     scratch: Floats
     scratch_bits: Ints
+    rounded: NDArray[np.int16]
     rows: Ints
     log: Ints
     """A row for each codeword taken, as far as there is room."""
@@ -95,24 +99,26 @@ class Tokens(NamedTuple):
 
 
 @inlined
-def _energy(vector: Floats) -> float:
-    total = np.float32(0)
+def _add_scaled(vector: Floats, scale: float, codeword: Floats) -> float:
+    """Gives the sum's energy."""
+    energy = np.float32(0)
     for j in range(len(vector)):
-        total += vector[j] * vector[j]
-    return float(total)
+        vector[j] += scale * codeword[j]
+        energy += vector[j] * vector[j]
+    return float(energy)
 
 
-@kernel
-def set_onset_steps(values: Floats, onset_steps: Floats) -> None:
-    for token in range(len(values)):
-        onset_steps[token] = math.sqrt(_energy(values[token]) / _SEARCH_ENERGY)
+def onset_steps(energies: Floats) -> Floats:
+    return np.asarray(np.sqrt(energies / np.float32(_SEARCH_ENERGY)))
 
 
 @inlined
 def _search(tables: RvqTables, tokens: Tokens, token: int, book: int, step: float) -> None:
     """Search once for each codeword: the choice stands until the step is small enough for it."""
     dots, costs = tokens.scratch[0], tables.costs[book]
-    correlate(tokens.values[token], tables.columns[book], dots)
+    correlate(
+        tokens.residuals[token], tokens.energies[token], tables.search_books, book, tokens.rounded, dots
+    )
     if tables.skips:
         best = best_rd_gain(dots, costs, step, tokens.scratch[1], tokens.scratch_bits[1])
         tokens.token_state[token, CHOICE] = 2 * best + (dots[best] < 0)
@@ -205,14 +211,12 @@ def _code_codeword(
         decoding, state, buffer, tables.index_totals, tokens.rows, token_state[token, CHOICE]
     )
 
-    scale = tables.steps[at] if decoding else -tables.steps[at]
-    if tables.skips and index & 1:
-        scale = -scale
-    value, codeword = tokens.values[token], tables.codebooks[book, index >> tables.skips]
-    for j in range(len(value)):
-        value[j] += scale * codeword[j]
+    scale = -tables.steps[at] if tables.skips and index & 1 else tables.steps[at]
+    codeword = tables.codebooks[book, index >> tables.skips]
+    _add_scaled(tokens.coded[token], scale, codeword)
     if not decoding:
-        tokens.onset_steps[token] = math.sqrt(_energy(value) / _SEARCH_ENERGY)
+        tokens.energies[token] = _add_scaled(tokens.residuals[token], -scale, codeword)
+        tokens.onset_steps[token] = math.sqrt(tokens.energies[token] / _SEARCH_ENERGY)
 
     if not token_state[token, STAGE]:
         token_state[token, FIRST_INDEX] = index

@@ -1,6 +1,6 @@
 """From what matters in a picture to the map of levels that gives cells a finer quantizer step."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -28,12 +28,26 @@ _FLICKER_PRICE = 0.45
 """The same, for differing from the earlier map."""
 
 
+class RoadUsers(NamedTuple):
+    """For each cell: its importance for what is in it, and its share of road."""
+
+    importance: Floats
+    road: Floats
+
+    def moved(self, vectors: Floats) -> "RoadUsers":
+        """`vectors` says, in cells across and down, where each cell's content came from."""
+        down, across = np.indices(vectors.shape[:2], np.float32)
+        places = across + vectors[..., 0], down + vectors[..., 1]
+        grids = (cv2.remap(grid, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for grid in self)
+        return RoadUsers(*(np.asarray(grid, np.float32) for grid in grids))
+
+
 def is_off(focus: Focus) -> bool:
     return isinstance(focus, bool | np.bool_) and not focus
 
 
-def find_road_users(network: Session, working: Rgb, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """On `shape` cells: their importance, and their share of road. A large picture is looked at shrunk.
+def find_road_users(network: Session, working: Rgb, shape: tuple[int, ...]) -> RoadUsers:
+    """On `shape` cells. A large picture is looked at shrunk.
 
     A network that was not trained to tell the road takes every cell for it.
     """
@@ -52,7 +66,7 @@ def find_road_users(network: Session, working: Rgb, shape: tuple[int, ...]) -> t
         )
         for grid in network.run(None, {"picture": pad(working)[None]})
     )
-    return importance, road[0] if road else np.ones_like(importance)
+    return RoadUsers(importance, road[0] if road else np.ones_like(importance))
 
 
 def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tuple[int, ...]) -> Floats:

@@ -10,6 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.codec import simd
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, Coder, State, code_flag
 from roadcast.codec.jit import inlined, kernel
@@ -30,6 +31,9 @@ _GONE_OUT = 8
 _COUNT_BITS = 6
 _MOST_CANDIDATES = 512
 _NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1))
+_STRETCH = simd.WIDTH
+"""It divides the width of a padded picture."""
+_EVERY_OTHER_RED = (np.arange(3 * _STRETCH) % 6 == 0).astype(np.float32)
 
 # The encoder's rules, in levels of one channel over the other. Halving a picture dilutes a small lamp.
 _LIT_COLOUR, _LIT_BRIGHTNESS, _LEAST_PIXELS = 40, 100, 3
@@ -106,47 +110,68 @@ def _is_lit(picture: Rgb, y: int, x: int, channel: int, brightness: int) -> bool
     return bool(own - np.int32(picture[y, x, 1 - channel]) > _LIT_COLOUR and own > brightness)
 
 
+@inlined
+def _may_be_lit(row: Rgb, x: int) -> bool:
+    """A quick test of the 16 pixels from `x` on. It never passes over one that is lit."""
+    if x + _STRETCH == len(row):  # the last load would reach past the row
+        return True
+    squares = simd.broadcast(0.0)
+    for lane in range(0, 3 * _STRETCH, simd.WIDTH):
+        differences = simd.load(row, 3 * x + lane) - simd.load(row, 3 * x + lane + 1)
+        squares = simd.maximum(squares, differences * differences * simd.load(_EVERY_OTHER_RED, lane))
+    return simd.any_above(squares, simd.broadcast(float(_LIT_COLOUR**2)))
+
+
+@inlined
+def _fill_spot(
+    picture: Rgb,
+    y: int,
+    x: int,
+    channel: int,
+    brightness: int,
+    seen: NDArray[np.bool_],
+    queue: NDArray[np.int16],
+    lamp: Lamps,
+) -> bool:
+    """Flood-fills from a lit pixel. If the spot has a lamp's size, describes it in `lamp`."""
+    height, width, _ = picture.shape
+    top, bottom, left, right, done, pixels = y, y, x, x, 0, 1
+    queue[0, 0], queue[0, 1], seen[y, x] = y, x, True
+    while done < pixels:
+        row, column = int(queue[done, 0]), int(queue[done, 1])
+        top, bottom, left, right = min(top, row), max(bottom, row), min(left, column), max(right, column)
+        done += 1
+        for down, across in _NEIGHBOURS:
+            v, u = row + down, column + across
+            inside = 0 <= v < height and 0 <= u < width
+            if inside and not seen[v, u] and _is_lit(picture, v, u, channel, brightness):
+                queue[pixels, 0], queue[pixels, 1], seen[v, u] = v, u, True
+                pixels += 1
+    if pixels < _LEAST_PIXELS or max(bottom - top, right - left) >= _SIDES[-1]:
+        return False
+    for axis, (first, last) in enumerate(((left, right), (top, bottom))):
+        side = 0
+        while _SIDES[side] + _SIDES[side] // 5 < last - first + 1:
+            side += 1
+        lamp[LEFT + axis], lamp[WIDTH + axis] = max((first + last + 1 - _SIDES[side]) // 2, 0), side
+    lamp[CHANNEL] = channel
+    return True
+
+
 @kernel
 def _find_spots(
     picture: Rgb, brightness: int, seen: NDArray[np.bool_], queue: NDArray[np.int16], found: Lamps
 ) -> int:
-    """Flood-fills from every other pixel of every other row. Gives the number of spots of a lamp's size."""
-    height, width, count = picture.shape[0], picture.shape[1], 0
-    for y in range(0, height, 2):
-        for x in range(0, width, 2):
-            channel = int(picture[y, x, 1] > picture[y, x, 0])
-            if not _is_lit(picture, y, x, channel, brightness) or seen[y, x] or count == len(found):
+    """Starts from every other pixel of every other row. Gives the number of spots of a lamp's size."""
+    count = 0
+    for y in range(0, len(picture), 2):
+        for start in range(0, picture.shape[1], _STRETCH):
+            if not _may_be_lit(picture[y], start):
                 continue
-            top, bottom, left, right, done, pixels = y, y, x, x, 0, 1
-            queue[0, 0], queue[0, 1], seen[y, x] = y, x, True
-            while done < pixels:
-                row, column = int(queue[done, 0]), int(queue[done, 1])
-                top, bottom, left, right = (
-                    min(top, row),
-                    max(bottom, row),
-                    min(left, column),
-                    max(right, column),
-                )
-                done += 1
-                for down, across in _NEIGHBOURS:
-                    v, u = row + down, column + across
-                    if (
-                        0 <= v < height
-                        and 0 <= u < width
-                        and not seen[v, u]
-                        and _is_lit(picture, v, u, channel, brightness)
-                    ):
-                        queue[pixels, 0], queue[pixels, 1], seen[v, u] = v, u, True
-                        pixels += 1
-            if pixels >= _LEAST_PIXELS and max(bottom - top, right - left) < _SIDES[-1]:
-                for axis, (first, last) in enumerate(((left, right), (top, bottom))):
-                    side = 0
-                    while _SIDES[side] + _SIDES[side] // 5 < last - first + 1:
-                        side += 1
-                    found[count, LEFT + axis] = max((first + last + 1 - _SIDES[side]) // 2, 0)
-                    found[count, WIDTH + axis] = side
-                found[count, CHANNEL] = channel
-                count += 1
+            for x in range(start, start + _STRETCH, 2):
+                channel = int(picture[y, x, 1] > picture[y, x, 0])
+                if _is_lit(picture, y, x, channel, brightness) and not seen[y, x] and count < len(found):
+                    count += _fill_spot(picture, y, x, channel, brightness, seen, queue, found[count])
     return count
 
 
@@ -159,14 +184,14 @@ def _coverage(lamp: Lamps, y: int, x: int) -> float:
 
 
 @inlined
-def _mean_colour(picture: NDArray[np.unsignedinteger], lamp: Lamps) -> float:
+def _mean_colour(picture: NDArray[np.unsignedinteger], lamp: Lamps, least: float) -> float:
+    """Each pixel counts as at least `least`."""
     total, area = 0.0, 1e-6
     for y in range(lamp[TOP], min(lamp[TOP] + _SIDES[lamp[HEIGHT]], picture.shape[0])):
         for x in range(lamp[LEFT], min(lamp[LEFT] + _SIDES[lamp[WIDTH]], picture.shape[1])):
             coverage = _coverage(lamp, y, x)
-            total += coverage * (
-                float(picture[y, x, lamp[CHANNEL]]) - float(picture[y, x, 1 - lamp[CHANNEL]])
-            )
+            own, other = float(picture[y, x, lamp[CHANNEL]]), float(picture[y, x, 1 - lamp[CHANNEL]])
+            total += coverage * max(own - other, least)
             area += coverage
     return total / area
 
@@ -174,7 +199,7 @@ def _mean_colour(picture: NDArray[np.unsignedinteger], lamp: Lamps) -> float:
 @kernel
 def _mean_colours(picture: Rgb, lamps: Lamps, colours: Floats) -> None:
     for index in range(len(lamps)):
-        colours[index] = _mean_colour(picture, lamps[index])
+        colours[index] = _mean_colour(picture, lamps[index], -255.0)
 
 
 @kernel
@@ -184,7 +209,9 @@ def uphold(picture: NDArray[np.unsignedinteger], lamps: Lamps, level: int) -> No
     The change grows smoothly with what is lacking, so that machines whose pictures differ a little still do.
     """
     for lamp in lamps:
-        floor, colour, own = float(_FLOORS[lamp[FLOOR]] * level), _mean_colour(picture, lamp), lamp[CHANNEL]
+        floor, own = float(_FLOORS[lamp[FLOOR]] * level), lamp[CHANNEL]
+        # The other colour around a lamp that has gone out must not hide what is left of it.
+        colour = _mean_colour(picture, lamp, -255.0 * level if floor else 0.0)
         strength = min(max(1 - colour / floor if floor else colour / (_GONE_OUT * level), 0.0), 1.0)
         for y in range(lamp[TOP], min(lamp[TOP] + _SIDES[lamp[HEIGHT]], picture.shape[0])):
             for x in range(lamp[LEFT], min(lamp[LEFT] + _SIDES[lamp[WIDTH]], picture.shape[1])):

@@ -3,11 +3,13 @@
 No network knows every obstacle, so these are found by rule.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
 from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.picture import CELL, Rgb, halve
+from roadcast.codec.picture import CELL, Rgb
 
 _OPPONENT_COLOURS = np.array(
     [[1 / 3, 1 / 3, 1 / 3, 0], [0.4, 0.4, -0.8, 128], [0.6, -0.6, 0, 128]], np.float32
@@ -22,9 +24,9 @@ _CONTRASTS, _ROAD_SHARES, _ISOLATIONS = (18, 34), (0.6, 0.9), (9, 13)
 wherever it is, since the road is not always recognised."""
 
 
-def contrast(padded: Rgb) -> Rgb:
-    """For each block of 2x2 pixels, by how many levels it stands out from its surroundings on all sides."""
-    small = cv2.transform(halve(padded), _OPPONENT_COLOURS)
+def contrast(halved: Rgb) -> Rgb:
+    """By how many levels each pixel of a halved working picture stands out on all sides."""
+    small = cv2.transform(halved, _OPPONENT_COLOURS)
     peaks = cv2.max(
         *(cv2.morphologyEx(small, kind, _WIDEST) for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT))
     )
@@ -33,13 +35,27 @@ def contrast(padded: Rgb) -> Rgb:
     return strongest_channel(np.asarray(cv2.min(peaks, cv2.absdiff(small, usual)), np.uint8))
 
 
-def with_salience(importance: Floats, contrasts: Rgb, road: Floats) -> Floats:
-    """Raises each cell's `importance` to what its `contrast` and its share of road call for."""
-    peaks = cell_peaks(contrasts)
-    on_road = np.interp(road, _ROAD_SHARES, (0, 1))
-    alone = np.interp(isolation(peaks, contrasts), _ISOLATIONS, (0, 1))
-    worth = np.maximum(_MARK_IMPORTANCE * np.maximum(on_road, alone), _OBSTACLE_IMPORTANCE * on_road * alone)
-    return np.maximum(importance, np.asarray(worth * np.interp(peaks, _CONTRASTS, (0, 1)), np.float32))
+class Contrast(NamedTuple):
+    """For each cell, from 0 to 1: how strongly something in it stands out, and how alone that is."""
+
+    strength: Floats
+    alone: Floats
+
+    @classmethod
+    def by_cell(cls, contrasts: Rgb) -> "Contrast":
+        peaks = cell_peaks(contrasts)
+        return cls(_ramp(peaks, _CONTRASTS), _ramp(isolation(peaks, contrasts), _ISOLATIONS))
+
+    def added_to(self, importance: Floats, road: Floats) -> Floats:
+        """Raises each cell's `importance` to what its contrast and its share of road call for."""
+        on_road = _ramp(road, _ROAD_SHARES)
+        marks, obstacles = np.maximum(on_road, self.alone), on_road * self.alone
+        worth = np.maximum(_MARK_IMPORTANCE * marks, _OBSTACLE_IMPORTANCE * obstacles)
+        return np.asarray(np.maximum(importance, worth * self.strength), np.float32)
+
+
+def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
+    return np.asarray(np.minimum(np.maximum((values - ends[0]) / (ends[1] - ends[0]), 0), 1), np.float32)
 
 
 def isolation(peaks: Floats, halved: Rgb) -> Floats:

@@ -3,10 +3,11 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
-from roadcast.codec import detail, picture
+from roadcast.backports import cached_property
+from roadcast.codec import detail
+from roadcast.codec.enlarging import restore
 from roadcast.codec.inter import motion_compensation, predicted
 from roadcast.codec.inter.predicted import Prediction, Reference
 from roadcast.codec.intra import still
@@ -36,9 +37,15 @@ class CodedFrame:
 class DecodedFrame:
     """Decodes each part when it is first asked for."""
 
-    def __init__(self, model: Model, coded: CodedFrame, base: Callable[[], Reference] | None = None) -> None:
-        """An encoder, which knows the codewords, can give a quicker way to the `base` picture."""
-        self.coded, self._model, self._base = coded, model, base
+    def __init__(
+        self,
+        model: Model,
+        coded: CodedFrame,
+        base: Callable[[], Reference] | None = None,
+        detailed: Callable[[], Rgb] | None = None,
+    ) -> None:
+        """A caller who has done part of the work gives quicker ways to the `base` and `detailed` pictures."""
+        self.coded, self._model, self._base, self._to_detailed = coded, model, base, detailed
 
     @cached_property
     def base(self) -> Reference:
@@ -60,7 +67,9 @@ class DecodedFrame:
         _ = self._detailed if detail.is_present(self.coded.stream) else self.base
 
     def enlarged_base(self) -> Rgb:
-        return picture.restore(motion_compensation.rounded(self.base.picture), self.coded.stream.header)
+        return restore(
+            motion_compensation.rounded(self.base.picture), self.coded.stream.header, self._model.workers
+        )
 
     def lend_detail(self, prediction: Prediction) -> detail.Borrowed | None:
         if not detail.is_present(self.coded.stream):
@@ -69,6 +78,9 @@ class DecodedFrame:
 
     @cached_property
     def _detailed(self) -> Rgb:
+        shortcut, self._to_detailed = self._to_detailed, None
+        if shortcut:
+            return shortcut()
         return detail.decode(self._model, self.coded.stream, self.enlarged_base(), self.coded.borrowed)
 
 

@@ -4,11 +4,16 @@ A block keeps what the tiers above made of its place, or is replaced from the ea
 by a vector, or blurred where nothing there fits. Vectors count half pixels.
 """
 
+from functools import cache
+
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, Coder, State, code_flag
 from roadcast.codec.jit import inlined, kernel
+from roadcast.codec.picture import CELL
 
 Tier = NDArray[np.int32]
 """For each block, a row of the columns below."""
@@ -42,8 +47,22 @@ stream format."""
 _LEARNING_STEP = 3
 
 
-def first_counts(tier: int) -> Counts:
+@cache
+def _first_counts(tier: int) -> Counts:
     return np.column_stack([64 - _CHANCES[tier], _CHANCES[tier]])
+
+
+def first_counts(tier: int) -> Counts:
+    return _first_counts(tier).copy()
+
+
+def by_cell(finest: Tier) -> Floats:
+    """The mean vector of each cell of the focus map, in cells."""
+    vectors = finest[..., MV_X : MV_Y + 1].astype(np.float32)
+    scale = SIDES[-1] / CELL
+    return np.asarray(
+        cv2.resize(vectors, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) / (2 * CELL)
+    )
 
 
 def blank_tier(height: int, width: int, above: list[Tier]) -> Tier:

@@ -1,29 +1,34 @@
 """Building a prediction from an earlier picture and its motion. Blocks overlap, so no grid shows."""
 
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.backports import cached_property
 from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.inter import blurring
 from roadcast.codec.inter.motion import ACTION, BLUR, KEEP, MV_X, MV_Y, SIDES, Tier
 from roadcast.codec.jit import inlined, kernel
-from roadcast.codec.picture import Rgb
-from roadcast.codec.simd import WIDTH, Vector, broadcast, clip, load, store
+from roadcast.codec.picture import FIXED_POINT_SCALE, Rgb
+from roadcast.codec.simd import WIDTH, Vector, broadcast, clip, load, load_shorts, store, store_shorts
+from roadcast.codec.transform.patches import Shorts
 
 FixedPoint = NDArray[np.uint16]
-"""A picture in 128ths of a level. Whole levels would let rounding add up from frame to frame."""
+"""A picture in parts of a level; see `FIXED_POINT_SCALE`."""
 
 _Picture = TypeVar("_Picture", Rgb, FixedPoint)
 
-FIXED_POINT_SCALE = 128
 WHITE = 255.0 * FIXED_POINT_SCALE
 BORDER = 32
 OVERLAPS = (8, 4, 4)
 """By tier: how far a block reaches into its neighbours."""
+
+KEPT_ROWS = 64
+"""A power of two that covers the tallest window."""
 
 _REACH = 3
 """Of the half-pixel filter, either way."""
@@ -58,42 +63,29 @@ class PredictionBuffers:
 
     def __init__(self, earlier: FixedPoint) -> None:
         self.sharp = bordered(earlier)
-        self.picture = self.sharp
+        self.picture = self.sharp.copy()
+        self.beneath = np.empty((KEPT_ROWS, *self.sharp.shape[1:]), np.uint16)
         side = SIDES[0] + 2 * OVERLAPS[0]
         self.scratch = np.empty((side + 2 * _REACH, 3 * side), np.float32)
 
     @cached_property
-    def blurred(self) -> FixedPoint:
-        small = self.sharp
-        for _ in range(2):  # OpenCV halves much faster than it quarters
-            small = np.asarray(
-                cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint16
-            )
-        return np.asarray(cv2.resize(cv2.GaussianBlur(small, (3, 3), 0), self.sharp.shape[1::-1]), np.uint16)
+    def quartered(self) -> Floats:
+        return blurring.quartered(self.sharp)
 
-    def next_tier(self) -> FixedPoint:
-        """Gives the picture as the tiers so far left it."""
-        beneath, self.picture = self.picture, self.picture.copy()
-        return beneath
+    @cached_property
+    def blurred(self) -> FixedPoint:
+        return blurring.blurred(self.quartered)
 
 
 def predict(earlier: FixedPoint, tiers: Iterable[Tier]) -> FixedPoint:
     """With a border."""
     buffers = PredictionBuffers(earlier)
     for number, tier in enumerate(tiers):
-        if tier[..., ACTION].any():
-            soft = buffers.blurred if (tier[..., ACTION] == BLUR).any() else buffers.sharp
-            beneath = buffers.next_tier()
-            _compensate_tier(
-                buffers.picture,
-                beneath,
-                buffers.sharp,
-                soft,
-                tier,
-                SIDES[number],
-                window(number),
-                buffers.scratch,
-            )
+        soft = buffers.blurred if (tier[..., ACTION] == BLUR).any() else buffers.sharp
+        _compensate_tier(
+            buffers.picture, buffers.beneath, buffers.sharp, soft, tier, SIDES[number], window(number),
+            buffers.scratch,
+        )  # fmt: skip
     return buffers.picture
 
 
@@ -114,6 +106,18 @@ def _halfway(values: NDArray[np.generic], at: int, step: int) -> Vector:
         - broadcast(25 / 256) * (load(values, at - step) + load(values, at + 2 * step))
         + broadcast(3 / 256) * (load(values, at - 2 * step) + load(values, at + 3 * step))
     )
+
+
+@inlined
+def keep_beneath(picture: FixedPoint, beneath: FixedPoint, kept: int, top: int, rows: int) -> int:
+    """Before a window changes `picture`, copy those of its rows that come after the `kept` ones.
+
+    Gives the new count. `beneath` thus holds, as a ring, the rows as the tiers above left them.
+    """
+    for y in range(max(kept, top), top + rows):
+        for x in range(0, 3 * picture.shape[1], WIDTH):
+            store_shorts(beneath[y & KEPT_ROWS - 1], x, load_shorts(picture[y], x))
+    return top + rows
 
 
 @inlined
@@ -142,8 +146,9 @@ def compensate_block(
     for y in range(rows):
         for x in range(0, columns, WIDTH):
             at, place = (y + before) * columns + x, (top + y) * pitch + left * 3 + x
+            below = load(beneath, ((top + y) & KEPT_ROWS - 1) * pitch + left * 3 + x)
             moved = _halfway(scratch, at, columns) if down & 1 else load(scratch, at)
-            value = load(picture, place) + load(shares, y * columns + x) * (moved - load(beneath, place))
+            value = load(picture, place) + load(shares, y * columns + x) * (moved - below)
             store(picture, place, clip(value, broadcast(0.0), broadcast(WHITE)))
 
 
@@ -158,44 +163,46 @@ def _compensate_tier(
     shares: Floats,
     scratch: Floats,
 ) -> None:
-    start = BORDER - (len(shares) - side) // 2
+    start, kept = BORDER - (len(shares) - side) // 2, 0
     for row in range(tier.shape[0]):
         for column in range(tier.shape[1]):
             block = tier[row, column]
             if block[ACTION] != KEEP:
                 source = soft if block[ACTION] == BLUR else sharp
                 top, left = start + row * side, start + column * side
+                kept = keep_beneath(picture, beneath, kept, top, len(shares))
                 compensate_block(
                     picture, beneath, source, top, left, block[MV_X], block[MV_Y], shares, scratch
                 )
 
 
-def difference(padded: Rgb, prediction: FixedPoint) -> Floats:
+def difference(padded: Rgb, prediction: FixedPoint) -> Shorts:
     """What a prediction with a border leaves to code."""
-    left_out = np.empty(padded.shape, np.float32)
+    left_out = np.empty(padded.shape, np.int16)
     _subtract(np.require(padded, None, ["C", "W"]), prediction, left_out)  # read-only would compile anew
     return left_out
 
 
-def corrected(prediction: FixedPoint, residual: Floats) -> FixedPoint:
-    """Without the prediction's border."""
-    picture = np.empty(residual.shape, np.uint16)
+def corrected(prediction: FixedPoint, residual: Shorts) -> FixedPoint:
+    """Without the prediction's border. It takes the place of `residual`."""
+    picture = residual.view(np.uint16)
     _add(prediction, residual, picture)
     return picture
 
 
 @kernel
-def _subtract(padded: Rgb, prediction: FixedPoint, left_out: Floats) -> None:
+def _subtract(padded: Rgb, prediction: FixedPoint, left_out: Shorts) -> None:
     for y in range(len(padded)):
         inner = prediction[BORDER + y, BORDER:]
         for x in range(0, padded[y].size, WIDTH):
-            store(left_out[y], x, load(padded[y], x) - load(inner, x) * broadcast(1 / FIXED_POINT_SCALE))
+            store(left_out[y], x, load(padded[y], x) * broadcast(float(FIXED_POINT_SCALE)) - load(inner, x))
 
 
 @kernel
-def _add(prediction: FixedPoint, residual: Floats, picture: FixedPoint) -> None:
+def _add(prediction: FixedPoint, residual: Shorts, picture: FixedPoint) -> None:
     for y in range(len(picture)):
         inner = prediction[BORDER + y, BORDER:]
         for x in range(0, picture[y].size, WIDTH):
-            value = load(inner, x) + load(residual[y], x) * broadcast(float(FIXED_POINT_SCALE))
-            store(picture[y], x, clip(value, broadcast(0.0), broadcast(WHITE)))
+            store(
+                picture[y], x, clip(load(inner, x) + load(residual[y], x), broadcast(0.0), broadcast(WHITE))
+            )

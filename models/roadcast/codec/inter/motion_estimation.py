@@ -2,32 +2,36 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.codec import simd
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.inter import motion
+from roadcast.codec.inter.blurring import SHRINK
 from roadcast.codec.inter.motion import ACTION, BLUR, CANDIDATE, MOVE, MV_X, MV_Y, SIDES, Tier
 from roadcast.codec.inter.motion_compensation import (
     BORDER,
-    FIXED_POINT_SCALE,
+    KEPT_ROWS,
     FixedPoint,
     PredictionBuffers,
     bordered,
     compensate_block,
+    keep_beneath,
     source_corner,
     window,
 )
 from roadcast.codec.jit import inlined, kernel
-from roadcast.codec.picture import Rgb
-from roadcast.codec.simd import WIDTH, broadcast, load, store, total
+from roadcast.codec.picture import FIXED_POINT_SCALE, Rgb, halve
+from roadcast.codec.simd import WIDTH, Vector, broadcast, load, load_shorts, store, total
+from roadcast.codec.transform.patches import Shorts
 
 _HUGE_COST = 1e30
 """Kernels are compiled on the promise that nothing is infinite."""
-_SHRINK = 4
 _RANGE_ACROSS, _RANGE_DOWN = WIDTH, 8
 """Of the wide search, in shrunk pixels either way."""
 _WORTH_TRYING, _WORTH_SEARCHING = 20.0, 50.0
@@ -37,7 +41,17 @@ _STEPS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)], np.int32)
 _MOST_STRIDES = 2
 _FIRST_STRIDES, _ROW_STEPS = (4, 2, 1), (3, 2, 1)
 """By tier. The descent looks at every nth row; what it finds is then judged on all."""
+_WIDEST_ROW = window(0).shape[1]
 _NUMBER_BITS = (2 * np.log2(1.0 + np.arange(2 * motion.LONGEST_VECTOR + 1)) + 1).astype(np.float32)
+
+_UNIT = 4
+"""Blocks are compared in these parts of a level, so that their squared errors add up within 32 bits."""
+_WHOLE_SHARE = (1 << 16) * _UNIT // FIXED_POINT_SCALE
+"""`simd.multiply_high` by this turns fixed point into those units."""
+_LENGTHS = (
+    50 + np.add.outer(abs(np.arange(-_RANGE_DOWN, _RANGE_DOWN + 1)), abs(np.arange(-WIDTH, WIDTH)))
+).astype(np.float32)
+"""Factors on the errors of the wide search, so that of two vectors alike the shorter wins."""
 
 _TOKEN_BITS = 29.0
 """8x8 pixels with error e cost about `_TOKEN_BITS * log(1 + e / (3 * step**2))`, in bits and error."""
@@ -64,11 +78,11 @@ class _SearchState(NamedTuple):
     beneath: FixedPoint
     sharp: FixedPoint
     soft: FixedPoint
-    small_now: Floats
-    small_earlier: Floats
+    small_now: Shorts
+    small_earlier: Shorts
     shares: Floats
-    wanted: Floats
-    """For the block in hand: what its source, times its shares, would have to be."""
+    terms: Shorts
+    """By row of the window: its shares, then what the present block's source times those should be."""
     scratch: Floats
     candidates: NDArray[np.int32]
     bits: Floats
@@ -77,13 +91,15 @@ class _SearchState(NamedTuple):
     row_step: int
 
 
-def estimate_motion(padded: Rgb, earlier: FixedPoint, squared_steps: Floats) -> MotionEstimate:
+def estimate_motion(padded: Rgb, halved: Rgb, earlier: FixedPoint, squared_steps: Floats) -> MotionEstimate:
     """`squared_steps` says for each cell how finely what motion leaves will be coded."""
     height, width, _ = padded.shape
     buffers, tiers, now = PredictionBuffers(earlier), list[Tier](), bordered(padded)
-    small_now, small_earlier = _small_green(padded) * np.float32(FIXED_POINT_SCALE), _small_green(earlier)
-    wanted, candidates = np.empty_like(buffers.scratch), np.zeros((motion.MOST_CANDIDATES, 2), np.int32)
-    weights = 1 / (3 * FIXED_POINT_SCALE**2 * squared_steps)
+    inner = slice(BORDER // SHRINK, -BORDER // SHRINK)
+    small_now = _with_margins(halve(np.ascontiguousarray(halved[..., 1])))
+    small_earlier = _with_margins(buffers.quartered[inner, inner, 1] * np.float32(1 / FIXED_POINT_SCALE))
+    candidates = np.zeros((motion.MOST_CANDIDATES, 2), np.int32)
+    weights = 1 / (3 * _UNIT**2 * squared_steps)
     by_tier = [
         np.asarray(
             cv2.resize(weights, (width // side, height // side), interpolation=cv2.INTER_AREA),
@@ -92,12 +108,10 @@ def estimate_motion(padded: Rgb, earlier: FixedPoint, squared_steps: Floats) -> 
         for side in SIDES
     ]
     for number, side in enumerate(SIDES):
-        tier, counts = motion.blank_tier(height, width, tiers), motion.first_counts(number)
-        bits = np.log2(counts.sum(1, keepdims=True) / counts).astype(np.float32)
-        beneath = buffers.next_tier()
+        tier, (bits, terms) = motion.blank_tier(height, width, tiers), _constants(number)
         search = _SearchState(
-            now, buffers.picture, beneath, buffers.sharp, buffers.blurred, small_now, small_earlier,
-            window(number), wanted, buffers.scratch, candidates, bits,
+            now, buffers.picture, buffers.beneath, buffers.sharp, buffers.blurred, small_now, small_earlier,
+            window(number), simd.aligned(terms), buffers.scratch, candidates, bits,
             _FIRST_STRIDES[number], _ROW_STEPS[number],
         )  # fmt: skip
         _estimate_tier(search, tier, side, by_tier[number])
@@ -105,13 +119,33 @@ def estimate_motion(padded: Rgb, earlier: FixedPoint, squared_steps: Floats) -> 
     return MotionEstimate(tiers, buffers.picture, *_costs(now, buffers.picture, by_tier[0]))
 
 
-def _small_green(picture: Rgb | FixedPoint) -> Floats:
-    """Green stands in for grey, in which a red car can look just like the road."""
-    small = cv2.resize(
-        cv2.extractChannel(picture, 1), None, fx=1 / _SHRINK, fy=1 / _SHRINK, interpolation=cv2.INTER_AREA
-    )
-    margins = _RANGE_DOWN, _RANGE_DOWN, _RANGE_ACROSS, _RANGE_ACROSS
-    return np.asarray(cv2.copyMakeBorder(small, *margins, cv2.BORDER_REPLICATE), np.float32)
+@cache
+def _constants(tier: int) -> tuple[Floats, Shorts]:
+    """`_SearchState.bits` and the start of `terms`."""
+    counts = motion.first_counts(tier)
+    bits = np.log2(counts.sum(1, keepdims=True) / counts).astype(np.float32)
+    terms = np.zeros((len(window(tier)), 2, _WIDEST_ROW), np.int16)
+    terms[:, 0, : window(tier).shape[1]] = np.rint(window(tier) * _WHOLE_SHARE)
+    return bits, terms
+
+
+def _with_margins(green: Rgb | Floats) -> Shorts:
+    """For the wide search, each value with the one below it.
+
+    Green stands in for grey, in which a red car can look just like the road.
+    """
+    margins = _RANGE_DOWN, _RANGE_DOWN + 1, _RANGE_ACROSS, _RANGE_ACROSS
+    values = cv2.copyMakeBorder((green * np.float32(_UNIT)).astype(np.int16), *margins, cv2.BORDER_REPLICATE)
+    return np.asarray(cv2.merge([values[:-1], values[1:]]), np.int16)
+
+
+@inlined
+def _log1p(value: float) -> float:
+    """To within 0.0002, in a fraction of the time: a series for the logarithm of the mantissa."""
+    bits = np.float32(1 + value).view(np.int32)
+    mantissa = np.int32(bits & 0x7FFFFF | 0x3F800000).view(np.float32)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return float(((bits >> 23) - 127) * math.log(2) + ratio * (2 + ratio**2 * (2 / 3 + ratio**2 * 0.43)))
 
 
 @kernel
@@ -119,7 +153,7 @@ def _costs(now: Rgb, prediction: FixedPoint, weights: Floats) -> tuple[float, fl
     """Of the largest blocks' errors: from the prediction, and from the picture itself four pixels away."""
     side, pitch = SIDES[0], now.shape[1] * 3
     tokens, after, alone = (side / 8) ** 2, 0.0, 0.0
-    noise = (_STILL_NOISE * FIXED_POINT_SCALE) ** 2 * 3 * side**2 / 2
+    noise = _STILL_NOISE**2 * 3 * side**2 / 2
     for row in range(weights.shape[0]):
         for column in range(weights.shape[1]):
             errors = details = broadcast(0.0)
@@ -127,51 +161,76 @@ def _costs(now: Rgb, prediction: FixedPoint, weights: Floats) -> tuple[float, fl
                 for x in range(0, 3 * side, WIDTH):
                     at = y * pitch + 3 * (BORDER + column * side) + x
                     value = load(now, at)
-                    error = value * broadcast(float(FIXED_POINT_SCALE)) - load(prediction, at)
-                    detail = (value - load(now, at - 4 * pitch - 12)) * broadcast(float(FIXED_POINT_SCALE))
+                    error = value - load(prediction, at) * broadcast(1 / FIXED_POINT_SCALE)
+                    detail = value - load(now, at - 4 * pitch - 12)
                     errors, details = errors + error * error, details + detail * detail
-            weight = 2 * weights[row, column] / tokens
+            weight = 2 * _UNIT**2 * weights[row, column] / tokens
             after += tokens * _TOKEN_BITS * math.log1p(weight * total(errors))
             alone += tokens * _TOKEN_BITS * math.log1p(weight * (total(details) + noise)) + _BITS_FOR_A_MEAN
     return after, alone
 
 
 @inlined
-def _search_widely(search: _SearchState, top: int, left: int, side: int) -> tuple[int, int]:
+def _search_widely(search: _SearchState, top: int, left: int) -> tuple[int, int]:
     """Every whole vector within range on the shrunk pictures, a SIMD lane for each."""
     pitch, errors = search.small_now.shape[1], search.scratch[0]
     least, across, down = _HUGE_COST, 0, 0
+    side, nothing = SIDES[0] // SHRINK, simd.no_sums(simd.load_pairs(search.small_now, 0))
     for v in range(-_RANGE_DOWN, _RANGE_DOWN + 1):
-        leftwards = rightwards = broadcast(0.0)
-        for y in range(top + _RANGE_DOWN, top + _RANGE_DOWN + side):
-            for x in range(left + _RANGE_ACROSS, left + _RANGE_ACROSS + side):
-                value, at = broadcast(search.small_now[y, x]), (y + v) * pitch + x
-                first = load(search.small_earlier, at - WIDTH) - value
-                second = load(search.small_earlier, at) - value
-                leftwards, rightwards = leftwards + first * first, rightwards + second * second
-        store(errors, 0, leftwards)
-        store(errors, WIDTH, rightwards)
-        for u in range(-WIDTH, WIDTH):
-            error = errors[u + WIDTH] * (50 + abs(u) + abs(v))  # of two alike, the shorter
-            if error < least:
-                least, across, down = error, u, v
-    return 2 * _SHRINK * across, 2 * _SHRINK * down
+        for first in (-WIDTH, 0):
+            sums = nothing
+            for y in range(top + _RANGE_DOWN, top + _RANGE_DOWN + side, 2):
+                in_rows, at = nothing, 2 * (y * pitch + left + _RANGE_ACROSS)
+                for x in range(0, 2 * side, 2):
+                    error = simd.load_pairs(search.small_earlier, at + 2 * (v * pitch + first) + x)
+                    error = error - simd.broadcast_pair(search.small_now, at + x)
+                    in_rows = simd.add_products(in_rows, error, error)
+                sums = sums + in_rows
+            squares = simd.floats(sums) * load(_LENGTHS[v + _RANGE_DOWN], first + WIDTH)
+            if simd.any_above(broadcast(least), squares):
+                store(errors, 0, squares)
+                for lane in range(WIDTH):
+                    if errors[lane] < least:
+                        least, across, down = errors[lane], first + lane, v
+    return 2 * SHRINK * across, 2 * SHRINK * down
 
 
 @inlined
-def _error_so_far(search: _SearchState, top: int, left: int, fill_wanted: bool) -> float:
+def _lacking(search: _SearchState, place: int) -> Vector:
+    """What the prediction so far leaves."""
+    predicted = simd.multiply_high(load_shorts(search.picture, place), simd.broadcast_short(_WHOLE_SHARE))
+    return load_shorts(search.now, place) * simd.broadcast_short(_UNIT) - predicted
+
+
+# The loops along a window's row run to `_WIDEST_ROW` and break, so that the compiler unrolls them.
+
+
+@inlined
+def _error_so_far(search: _SearchState, top: int, left: int) -> float:
     (rows, columns), pitch = search.shares.shape, 3 * search.now.shape[1]
-    squares = broadcast(0.0)
-    for y in range(rows):
-        for x in range(0, columns, WIDTH):
-            place, at = (top + y) * pitch + 3 * left + x, y * columns + x
-            error = load(search.now, place) * broadcast(float(FIXED_POINT_SCALE)) - load(
-                search.picture, place
-            )
-            squares = squares + error * error
-            if fill_wanted:
-                store(search.wanted, at, error + load(search.shares, at) * load(search.beneath, place))
+    squares = nothing = simd.no_sums(simd.broadcast_short(0))
+    for y in range(top, top + rows):
+        in_row = nothing
+        for x in range(0, _WIDEST_ROW, WIDTH):
+            if x == columns:
+                break
+            error = _lacking(search, y * pitch + 3 * left + x)
+            in_row = simd.add_products(in_row, error, error)
+        squares = squares + in_row
     return total(squares)
+
+
+@inlined
+def _fill_wanted(search: _SearchState, top: int, left: int) -> None:
+    (rows, columns), pitch = search.shares.shape, 3 * search.now.shape[1]
+    for y in range(rows):
+        for x in range(0, _WIDEST_ROW, WIDTH):
+            if x == columns:
+                break
+            below = load_shorts(search.beneath, ((top + y) & KEPT_ROWS - 1) * pitch + 3 * left + x)
+            replaced = simd.multiply_high(below, load_shorts(search.terms, 2 * y * _WIDEST_ROW + x))
+            lacking = _lacking(search, (top + y) * pitch + 3 * left + x)
+            simd.store_shorts(search.terms, (2 * y + 1) * _WIDEST_ROW + x, lacking + replaced)
 
 
 @inlined
@@ -180,19 +239,19 @@ def _error(
 ) -> float:
     """A half pixel is the plain mean of two here, on the diagonal if it is half both ways."""
     (rows, columns), pitch = search.shares.shape, 3 * source.shape[1]
-    corner = source_corner(source, search.shares, top, left, across, down)
+    place, at = source_corner(source, search.shares, top, left, across, down), 0
     other = 3 * (across & 1) + pitch * (down & 1)
-    squares = broadcast(0.0)
-    for y in range(0, rows, row_step):
-        in_row = broadcast(0.0)
-        for x in range(0, columns, WIDTH):
-            place, at = corner + y * pitch + x, y * columns + x
-            value = load(source, place)
-            if other:
-                value = (value + load(source, place + other)) * broadcast(0.5)
-            error = load(search.wanted, at) - load(search.shares, at) * value
-            in_row = in_row + error * error
-        squares = squares + in_row
+    squares = nothing = simd.no_sums(simd.broadcast_short(0))
+    while at < 2 * rows * _WIDEST_ROW:
+        in_row = nothing
+        for x in range(0, _WIDEST_ROW, WIDTH):
+            if x == columns:
+                break
+            value = simd.mean(load_shorts(source, place + x), load_shorts(source, place + other + x))
+            share, wanted = load_shorts(search.terms, at + x), load_shorts(search.terms, at + _WIDEST_ROW + x)
+            error = wanted - simd.multiply_high(value, share)
+            in_row = simd.add_products(in_row, error, error)
+        squares, place, at = squares + in_row, place + row_step * pitch, at + 2 * row_step * _WIDEST_ROW
     return total(squares) * row_step
 
 
@@ -228,50 +287,53 @@ class _Block(NamedTuple):
 @inlined
 def _cost(search: _SearchState, block: _Block, across: int, down: int, row_step: int) -> float:
     error = _error(search, search.sharp, block.top, block.left, across, down, row_step)
-    return (
-        block.bits * math.log1p(block.weight * error)
-        + _cheapest_candidate(search, block.candidate_count, across, down)[0]
-    )
+    vector_bits = _cheapest_candidate(search, block.candidate_count, across, down)[0]
+    return block.bits * _log1p(block.weight * error) + vector_bits
 
 
 @inlined
-def _descend(search: _SearchState, block: _Block, across: int, down: int) -> tuple[int, int]:
-    """To the best neighbour, in strides that halve."""
-    least = _cost(search, block, across, down, search.row_step)
-    stride, strides, came_from = search.first_stride, 0, (across, down)
-    while stride:
-        centre = across, down
-        for step in _STEPS:
-            x, y = centre[0] + stride * step[0], centre[1] + stride * step[1]
-            if max(abs(x), abs(y)) <= motion.LONGEST_VECTOR and (x, y) != came_from:
-                cost = _cost(search, block, x, y, search.row_step)
-                if cost < least:
-                    least, across, down = cost, x, y
-        strides, came_from = strides + 1, centre
-        if centre == (across, down) or strides == _MOST_STRIDES:
-            stride, strides = stride // 2, 0
-    return across, down
-
-
-@inlined
-def _better(search: _SearchState, block: _Block, best: _Choice, across: int, down: int) -> _Choice:
-    cost = _cost(search, block, across, down, 1)
+def _better(
+    search: _SearchState, block: _Block, best: _Choice, across: int, down: int, row_step: int
+) -> _Choice:
+    cost = _cost(search, block, across, down, row_step)
     return (cost, across, down) if cost < best[0] else best
 
 
 @inlined
+def _descend(search: _SearchState, block: _Block, start: _Choice) -> tuple[int, int]:
+    """To the best neighbour, in strides that halve."""
+    stride, strides, came_from, best = search.first_stride, 0, start[1:], start
+    if search.row_step > 1:
+        best = _cost(search, block, start[1], start[2], search.row_step), start[1], start[2]
+    while stride:
+        centre = best[1:]
+        for step in range(len(_STEPS)):
+            x, y = centre[0] + stride * _STEPS[step, 0], centre[1] + stride * _STEPS[step, 1]
+            if max(abs(x), abs(y)) <= motion.LONGEST_VECTOR and (x, y) != came_from:
+                best = _better(search, block, best, x, y, search.row_step)
+        strides, came_from = strides + 1, centre
+        if centre == best[1:] or strides == _MOST_STRIDES:
+            stride, strides = stride // 2, 0
+    return best[1:]
+
+
+@inlined
 def _best_vector(search: _SearchState, block: _Block, side: int, row: int, column: int) -> _Choice:
-    best = _HUGE_COST, 0, 0
-    for candidate in range(block.candidate_count):
-        x, y = int(search.candidates[candidate, 0]), int(search.candidates[candidate, 1])
-        best = _better(search, block, best, x, y)
-    if best[0] > _WORTH_SEARCHING:
-        if side == SIDES[0]:
-            x, y = _search_widely(search, row * side // _SHRINK, column * side // _SHRINK, side // _SHRINK)
-            best = _better(search, block, best, x, y)
-        x, y = _descend(search, block, best[1], best[2])
-        if (x, y) != best[1:]:
-            best = _better(search, block, best, x, y)
+    """Tries each candidate; then, if that is not good enough, the wide search and a descent."""
+    best, count = (_HUGE_COST, 0, 0), block.candidate_count
+    for trial in range(count + 2):
+        if trial < count:
+            x, y = int(np.int64(search.candidates[trial, 0])), int(np.int64(search.candidates[trial, 1]))
+        elif best[0] <= _WORTH_SEARCHING:
+            break
+        elif trial > count:
+            x, y = _descend(search, block, best)
+        elif side == SIDES[0]:
+            x, y = _search_widely(search, row * side // SHRINK, column * side // SHRINK)
+        else:
+            continue
+        if not trial or (x, y) != best[1:]:
+            best = _better(search, block, best, x, y, 1)
     return best
 
 
@@ -279,20 +341,19 @@ def _best_vector(search: _SearchState, block: _Block, side: int, row: int, colum
 def _estimate_tier(search: _SearchState, tier: Tier, side: int, weights: Floats) -> None:
     start = BORDER - (len(search.shares) - side) // 2
     tokens = side * len(search.shares) / 64
-    bits = _TOKEN_BITS * tokens
+    bits, rows_kept = _TOKEN_BITS * tokens, 0
     for row in range(tier.shape[0]):
         for column in range(tier.shape[1]):
             block, top, left = tier[row, column], start + row * side, start + column * side
             weight = weights[row, column] / tokens
             replaced, blurred = motion.flag_contexts(tier, row, column)
-            kept = bits * math.log1p(weight * _error_so_far(search, top, left, False))
+            kept = bits * _log1p(weight * _error_so_far(search, top, left))
             kept += search.bits[replaced, 0] - search.bits[replaced, 1]
             if kept < _WORTH_TRYING:
                 continue
-            _error_so_far(search, top, left, True)
-            soft = bits * math.log1p(
-                weight * _error(search, search.soft, top, left, block[MV_X], block[MV_Y], 1)
-            )
+            rows_kept = keep_beneath(search.picture, search.beneath, rows_kept, top, len(search.shares))
+            _fill_wanted(search, top, left)
+            soft = bits * _log1p(weight * _error(search, search.soft, top, left, block[MV_X], block[MV_Y], 1))
             soft += search.bits[blurred, 1]
             count = motion.list_mv_candidates(tier, row, column, search.candidates)
             moved, x, y = _best_vector(search, _Block(top, left, count, bits, weight), side, row, column)

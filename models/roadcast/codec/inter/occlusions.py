@@ -18,9 +18,9 @@ _LARGE, _LARGE_EDGE = 40, 14
 """The change in a cell's mean colour where there is a large object, and in a cell beside that."""
 
 
-def find_occlusions(padded: Rgb, prediction: Rgb, road: Floats) -> NDArray[np.bool_]:
-    """For each cell, whether the prediction shows something else than the picture."""
-    wanted, predicted = halve(padded), halve(prediction)
+def find_occlusions(wanted: Rgb, prediction: Rgb, road: Floats) -> NDArray[np.bool_]:
+    """For each cell, whether the prediction shows something else than the picture, given halved."""
+    predicted = halve(prediction)
     errors = _errors(wanted, predicted)
     peaks = cell_peaks(np.asarray(cv2.blur(errors, (3, 3)), np.uint8))
     alone = isolation(peaks, errors) > np.where(road > _ROAD_SHARE, _ALONE_ON_ROAD, _ALONE_ELSEWHERE)

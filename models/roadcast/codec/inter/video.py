@@ -1,6 +1,5 @@
 """A camera's frames in turn, each a still or predicted from an earlier one that both ends hold."""
 
-from dataclasses import replace
 from functools import partial
 
 from roadcast.codec import detail
@@ -10,11 +9,13 @@ from roadcast.codec.frame import PreparedFrame
 from roadcast.codec.inter import predicted
 from roadcast.codec.inter.history import CodedFrame, DecodedFrame, History
 from roadcast.codec.inter.rate_control import Rate
+from roadcast.codec.inter.tracking import LatestTracks, Track, Tracker
 from roadcast.codec.intra import still
 from roadcast.codec.memory import check_memory
 from roadcast.codec.model import Model
 from roadcast.codec.picture import Rgb
-from roadcast.codec.stream import MissingReferenceError, read_stream
+from roadcast.codec.stream import MissingReferenceError, Stream, read_stream
+from roadcast.codec.workers import ALONE
 
 KEY_INTERVAL = 10
 
@@ -31,6 +32,7 @@ class VideoEncoder:
         self._previous: bytes | None = None
         self._since_key = 0
         self._complexity = 1.0
+        self._tracks = LatestTracks()
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
@@ -56,29 +58,35 @@ class VideoEncoder:
         Gives a still if there is none, if it is too old or of another size, or if the scene has changed.
         Nothing can be predicted from a `disposable` frame, and it takes none of the `FRAMES_HELD` places.
         """
-        frame = PreparedFrame.checked(self._model, rgb, depth, max_bytes, focus)
-        frame = replace(frame, header=replace(frame.header, disposable=disposable))
+        frame = PreparedFrame.checked(self._model, rgb, depth, max_bytes, focus, disposable)
         earlier, variant, coded = None, self._model.predicted, None
         if reference is not None and variant:
             names = read_stream(reference).checksums
             if earlier := self._history.reference(names[-1], frame.header):
+                tracker = Tracker(frame, self._tracks.of(names[0], frame))
                 rate = Rate(frame, len(names), self._complexity)
-                coded = predicted.encode(variant, frame, names[-1], earlier.base, rate)
-        if coded and variant:
-            data, residual, coding = coded
-            base = partial(residual.reconstruction, variant, coding)
-            result = DecodedFrame(self._model, CodedFrame(read_stream(data), residual.prediction), base)
+                coded = predicted.encode(variant, rate, names[-1], earlier.base, tracker)
+        if coded:
+            data = coded.data
+            result = DecodedFrame(self._model, CodedFrame(read_stream(data), coded.prediction), coded.rebuilt)
         else:
             data, self._complexity = still.encode(self._model, frame)
             result = DecodedFrame(self._model, CodedFrame(read_stream(data)))
         if detail.is_wanted(frame, result.coded.stream):
             prediction, base_picture = result.coded.prediction, result.base
             borrowed = earlier.lend_detail(prediction) if earlier and prediction else None
-            data = detail.encode(self._model, frame, result.coded.stream, result.enlarged_base(), borrowed)
+            data, detailed = detail.encode(
+                self._model, frame, result.coded.stream, result.enlarged_base(), borrowed
+            )
             result = DecodedFrame(
-                self._model, CodedFrame(read_stream(data), prediction, borrowed), lambda: base_picture
+                self._model,
+                CodedFrame(read_stream(data), prediction, borrowed),
+                lambda: base_picture,
+                detailed,
             )
         self._history.add(result)
+        track = coded.track if coded else Track(frame.road_users, is_moved=False)
+        self._tracks.add(result.coded.stream.checksums[0], frame, track)
         return data
 
     def prepare(self, reference: bytes) -> None:
@@ -105,16 +113,24 @@ class VideoDecoder:
         depth = stream.depth if depth is None else min(deepest(depth), stream.depth)
         # A frame that cannot be decoded must not enter the history.
         check_memory(self._model.variant_for(header), stream, in_video=True)
-        coded = CodedFrame(stream)
+        frame = DecodedFrame(self._model, CodedFrame(stream))
         if header.reference is not None and not self._history.holds(name):
             earlier = self._history.reference(header.reference, header)
             if earlier is None:
                 raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
-            prediction = predicted.predict(stream, earlier.base)
-            coded = CodedFrame(
-                stream, prediction, earlier.lend_detail(prediction) if detail.is_present(stream) else None
-            )
+            frame = self._predicted(stream, earlier, is_shown_whole=depth == stream.depth)
         if header.disposable:
-            return DecodedFrame(self._model, coded.cut(depth)).rgb()
-        self._history.add(DecodedFrame(self._model, coded))
+            shown = frame if depth == stream.depth else DecodedFrame(self._model, frame.coded.cut(depth))
+            return shown.rgb()
+        self._history.add(frame)
         return self._history.decoded(stream.checksums[depth - 1]).rgb()
+
+    def _predicted(self, stream: Stream, earlier: DecodedFrame, *, is_shown_whole: bool) -> DecodedFrame:
+        variant, reference = self._model.variant_for(stream.header), earlier.base
+        correction = (self._model.workers if is_shown_whole else ALONE).start(
+            partial(predicted.correction, variant, stream, reference.levels)
+        )
+        prediction = predicted.predict(stream, reference)
+        borrowed = earlier.lend_detail(prediction) if detail.is_present(stream) else None
+        coded = CodedFrame(stream, prediction, borrowed)
+        return DecodedFrame(self._model, coded, lambda: correction().applied(prediction))

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 
-from roadcast.codec import picture
-from roadcast.codec.entropy.codeword_search import Floats
+from roadcast.codec.enlarging import restore
 from roadcast.codec.entropy.layers import layer_reader, layer_writer, leaves_room, read_layers, write_layers
 from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.focus import lamps
@@ -30,7 +30,9 @@ def encode(model: Model, frame: PreparedFrame) -> tuple[bytes, float]:
     """The stream, and the picture's complexity: its quantizer step over an average one's at that size."""
     if not model.layered:
         return _encode_fixed(model, frame), 1.0
-    variant, levels, size = frame.variant, to_levels(frame.importance), layer_bytes(*frame.rgb.shape[:2])
+    variant, size = frame.variant, layer_bytes(*frame.rgb.shape[:2])
+    latents = model.workers.start(partial(variant.transform.latents, frame.padded))
+    levels = to_levels(frame.importance(frame.road_users))
     listed = lamps.NO_LAMPS
     if frame.focused:
         listed = lamps.at_risk(
@@ -41,9 +43,7 @@ def encode(model: Model, frame: PreparedFrame) -> tuple[bytes, float]:
     if not leaves_room(header, coder, frame.max_bytes):
         coder, levels = layer_writer(), blank_focus_map(header)
         header, _ = write_side_information(coder, header, levels, None, listed, room)
-    latents = variant.latents(frame.padded)
-    unusual = _is_unusual(frame.padded)
-    coding = RvqCoding(variant.quantizer, levels, latents.copy() if unusual else latents)
+    coding = RvqCoding(variant.quantizer, levels, latents())
     steps, depths = variant.quantizer.steps, range(1, frame.base_depth + 1)
     payloads = write_layers(
         header.size_bytes,
@@ -52,7 +52,7 @@ def encode(model: Model, frame: PreparedFrame) -> tuple[bytes, float]:
         (variant.budget.stream_bytes(steps, depth, size) for depth in depths),
         frame.max_bytes,
         least_bytes=_LEAST_LAYER * size,
-        improves=_ImprovementCheck(frame, coding, latents) if unusual else lambda: True,
+        improves=_ImprovementCheck(frame, coding) if _is_unusual(frame.padded) else lambda: True,
     )
     data = write_stream(header, payloads)
     return data, coding.step / variant.budget.usual_step(len(data) / size)
@@ -70,12 +70,13 @@ class _ImprovementCheck:
 
     frame: PreparedFrame
     coding: RvqCoding
-    latents: Floats
     least_error: float = math.inf
 
     def __call__(self) -> bool:
-        padded = self.frame.variant.pixels(self.latents - self.coding.tokens.values, self.coding.hints())
-        error = cv2.norm(self.frame.rgb, picture.restore(padded, self.frame.header), cv2.NORM_L2SQR)
+        padded = self.frame.variant.transform.pixels(self.coding.tokens.coded, self.coding.hints())
+        error = cv2.norm(
+            self.frame.rgb, restore(padded, self.frame.header, self.frame.model.workers), cv2.NORM_L2SQR
+        )
         better = error <= self.least_error
         self.least_error = min(error, self.least_error)
         return better
@@ -88,7 +89,7 @@ def _encode_fixed(model: Model, frame: PreparedFrame) -> bytes:
         coding = RvqCoding(
             variant.quantizer,
             code_focus_map(coder, blank_focus_map(frame.header)),
-            variant.latents(frame.padded),
+            variant.transform.latents(frame.padded),
         )
         header = replace(frame.header, model_id=variant.settings.model_id)
         data = write_stream(header, write_layers(header.size_bytes, coder, coding, [None] * depth, None))
@@ -115,6 +116,6 @@ def read(model: Model, stream: Stream) -> tuple[Variant, RvqCoding, lamps.Lamps]
 def decode(model: Model, stream: Stream) -> tuple[Rgb, FocusMap]:
     """The padded working picture, and its focus map."""
     variant, coding, listed = read(model, stream)
-    padded = variant.pixels(coding.tokens.values, coding.hints())
+    padded = variant.transform.pixels(coding.tokens.coded, coding.hints())
     lamps.uphold(padded, listed, 1)
     return padded, coding.levels

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from roadcast.inference.graphs import opset_of
 from roadcast.inference.sessions import open_session
 from roadcast.perception.detections import MIN_SCORE
-from roadcast.perception.detector import DetectorError
+from roadcast.perception.detector import Detector, DetectorError
 from roadcast.perception.yolo.detector import YoloDetector
 from roadcast.perception.yolo.editing import GraphEditor, set_input_size
 from roadcast.perception.yolo.eight_bits import LEAST_OPSET, RANGES_KEY, Ranges
@@ -49,8 +49,10 @@ class Agreement:
     kept: int
 
 
-def quantize(detector: YoloDetector, pictures: Iterable[Pixels], out: Path) -> Agreement:
+def quantize(detector: Detector, pictures: Iterable[Pixels], out: Path) -> Agreement:
     """Write `detector`'s file with activation ranges in its metadata, if it then finds the same objects."""
+    if not isinstance(detector, YoloDetector):
+        raise ValueError(f"only a YOLO ONNX file can be quantized, not {detector.path}")
     model, metadata = read_export(detector.path)
     if out.suffix != ".onnx" or out.exists():
         raise ValueError(f"{out} must be a new file whose name ends in .onnx")
