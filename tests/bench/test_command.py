@@ -34,7 +34,7 @@ def test_targets_give_a_figure_or_say_what_is_missing(tmp_path):
     missing = {check["detail"] for check in checks if check["measured"] is None}
     # On a busy machine the one timed frame can come before the acknowledgement of its reference.
     assert missing - {"the sender predicted no frame"} == {"give --detector and its --weights"}
-    assert len(checks) == 15
+    assert len(checks) == 18
     assert all(check["at_most"] or check["at_least"] for check in checks)
 
 
@@ -42,8 +42,10 @@ def test_targets_give_a_figure_or_say_what_is_missing(tmp_path):
 def test_detection_beside_ultralytics(shared):
     models = shared / "models"
     files = ("--detector", models / "yolov8n-384x640.onnx", "--weights", models / "yolov8n.pt")
-    [check] = bench("detection", *files)["detection"]["checks"]
-    assert check["measured"] > 0
+    checks = bench("detection", *files, "--day", shared / "data/clips/highway-540p.mp4")["detection"][
+        "checks"
+    ]
+    assert [check["measured"] > 0 for check in checks] == [True, True]
 
 
 @pytest.mark.slow

@@ -19,7 +19,9 @@ Measure = Callable[[Setup], list[Check]]
 # Detection is last, so that torch is not loaded while the others are timed.
 _TARGETS: dict[str, Measure] = {
     "stills": targets.stills,
+    "small": targets.small,
     "video": targets.video,
+    "threads": targets.threads,
     "nac": targets.nac,
     "overhead": targets.overhead,
     "folder": commands.folder,

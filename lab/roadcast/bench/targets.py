@@ -5,6 +5,7 @@ import time
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -22,15 +23,19 @@ from roadcast.evaluation.nac.study import read_maps, sweep
 from roadcast.media.pictures import Rgb
 from roadcast.perception import Detector
 from roadcast.perception.detections import MIN_SCORE
+from roadcast.perception.detector import DetectorError
+from roadcast.perception.yolo.calibration import quantize
 from roadcast.service import tuning
 
 _DEPTH = 4
-_SHARE_OF_X265 = {4: 0.5, 16: 1.0}
+_SHARE_OF_X265 = {4: 0.4, 16: 1.0}
+_SMALL, _SMALL_SHARE = Size(320, 240), 0.5
+_SHARE_OF_ONE_THREAD, _SHARE_OF_ULTRALYTICS = 0.8, 0.35
 _ONE_CORE = 1.05
 """CPU time over wall time that still counts as one thread."""
 _NAC = {"encode": (5.5, 20), "decode": (39.0, 100)}
 """Microseconds an index of the authors' coder, and how many times as fast ours must be."""
-_ADDED_MS = 5.0
+_ADDED_MS = 3.0
 _LARGER = 3
 """In each direction: 4K against 720p."""
 
@@ -56,6 +61,30 @@ def stills(setup: Setup) -> list[Check]:
     ]
 
 
+def small(setup: Setup) -> list[Check]:
+    pictures = setup.inputs.pictures("day", _SMALL)
+    jobs = {"ours": round_trips.stills(setup.codec, pictures, _DEPTH), "x265": round_trips.x265(pictures)}
+    times = time_interleaved(jobs, setup.timing)
+    return [
+        _against(f"A {_SMALL} still at depth {_DEPTH}", times["ours"], "x265", times["x265"], _SMALL_SHARE)
+    ]
+
+
+def threads(setup: Setup) -> list[Check]:
+    clip = next(setup.inputs.videos(setup.size))
+    codecs = {count: Codec.load(setup.model, threads=count) for count in (1, 2)}
+    for codec in codecs.values():
+        codec.warm_up()
+    checks = []
+    for what, trip in (("A still", round_trips.stills), ("A frame of video", round_trips.video)):
+        times = time_interleaved(
+            {count: trip(each, clip, _DEPTH) for count, each in codecs.items()}, setup.timing
+        )
+        ratio, detail = times[2].mean_ms / times[1].mean_ms, f"{times[2]} against {times[1]}"
+        checks.append(Check(f"{what} on two threads", ratio, "of one", _SHARE_OF_ONE_THREAD, detail=detail))
+    return checks
+
+
 def video(setup: Setup) -> list[Check]:
     """Only the frames that each side predicted count, so neither is charged for its key frames."""
     what, ours, peer = f"A predicted frame at depth {_DEPTH}", Times(), Times()
@@ -78,24 +107,37 @@ def video(setup: Setup) -> list[Check]:
 
 
 def detection(setup: Setup) -> list[Check]:
+    """As the file stands, and in 8 bits with ranges from the pictures that are timed."""
     what = "Detection, with pre- and post-processing"
     if not (setup.detector and setup.weights):
-        return [Check(what, None, "of ultralytics", 0.5, detail="give --detector and its --weights")]
+        detail = "give --detector and its --weights"
+        return [Check(what, None, "of ultralytics", _SHARE_OF_ULTRALYTICS, detail=detail)]
     import torch
 
     from roadcast.training.detector import load_yolo
 
-    pictures = setup.inputs.pictures("day", setup.size)
+    pictures, given = setup.inputs.pictures("day", setup.size), Detector.load(setup.detector)
     as_bgr = [np.ascontiguousarray(rgb[..., ::-1]) for rgb in pictures]
     predict = partial(load_yolo(setup.weights).predict, conf=MIN_SCORE, device="cpu", verbose=False)
     predict(as_bgr[0])
     torch.set_num_threads(1)  # only now, since the first prediction sets its own count
-    jobs = {
-        "ours": round_trips.each_of(pictures, Detector.load(setup.detector).detect),
-        "peer": round_trips.each_of(as_bgr, predict),
-    }
-    times = time_interleaved(jobs, setup.timing.scaled(2))
-    return [_against(what, times["ours"], "ultralytics", times["peer"], 0.5)]
+    detectors, quick, refused = {what: given}, "The same after roadcast detector quantize", []
+    try:
+        detectors[quick] = _in_eight_bits(given, pictures)
+    except (ValueError, DetectorError) as error:
+        refused.append(Check(quick, None, "of ultralytics", _SHARE_OF_ULTRALYTICS, detail=str(error)))
+    jobs = {name: round_trips.each_of(pictures, each.detect) for name, each in detectors.items()}
+    times = time_interleaved(jobs | {"peer": round_trips.each_of(as_bgr, predict)}, setup.timing.scaled(2))
+    timed = [
+        _against(name, times[name], "ultralytics", times["peer"], _SHARE_OF_ULTRALYTICS) for name in jobs
+    ]
+    return timed + refused
+
+
+def _in_eight_bits(detector: Detector, pictures: list[Rgb]) -> Detector:
+    with TemporaryDirectory() as scratch:
+        quantize(detector, pictures, file := Path(scratch, "quick.onnx"))
+        return Detector.load(file)
 
 
 def nac(setup: Setup) -> list[Check]:
@@ -184,7 +226,8 @@ def _working_mb(model: Path | None, rgb: Rgb) -> float:
 
 
 def _against(what: str, ours: Times, name: str, peer: Times, share: float) -> Check:
+    """By means: every other predicted frame does more work, and a median would stand for one kind."""
     detail = f"{ours} against {peer}, {len(ours.wall_ms)} frames"
     if max(ours.cores, peer.cores) > _ONE_CORE:
         detail += f"; NOT on one core each: {ours.cores:.2f} and {peer.cores:.2f}"
-    return Check(what, ours.median_ms / peer.median_ms, f"of {name}", share, detail=detail)
+    return Check(what, ours.mean_ms / peer.mean_ms, f"of {name}", share, detail=detail)

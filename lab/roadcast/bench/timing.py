@@ -26,6 +26,10 @@ class Times:
         return float(np.median(self.wall_ms))
 
     @property
+    def mean_ms(self) -> float:
+        return float(np.mean(self.wall_ms))
+
+    @property
     def p99_ms(self) -> float:
         return float(np.percentile(self.wall_ms, 99))
 
@@ -34,7 +38,7 @@ class Times:
         return sum(self.cpu_ms) / sum(self.wall_ms)
 
     def __str__(self) -> str:
-        return f"{self.median_ms:.1f} ms (p99 {self.p99_ms:.1f})"
+        return f"{self.median_ms:.1f} ms (mean {self.mean_ms:.1f}, p99 {self.p99_ms:.1f})"
 
     def columns(self, name: str) -> Row:
         return {f"{name}_ms": self.median_ms, f"{name}_p99": self.p99_ms}
