@@ -1,6 +1,9 @@
 """Export, fine-tuning, and the same boxes as ultralytics itself."""
 
+import os
 import socket
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -49,6 +52,13 @@ def weights(tmp_path_factory):
         with pytest.raises(ValueError, match=r"empty\.pt holds no YOLO weights"):
             load_yolo(folder / "empty.pt")
         yield write_random_weights(folder / "random.pt", "yolov8n")
+
+
+def test_a_first_use_prints_nothing_into_a_commands_json(weights, tmp_path):
+    program = "import pathlib, sys, roadcast.training.detector as d; d.load_yolo(pathlib.Path(sys.argv[1]))"
+    environment = os.environ | {"ROADCAST_CACHE": str(tmp_path)}
+    run = subprocess.run([sys.executable, "-c", program, weights], env=environment, capture_output=True)
+    assert (run.returncode, run.stdout) == (0, b"") and b"Ultralytics Settings" in run.stderr
 
 
 def assert_same_boxes(detector, yolo, rgb, size, **options):

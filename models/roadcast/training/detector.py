@@ -3,7 +3,9 @@
 import os
 import pickle
 import shutil
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +37,9 @@ def load_yolo(weights: Path) -> Any:
     home.mkdir(parents=True, exist_ok=True)
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(home))
     os.environ.pop("ULTRALYTICS_API_KEY", None)  # with one, training is streamed to their platform
-    from ultralytics import utils
-    from ultralytics.models import YOLO
+    with redirect_stdout(sys.stderr):  # its log keeps the stream that it finds, and would spoil `--json`
+        from ultralytics import utils
+        from ultralytics.models import YOLO
 
     if utils.USER_CONFIG_DIR.is_relative_to(home):  # not so if the caller had imported it already
         utils.SETTINGS.update(dict.fromkeys(_TRACKERS, False))  # type: ignore[no-untyped-call]
