@@ -121,6 +121,18 @@ def replayed(link, stream, source, *words, **options):
 
 
 @pytest.mark.slow
+def test_a_watch_waits_for_its_receiver_only_when_told(link):
+    address = f"127.0.0.1:{free_port()}"
+    words = "watch", "--receiver", address, "--stream", "early", "--frames", "1"
+    assert "nothing is listening" in run(*words).stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with camera(link, "early"), running([*COMMAND, *words, "--wait"], **pipes) as watcher:
+        assert watcher.stderr.readline().startswith(f"waiting: cannot reach {address}")
+        with Child("receiver", *FREE, "--listen", address, "--sender", link.sender, "--detector", "none"):
+            assert watcher.stdout.readline().startswith("early frame")
+
+
+@pytest.mark.slow
 def test_lines_name_the_sender_only_where_there_are_several(link):
     def first_word(*words):
         return subprocess.check_output(watch(link, "named", "--frames", 1, *words), text=True).split()[0]

@@ -3,11 +3,12 @@
 import json
 import re
 import signal
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,7 @@ app = typer.Typer()
 
 Frames = Annotated[int | None, option("frames", "Stop after this many.", min=1)]
 _SOURCE = "Reading the source"
+_RETRY_S = 0.2
 
 
 @app.command()
@@ -108,10 +110,10 @@ def publish(
             if not (quiet or as_json):
                 say(f"{name}: {_receipt_line(last)}")
     if as_json:
-        count = totals["frames"]
-        means = {f"mean_{name}": totals[name] / count if count else None for name in ("depth", "size_bytes")}
+        sent = totals["frames"]
+        means = {f"mean_{name}": totals[name] / sent if sent else None for name in ("depth", "size_bytes")}
         summary = {
-            "frames_published": count,
+            "frames_published": sent,
             **means,
             "skipped": publisher.skipped,
             "last": last and asdict(last),
@@ -146,6 +148,7 @@ def watch(
             help="Without, take every picture as soon as it is decoded. By default on, but for video.",
         ),
     ] = None,
+    wait: Annotated[bool, option("wait", "Wait for a receiver that is still starting.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object a line.")] = False,
     ca: options.Ca = None,
     tls: options.Tls = False,
@@ -166,6 +169,8 @@ def watch(
         Client(receiver, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
         suppress(KeyboardInterrupt, BrokenPipeError),
     ):
+        if wait:
+            _wait_for_receiver(client)
         detections = kept.keeps_boxes if detections is None else detections
         pictures = client.watch(stream, sender=from_sender, encoding=kept.encoding, detections=detections)
         several, senders_seen = not from_sender and _has_several_senders(client), set()
@@ -176,6 +181,21 @@ def watch(
                 picture_json(picture) if as_json else _picture_line(picture, several or len(senders_seen) > 1)
             )
             typer.echo(line, err=output == "-")
+
+
+def _wait_for_receiver(client: "Client") -> None:
+    from roadcast.client import RoadcastError, Unavailable
+
+    with suppress(RoadcastError):  # any other refusal is an answer, and the watch will name it
+        for attempt in count():
+            try:
+                client.receiver_status()
+            except Unavailable as error:
+                if not attempt:
+                    say(f"waiting: {error}", err=True)
+                time.sleep(_RETRY_S)
+            else:
+                return
 
 
 def _has_several_senders(client: "Client") -> bool:
@@ -212,7 +232,7 @@ def _receipt_line(receipt: "Receipt") -> str:
 def _picture_line(picture: "Picture", name_sender: bool) -> str:
     camera = f"{picture.sender}/{picture.stream}" if name_sender else picture.stream
     found = ", ".join(
-        f"{count} {label}" for label, count in Counter(each.label for each in picture.detections).items()
+        f"{number} {label}" for label, number in Counter(each.label for each in picture.detections).items()
     )
     return (
         f"{camera} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
