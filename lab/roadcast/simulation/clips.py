@@ -144,7 +144,10 @@ def write_clips(evaluation: Path, clips: Sequence[Path], path: Path) -> None:
             {key: row[key] for key in ("codec", "variant", "level", "frame_bytes")}
             | {key: round(float(row[key]), 3) for key in _FIGURES}
             for row in sorted(report["rows"], key=lambda row: row["size_bytes"])
-            if row["codec"] == X265_VIDEO or (row["variant"] == _FOCUS and row["level"] in _DEPTHS)
+            if row["codec"] == X265_VIDEO
+            or (
+                row["codec"] in (_STILLS, _PREDICTED) and row["variant"] == _FOCUS and row["level"] in _DEPTHS
+            )
         ]
         head = {"key_frames": list(report["key_frames"])}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
