@@ -64,14 +64,15 @@ class Borrowed:
         fine = cv2.subtract(reference, coarse, dtype=cv2.CV_8S)
         side = motion.SIDES[-1] << header.half_size
         vectors = finest_tier[..., [motion.MV_X, motion.MV_Y]] >> (not header.half_size)
-        rows, columns = np.indices(vectors.shape[:2])
+        cells = vectors.shape[:2]
+        rows, columns = np.indices(cells)
         margin = int(np.abs(vectors).max())
-        below, right = (side * count - size for count, size in zip(rows.shape, fine.shape, strict=False))
+        below, right = (side * count - size for count, size in zip(cells, fine.shape, strict=False))
         fine = cv2.copyMakeBorder(fine, margin, margin + below, margin, margin + right, cv2.BORDER_CONSTANT)
         blocks = sliding_window_view(fine.reshape(len(fine), -1), (side, 3 * side))[
             margin + side * rows + vectors[..., 1], 3 * (margin + side * columns + vectors[..., 0])
         ]
-        moved = blocks.swapaxes(1, 2).reshape(side * len(rows), -1, 3)
+        moved = blocks.swapaxes(1, 2).reshape(side * cells[0], -1, 3)
         return cls(_padded(np.asarray(moved[: header.height, : header.width], np.int8)))
 
 
