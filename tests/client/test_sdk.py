@@ -47,6 +47,10 @@ def test_mistakes_are_caught_before_anything_is_sent():
 
 
 async def test_a_blocking_watch_misses_nothing_after_it_returns_and_leaves_no_thread():
+    def threads_outside_pools():
+        """A pool starts a thread whenever its others seem busy, and keeps it."""
+        return sum(not each.name.startswith(("asyncio_", "roadcast-")) for each in threading.enumerate())
+
     def script():
         with Client(sender.address, timeout_s=PATIENCE_S) as camera, Client(receiver.address) as viewer:
             pictures, outcomes = viewer.watch(), camera.outcomes()
@@ -57,10 +61,9 @@ async def test_a_blocking_watch_misses_nothing_after_it_returns_and_leaves_no_th
     async with rig() as live:
         sender = await live.sender()
         receiver = await live.receiver(sender)
-        await asyncio.to_thread(int)
-        threads = threading.active_count()
+        threads = threads_outside_pools()
         await asyncio.to_thread(script)
-        await until(lambda: threading.active_count() <= threads)
+        await until(lambda: threads_outside_pools() <= threads)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
