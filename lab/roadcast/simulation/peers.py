@@ -38,7 +38,7 @@ class Lineup(NamedTuple):
 def read_lineup(model: Path | None = None, evaluation: Path | None = None) -> Lineup:
     """A model's profile is measured on other frames than the peers, and AP differs more between two sets of
     frames than between two codecs. So where the evaluation ran roadcast too, its AP replaces the profile's,
-    and the peers' sizes are scaled as roadcast's differ between the two sets.
+    and the peers' sizes and times are scaled as roadcast's differ between the two measurements.
     """
     ours, rows = load_codec(model), _rows(evaluation or SHIPPED_PEERS)
     menu, peers = ours.menu, _peers(rows, evaluation or SHIPPED_PEERS)
@@ -56,7 +56,15 @@ def read_lineup(model: Path | None = None, evaluation: Path | None = None) -> Li
     )
     ours = replace(ours, menu=replace(menu, quality=quality, quality_span=float(np.ptp(quality)) or 1.0))
     factor = float(np.exp(np.log(menu.size_bytes[options] / sizes).mean()))
-    return Lineup(ours, [peer.with_sizes(factor, None) for peer in peers], same_frames=True)
+    profiled_ms = (menu.encode_ms + menu.decode_ms)[options].sum()
+    pace = float(profiled_ms / sum(row["encode_ms"] + row["decode_ms"] for row in measured))
+    return Lineup(ours, [_paced(peer, pace).with_sizes(factor, None) for peer in peers], same_frames=True)
+
+
+def _paced(codec: CodecModel, pace: float) -> CodecModel:
+    menu = codec.menu
+    paced = replace(menu, encode_ms=pace * menu.encode_ms, decode_ms=pace * menu.decode_ms)
+    return replace(codec, menu=paced)
 
 
 def read_peers(path: Path | None = None) -> list[CodecModel]:
