@@ -90,10 +90,10 @@ class CodecModel:
                 self.menu if self.menu.layered else actual, actual, encode_factor, actual.quality
             )
 
-    def with_sizes(self, factor: float, spread: float | None) -> "CodecModel":
-        """For pictures that code larger or smaller than the profiled ones."""
+    def with_sizes(self, factor: float, spread: float | None, pace: float = 1.0) -> "CodecModel":
+        """For pictures that code larger or smaller than the profiled ones, in `pace` times their time."""
         check_range("size_factor", factor, 0.01, 50)
-        scaled = replace(self, menu=self.menu.scaled(factor))
+        scaled = replace(self, menu=self.menu.scaled(factor, pace))
         if spread is None:
             return scaled
         return replace(scaled, size_spread=spread, footage=self.footage and self.footage.evened())

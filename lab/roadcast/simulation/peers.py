@@ -58,13 +58,7 @@ def read_lineup(model: Path | None = None, evaluation: Path | None = None) -> Li
     factor = float(np.exp(np.log(menu.size_bytes[options] / sizes).mean()))
     profiled_ms = (menu.encode_ms + menu.decode_ms)[options].sum()
     pace = float(profiled_ms / sum(row["encode_ms"] + row["decode_ms"] for row in measured))
-    return Lineup(ours, [_paced(peer, pace).with_sizes(factor, None) for peer in peers], same_frames=True)
-
-
-def _paced(codec: CodecModel, pace: float) -> CodecModel:
-    menu = codec.menu
-    paced = replace(menu, encode_ms=pace * menu.encode_ms, decode_ms=pace * menu.decode_ms)
-    return replace(codec, menu=paced)
+    return Lineup(ours, [peer.with_sizes(factor, None, pace) for peer in peers], same_frames=True)
 
 
 def read_peers(path: Path | None = None) -> list[CodecModel]:
