@@ -65,12 +65,14 @@ class Codec:
         rgb[::64] = rgb[:, ::64] = 200
         for depth in self.depths[:1] if self.layered else self.depths:
             for focus in (False, True):
-                encoder, decoder = self.video_encoder(), self.video_decoder()
-                for _ in range(1 + self.predicts):
-                    decoder.decode(encoder.encode(rgb, depth, focus=focus))
+                self._round_trips(rgb, depth, focus)
+        self._round_trips(rgb[:128, :128], self.depths[-1], True)
+
+    def _round_trips(self, rgb: Rgb, depth: int, focus: bool) -> None:
+        """As a still, and as a predicted frame if the model has those."""
         encoder, decoder = self.video_encoder(), self.video_decoder()
         for _ in range(1 + self.predicts):
-            decoder.decode(encoder.encode(rgb[:128, :128], self.depths[-1]))
+            decoder.decode(encoder.encode(rgb, depth, focus=focus))
 
     def warm_up_decoding(self) -> None:
         """The same for a program that only decodes, and so need not hold the encoders."""

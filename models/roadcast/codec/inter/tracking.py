@@ -46,8 +46,9 @@ class Tracker:
         """`earlier` is the reference's."""
         self._frame, self._earlier = frame, earlier if frame.given is None else None
         self._find_contrast = frame.model.workers.start(frame.find_contrast)
-        rests = self._earlier and not self._earlier.is_moved
-        self._find_road_users = (ALONE if rests else frame.model.workers).start(lambda: frame.road_users)
+        self._to_move = self._earlier.road_users if self._earlier and not self._earlier.is_moved else None
+        workers = ALONE if self._to_move else frame.model.workers
+        self._find_road_users = workers.start(lambda: frame.road_users)
 
     def expected_importance(self) -> Floats:
         """For the motion search, which need not wait for the network if the reference has a track."""
@@ -55,6 +56,6 @@ class Tracker:
         return self._frame.importance(self._earlier.road_users if self._earlier else self._find_road_users())
 
     def track(self, finest_tier: motion.Tier) -> Track:
-        if self._earlier and not self._earlier.is_moved:
-            return Track(self._earlier.road_users.moved(motion.by_cell(finest_tier)), is_moved=True)
+        if self._to_move:
+            return Track(self._to_move.moved(motion.by_cell(finest_tier)), is_moved=True)
         return Track(self._find_road_users(), is_moved=False)
