@@ -65,6 +65,9 @@ func main() {
 	check(err)
 	fmt.Printf("%dx%d, %d bytes of RGB, %.0f ms old, %q\n",
 		picture.Width, picture.Height, len(picture.Data), picture.AgeMs, picture.Metadata)
+	if picture.DetectorError != "" { // no boxes then does not mean a clear road
+		fmt.Println("the detector failed:", picture.DetectorError)
+	}
 	for _, found := range picture.GetDetections().GetFound() {
 		fmt.Println(found.Label, found.Score, found.Box)
 	}

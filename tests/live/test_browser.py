@@ -23,7 +23,7 @@ from roadcast.service.tasks import alongside
 from roadcast.service.web import serving
 from tests.live.browser import CHROMIUM, OTHER_SITE, chromium
 from tests.perception.tiny_detector import write_tiny_detector
-from tests.services.rig import PATIENCE_S, ROOMY_MS, rig, until
+from tests.services.rig import PATIENCE_S, ROOMY_MS, Dazzled, rig, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")]
 expect.set_options(timeout=PATIENCE_S * 1000)
@@ -153,7 +153,7 @@ async def test_another_site_in_the_same_browser_gets_nothing():
 
 
 @asynccontextmanager
-async def opened(link=None, settings=None, sinr=25.0, width=1280, **receiver):
+async def opened(link=None, settings=None, sinr=25.0, width=1280, state="Live", **receiver):
     """A page with sliders, over a sender, a camera and the receivers a and b."""
     async with rig() as services, chromium() as browser, AsyncExitStack() as site:
         sender = await services.sender(link, settings)
@@ -164,7 +164,7 @@ async def opened(link=None, settings=None, sinr=25.0, width=1280, **receiver):
         await page.set_viewport_size({"width": width, "height": 800})
         await page.goto(url)
         async with alongside(camera(sender)):
-            await expect(page.locator("#state")).to_have_text("Live")
+            await expect(page.locator("#state")).to_have_text(state)
             yield SimpleNamespace(page=page, services=services, sender=sender, cars=cars, site=site)
 
 
@@ -196,6 +196,12 @@ async def test_an_outage_takes_the_place_of_the_figures_and_goes_with_its_cause(
         await live.site.aclose()
         await shows("Disconnected", "the demo has ended")
         await expect(on_time).to_be_hidden()
+
+
+async def test_a_failed_detector_is_not_shown_as_a_clear_road():
+    async with opened(detector=Dazzled(), state="No boxes") as live:
+        await expect(live.page.locator("#cause")).to_contain_text("OverflowError: too bright")
+        await expect(live.page.locator(".notice").last).to_contain_text("The detector failed")
 
 
 async def test_a_page_without_a_credential_says_so(tmp_path):

@@ -23,6 +23,7 @@ from roadcast.backports import timeout
 from roadcast.client import AsyncClient, Credentials
 from roadcast.client.connection import split_address
 from roadcast.codec import Codec
+from roadcast.perception import Detections, Detector
 from roadcast.radio import Link
 from roadcast.service.access import Access
 from roadcast.service.host import Ports, hosted
@@ -44,6 +45,17 @@ def picture(seed=0, width=160, height=96):
     y, x = np.mgrid[:height, :width]
     phases = np.random.default_rng(seed).uniform(0, 6.3, 3)
     return np.dstack([128 + 90 * np.sin(x / 17 + y / 23 + phase) for phase in phases]).astype(np.uint8)
+
+
+class Dazzled(Detector):
+    """A user's detector that finds nothing, and fails on a bright picture."""
+
+    class_names = ("car",)
+
+    def find(self, rgb, min_score):
+        if rgb.mean() > 100:
+            raise OverflowError("too bright\n\udc80")
+        return Detections([], [], [])
 
 
 async def until(check):

@@ -1,19 +1,22 @@
 """A frame's way from the SDK to a receiver's picture."""
 
 import asyncio
+import json
 import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from roadcast.client import DetectorFailed
 from roadcast.codec.stream import read_stream, write_stream
+from roadcast.files.outputs import picture_json
 from roadcast.media.pictures import picture_bytes, read_picture
 from roadcast.radio import SCENARIOS, Link, Policy, Trace
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.sender import Settings
 from roadcast.v1 import sender_pb2, sender_pb2_grpc
-from tests.services.rig import Credentials, picture, rig, shared_codec, take, until
+from tests.services.rig import Credentials, Dazzled, picture, rig, run, shared_codec, take, until
 
 
 class Gated:
@@ -103,6 +106,37 @@ async def test_detections_come_with_their_picture(detector):
         (288, 128),
         (288, 160),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["raw", "coded"])
+async def test_a_detector_that_raises_does_not_pass_for_a_clear_road(encoding):
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender, detector=Dazzled())
+        watch = await receiver.client.watch(encoding=encoding)
+        shown = []
+        for level in (250, 30):
+            await sender.client.publish(np.full((96, 160, 3), level, np.uint8), depth=1)
+            shown.append(await take(watch))
+    failed, clear = shown
+    with pytest.raises(DetectorFailed, match="frame 1: OverflowError: too bright"):
+        _ = failed.detections
+    assert failed.detect_ms is None and json.loads(picture_json(failed))["detections"] is None
+    assert (clear.detections, clear.detector_error) == ((), "")
+    assert json.loads(picture_json(clear))["detections"] == []
+
+
+async def test_watch_tells_of_a_failed_detector_in_its_line_and_its_exit_status():
+    async with rig() as live:
+        sender = await live.sender()
+        receiver = await live.receiver(sender, detector=Dazzled())
+        watching = asyncio.create_task(
+            asyncio.to_thread(run, "watch", "--receiver", receiver.address, "--frames=1")
+        )
+        await until(lambda: receiver.metrics()["roadcast_receiver_watchers",])
+        await sender.client.publish(np.full((96, 160, 3), 250, np.uint8), depth=1)
+        watched = await watching
+    assert watched.returncode == 1 and "DETECTOR FAILED: OverflowError: too bright" in watched.stdout
 
 
 async def test_a_stuck_detector_delays_no_picture_and_then_takes_the_newest(detector):

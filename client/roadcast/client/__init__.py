@@ -4,6 +4,7 @@ from roadcast.client.aio import AsyncClient
 from roadcast.client.blocking import Client
 from roadcast.client.connection import Credentials
 from roadcast.client.errors import (
+    DetectorFailed,
     InvalidRequest,
     NotAllowed,
     OverLimit,
@@ -20,6 +21,7 @@ __all__ = [
     "Client",
     "Credentials",
     "Detection",
+    "DetectorFailed",
     "InvalidRequest",
     "NotAllowed",
     "OverLimit",

@@ -37,6 +37,10 @@ class Unavailable(RoadcastError):
     """The service is away; trying again may help."""
 
 
+class DetectorFailed(RoadcastError):
+    """The detector raised an error on this picture, so nothing is known of what is in it."""
+
+
 _KINDS: dict[grpc.StatusCode, type[RoadcastError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidRequest,
     grpc.StatusCode.RESOURCE_EXHAUSTED: OverLimit,

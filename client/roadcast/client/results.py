@@ -1,12 +1,14 @@
 """What the services answer, as frozen values."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from roadcast.client.errors import DetectorFailed
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.wire import field_values
 from roadcast.v1 import pictures_pb2, sender_pb2
@@ -82,14 +84,25 @@ class Picture:
     pose: Pose | None
     calibration: Calibration | None
     sinr_db: float | None
-    detections: tuple[Detection, ...]
     detect_ms: float | None
     """None if no detector ran on this picture, which is not the same as finding nothing."""
+    detector_error: str
+    """What the detector raised on this picture; empty if it did not fail."""
     encoding: str
     data: bytes | memoryview = field(repr=False)
     """The pixels in that encoding."""
     message: pictures_pb2.Picture = field(repr=False)
     """All of the above but the pixels, for storing or passing on."""
+
+    @cached_property
+    def detections(self) -> tuple[Detection, ...]:
+        """Raises `DetectorFailed` if the detector did, since no boxes would read as a clear road."""
+        if self.detector_error:
+            raise DetectorFailed(f"the detector failed on frame {self.frame}: {self.detector_error}")
+        return tuple(
+            Detection(each.label, each.score, (each.box.x1, each.box.y1, each.box.x2, each.box.y2))
+            for each in self.message.detections.found
+        )
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
@@ -100,12 +113,7 @@ class Picture:
 
     @classmethod
     def of(cls, message: pictures_pb2.Picture, data: bytes | memoryview) -> Self:
-        found = message.detections.found
         converted: dict[str, Any] = {
-            "detections": tuple(
-                Detection(each.label, each.score, (each.box.x1, each.box.y1, each.box.x2, each.box.y2))
-                for each in found
-            ),
             "detect_ms": message.detections.detect_ms if message.HasField("detections") else None,
             "encoding": pictures_pb2.Encoding.Name(message.encoding).removeprefix("ENCODING_").lower(),
             "pose": Pose.of(message.pose) if message.HasField("pose") else None,

@@ -104,6 +104,7 @@ class Picture(google.protobuf.message.Message):
     ON_TIME_FIELD_NUMBER: builtins.int
     SINR_DB_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
+    DETECTOR_ERROR_FIELD_NUMBER: builtins.int
     PREDICTED_FIELD_NUMBER: builtins.int
     SENDER_FIELD_NUMBER: builtins.int
     CAPTURED_AT_NS_FIELD_NUMBER: builtins.int
@@ -133,6 +134,8 @@ class Picture(google.protobuf.message.Message):
     on_time: builtins.bool
     """Whether `age_ms` is within the deadline."""
     sinr_db: builtins.float
+    detector_error: builtins.str
+    """What the detector raised on this picture; empty if it did not fail. Nothing is then known of the road."""
     predicted: builtins.bool
     """Coded from an earlier frame, and not as a still."""
     sender: builtins.str
@@ -146,7 +149,7 @@ class Picture(google.protobuf.message.Message):
     """For the SDK on the service's machine: `data` is in the memory that the call's metadata names."""
     @property
     def detections(self) -> global___Detections:
-        """Absent if no detector ran on this picture."""
+        """Absent if no detector ran on this picture, or if it failed."""
 
     @property
     def pose(self) -> global___Pose: ...
@@ -180,6 +183,7 @@ class Picture(google.protobuf.message.Message):
         on_time: builtins.bool = ...,
         sinr_db: builtins.float | None = ...,
         detections: global___Detections | None = ...,
+        detector_error: builtins.str = ...,
         predicted: builtins.bool = ...,
         sender: builtins.str = ...,
         captured_at_ns: builtins.int | None = ...,
@@ -192,7 +196,7 @@ class Picture(google.protobuf.message.Message):
         references: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "references", b"references", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "detector_error", b"detector_error", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "references", b"references", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload

@@ -164,6 +164,7 @@ def watch(
     from roadcast.files.outputs import open_output, picture_json
 
     _prepare_process()
+    failures = 0
     with (
         closing(open_output(output, overwrite)) as kept,
         Client(receiver, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
@@ -176,11 +177,15 @@ def watch(
         several, senders_seen = not from_sender and _has_several_senders(client), set()
         for picture in islice(pictures, frames):
             kept.write(picture)
+            failures += bool(picture.detector_error)
             senders_seen.add(picture.sender)
             line = (
                 picture_json(picture) if as_json else _picture_line(picture, several or len(senders_seen) > 1)
             )
             typer.echo(line, err=output == "-")
+    if failures:
+        say(f"the detector failed on {failures} of the pictures: see the receiver's log", err=True)
+        raise typer.Exit(1)
 
 
 def _wait_for_receiver(client: "Client") -> None:
@@ -231,11 +236,16 @@ def _receipt_line(receipt: "Receipt") -> str:
 
 def _picture_line(picture: "Picture", name_sender: bool) -> str:
     camera = f"{picture.sender}/{picture.stream}" if name_sender else picture.stream
-    found = ", ".join(
-        f"{number} {label}" for label, number in Counter(each.label for each in picture.detections).items()
-    )
     return (
         f"{camera} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
-        f"{picture.age_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}"
-        + ("" if picture.detect_ms is None else f", found {found or 'nothing'}")
+        f"{picture.age_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}{_found(picture)}"
     )
+
+
+def _found(picture: "Picture") -> str:
+    if picture.detector_error:
+        return f", DETECTOR FAILED: {picture.detector_error}"
+    if picture.detect_ms is None:
+        return ""
+    labels = Counter(each.label for each in picture.detections)
+    return ", found " + (", ".join(f"{number} {label}" for label, number in labels.items()) or "nothing")

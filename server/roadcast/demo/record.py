@@ -23,6 +23,8 @@ class ReceiverRecord:
     """The last that its detector got to, or without a detector the last decoded."""
     found: Counter[str] = field(default_factory=Counter)
     detect_ms: list[float] = field(default_factory=list)
+    detector_error: str = ""
+    """The last that its detector raised."""
     boxes_on_time: int = 0
     """Frames whose boxes the demo was handed by the deadline."""
     link: pictures_pb2.LinkStatistics | None = None
@@ -30,8 +32,9 @@ class ReceiverRecord:
 
     def add_picture(self, picture: Picture) -> None:
         self.picture = picture
-        self.found.update(each.label for each in picture.detections)
+        self.detector_error = picture.detector_error or self.detector_error
         if picture.detect_ms is not None:
+            self.found.update(each.label for each in picture.detections)
             self.detect_ms.append(picture.detect_ms)
             self.boxes_on_time += picture.on_time
 
@@ -101,6 +104,7 @@ class DemoRecord:
                     "link": receiver.link and _link(receiver.link),
                     "mean_detect_ms": _mean(receiver.detect_ms),
                     "detections": dict(receiver.found.most_common()),
+                    "detector_error": receiver.detector_error,
                 }
                 for name, receiver in self.receivers.items()
             },

@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from roadcast.client import Picture
 from roadcast.demo.record import DemoRecord, on_time_ratio
 
 _RECENT_FRAMES = 1000
@@ -54,8 +55,7 @@ def live_table(record: DemoRecord) -> Table:
             _graded(on_time_ratio(receiver.deliveries[-_RECENT_FRAMES:])),
         ]
         if record.detects:
-            found = _listed(Counter(each.label for each in picture.detections)) or "none"
-            cells += [_graded(record.boxes_ratio(receiver)), Text(found)]
+            cells += [_graded(record.boxes_ratio(receiver)), _found(picture)]
         table.add_row(name, *cells)
     return table
 
@@ -87,8 +87,16 @@ def summary_text(summary: dict[str, Any]) -> str:
         if receiver["frames_searched"]:
             found = _listed(receiver["detections"]) or "nothing"
             rows[name] = f"found {found} in {receiver['frames_searched']} pictures"
+        if receiver["detector_error"]:
+            rows[f"{name}'s detector"] = f"failed: {receiver['detector_error']}"
     lines = [f"{label:<11} {text}" for label, text in rows.items()]
     return "\n".join([*lines, *summary["missing"], *summary["errors"]])
+
+
+def _found(picture: Picture) -> Text:
+    if picture.detector_error:
+        return Text("the detector failed", "red")
+    return Text(_listed(Counter(each.label for each in picture.detections)) or "none")
 
 
 def _graded(ratio: float | None) -> Text:

@@ -21,7 +21,7 @@ from roadcast.files.playback import RecordedFrame
 from roadcast.media.pictures import picture_bytes, safe_name
 from roadcast.v1.pictures_pb2 import Calibration, Picture
 
-_GREEN, _BLACK = Color(g=0.9, b=0.3, a=1), Color(a=0.7)
+_GREEN, _RED, _BLACK = Color(g=0.9, b=0.3, a=1), Color(r=1, g=0.3, b=0.3, a=1), Color(a=0.7)
 _LINE_PIXELS, _TEXT_PIXELS = 2, 14
 
 
@@ -79,6 +79,15 @@ def _calibration(info: Picture, stamp: Timestamp, frame_id: str) -> CameraCalibr
 
 def _annotations(info: Picture, stamp: Timestamp) -> ImageAnnotations:
     annotations = ImageAnnotations()
+    if info.detector_error:
+        annotations.texts.add(
+            timestamp=stamp,
+            position=Point2(x=0, y=_TEXT_PIXELS),
+            text=f"The detector failed: {info.detector_error}",
+            font_size=_TEXT_PIXELS,
+            text_color=_RED,
+            background_color=_BLACK,
+        )
     for detection in info.detections.found:
         box = detection.box
         corners = [(box.x1, box.y1), (box.x2, box.y1), (box.x2, box.y2), (box.x1, box.y2)]

@@ -51,13 +51,15 @@ def open_output(target: str | None, overwrite: bool) -> Output:
 
 
 def picture_json(picture: Picture) -> str:
-    """Everything but the pixels, with metadata in base64."""
+    """Everything but the pixels, with metadata in base64. `detections` is null if the detector failed."""
 
     def plain(value: Any) -> object:
         return base64.b64encode(value).decode() if isinstance(value, bytes) else asdict(value)
 
     names = (each.name for each in fields(picture) if each.name not in ("data", "encoding", "message"))
-    return json.dumps({name: getattr(picture, name) for name in names}, default=plain)
+    values = {name: getattr(picture, name) for name in names}
+    values["detections"] = None if picture.detector_error else picture.detections
+    return json.dumps(values, default=plain)
 
 
 class _NewFile:

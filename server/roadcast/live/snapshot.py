@@ -171,10 +171,11 @@ def _tile(tile: Tile[Any], after: int, stream: str) -> Json:
         )
     shown: Json = {"address": tile.address, "name": tile.name, "problem": problem, "refused": refused}
     sequence, picture = tile.pictures.get(stream, (0, None))
+    shown["detector_error"] = picture.detector_error if picture else ""
     if picture and sequence > after:
         shown["picture"] = {
             **{name: getattr(picture, name) for name in (*_PICTURE_FIELDS, "sinr_db")},
-            "detections": [asdict(each) for each in picture.detections],
+            "detections": [] if picture.detector_error else [asdict(each) for each in picture.detections],
             "jpeg": base64.b64encode(picture.data).decode(),
         }
     return shown

@@ -56,12 +56,12 @@ class CodedWatch:
         self._overflowed = len(self._queue) > _MOST_UNREAD
         self._changed.set()
 
-    def release(self, header: pictures_pb2.Picture, detections: pictures_pb2.Detections | None) -> None:
+    def release(self, header: pictures_pb2.Picture, search: pictures_pb2.Picture) -> None:
+        """`search` holds the detector's fields, if it ran."""
         for entry in self._queue:
             if entry.awaited is header:
                 entry.awaited = None
-                if detections is not None:
-                    entry.picture.detections.CopyFrom(detections)
+                entry.picture.MergeFrom(search)
                 self._changed.set()
 
     def close(self) -> None:

@@ -30,7 +30,8 @@ class ShownPicture:
     header: pictures_pb2.Picture
     rgb: Rgb
     captured_ms: float
-    detections: pictures_pb2.Detections | None = None
+    search: pictures_pb2.Picture = field(default_factory=pictures_pb2.Picture)
+    """The detector's part of the message: `detections` or `detector_error`, once it has run."""
 
     @property
     def stream(self) -> tuple[str, str]:
@@ -71,10 +72,9 @@ class PictureService:
                 watcher.pictures.put(picture.stream, picture)
 
     def show_searched(self, picture: ShownPicture) -> None:
-        """It has no detections if the detector failed on it."""
         for watcher in self._watchers:
             if watcher.coded:
-                watcher.coded.release(picture.header, picture.detections)
+                watcher.coded.release(picture.header, picture.search)
             elif watcher.waits_for_detector and watcher.wants(picture.header):
                 watcher.pictures.put(picture.stream, picture)
 
@@ -82,7 +82,7 @@ class PictureService:
         """The detector had no time for it."""
         for watcher in self._watchers:
             if watcher.coded:
-                watcher.coded.release(picture.header, None)
+                watcher.coded.release(picture.header, picture.search)
 
     def close(self) -> None:
         for watcher in self._watchers:
@@ -131,8 +131,9 @@ class PictureService:
             if (picture := await watcher.pictures.take()) is None:
                 return None
             encoding, captured_ms = watcher.request.encoding or pictures_pb2.ENCODING_RAW, picture.captured_ms
-            message = pictures_pb2.Picture(encoding=encoding, detections=picture.detections)
+            message = pictures_pb2.Picture(encoding=encoding)
             message.MergeFrom(picture.header)
+            message.MergeFrom(picture.search)
             message.height, message.width, _ = picture.rgb.shape
             if encoding in _FILES:
                 data = await asyncio.to_thread(picture_bytes, picture.rgb, _FILES[encoding])

@@ -29,6 +29,8 @@ export function health({ source, sender, receivers }, recent, quietMs) {
     const causes = [...new Set(latest.flatMap((frame) => frame.causes))].map((each) => CAUSES[each] ?? each);
     return { label: "No pictures", cause: `No receiver gets a picture: ${causes.join("; ")}.`, tone: "dropped" };
   }
+  const blind = receivers.find((each) => each.detector_error && !each.problem);
+  if (blind) return { label: "No boxes", cause: `The detector of ${blind.name} failed: ${blind.detector_error}`, tone: "dropped" };
   if (away.length) {
     const cause = `${away.length} of ${plural(receivers.length, "receiver")} cannot be shown: ${away.map((each) => each.name).join(", ")}.`;
     return { label: "Degraded", cause, tone: "late" };

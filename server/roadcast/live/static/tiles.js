@@ -17,10 +17,10 @@ class Tile {
     new ResizeObserver(([{ target }]) => placeLabels(target)).observe($(".picture", this.node));
   }
 
-  async update({ name, problem, picture }, frames) {
+  async update({ name, problem, picture, detector_error }, frames) {
     if (picture) await this.#show(picture, name);
     $("h2", this.node).textContent = name;
-    this.problem = problem;
+    this.problem = problem || (detector_error && `The detector failed, so there are no boxes: ${detector_error}`);
     if (resultsOf(name, frames).some((result) => result !== "dropped")) this.decodedAt = performance.now();
   }
 

@@ -21,6 +21,8 @@ from roadcast.v1 import pictures_pb2
 
 _NICENESS = 10
 """A tenth of a contested core. Much less, and the thread could be left waiting while it holds the GIL."""
+_ERROR_CHARACTERS = 300
+"""Of an error that goes out with a picture: a few lines on a screen. The log has all of it."""
 
 
 class _WaitingPicture(NamedTuple):
@@ -70,16 +72,18 @@ class DetectionWorker:
     async def _handle(self, picture: ShownPicture, offered_ms: float, urgent: bool) -> None:
         try:
             detections = await self.threads[urgent].run(partial(self._search, picture))
-        except Exception:  # a user's detector may raise anything, and the next picture may be fine
+        except Exception as error:  # a user's detector may raise anything, and the next picture may be fine
             self.counts["failed"] += 1
             if self._log_rate.take():
                 logging.getLogger("roadcast").exception("the detector failed")
-            self._pictures.show_searched(picture)
+            self._pictures.show_searched(
+                replace(picture, search=pictures_pb2.Picture(detector_error=_described(error)))
+            )
             return
         now_ms = self._clock()
         on_time = now_ms - picture.captured_ms <= picture.header.deadline_ms
         self.counts.update(searched=1, on_time=int(on_time), found=len(detections.found))
-        self._pictures.show_searched(replace(picture, detections=detections))
+        self._pictures.show_searched(replace(picture, search=pictures_pb2.Picture(detections=detections)))
         self._timed(max(now_ms - offered_ms, 0.0), detections.detect_ms)
 
     def _search(self, picture: ShownPicture) -> pictures_pb2.Detections:
@@ -91,6 +95,12 @@ class DetectionWorker:
             box = pictures_pb2.Box(x1=x1, y1=y1, x2=x2, y2=y2)
             detections.found.add(label=self._detector.class_names[class_id], score=score, box=box)
         return detections
+
+
+def _described(error: Exception) -> str:
+    """As one printable line: it reaches terminals, and a protobuf string cannot hold a lone surrogate."""
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")[:_ERROR_CHARACTERS]
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _give_way() -> None:
