@@ -25,7 +25,10 @@ def encode(
     ],
     out: Out,
     depth: Annotated[
-        int | None, typer.Option(help="From 1 to 16, about 1 KB a step at 720p. By default, 4.")
+        int | None,
+        typer.Option(
+            help="From 1 to 24: about 1 KB a step at 720p, and from 17 full-size detail. By default, 4."
+        ),
     ] = None,
     max_bytes: Annotated[
         int | None, typer.Option(help="As deep as fits into this many bytes a frame.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 try:
     import typer
@@ -49,6 +50,23 @@ for module in (demo, services, watching, page, coding, simulate, training, evalu
     app.add_typer(module.app)
 app.add_typer(detector.app, name="detector")
 app.add_typer(ros.app, name="ros")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"roadcast {version('roadcast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
