@@ -3,6 +3,7 @@
 import asyncio
 import os
 
+import av
 import cv2
 import grpc
 import numpy as np
@@ -16,9 +17,9 @@ from tests.services.rig import picture, rig, take
 shared_memory = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd_create")
 
 
-def in_format(rgb, name):
+def in_format(rgb, name, i420=None):
     height, width, _ = rgb.shape
-    i420 = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+    i420 = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420) if i420 is None else i420
     y, (u, v) = i420[:height], i420[height:].reshape(2, height // 2, width // 2)
     uv, vu = (np.dstack(pair).reshape(-1, width) for pair in ((u, v), (v, u)))
     alpha = np.full((height, width), 7, np.uint8)
@@ -56,6 +57,7 @@ async def test_every_format_gives_the_sender_the_same_picture():
         ((96, 161), {"format": "nv12"}, "even sides"),
         ((97, 160), {"format": "i420"}, "1.5 height"),
         ((96, 160, 3), {"format": "hsv"}, "format must be one of rgb, bgr"),
+        ((96, 160), {"format": "nv12", "yuv": "bt2020"}, "yuv must be one of bt601, bt709"),
         ((96, 160, 3), {"captured_at_ns": 1.5}, "captured_at_ns"),
         ((96, 160, 3), {"age_ms": float("nan")}, "age_ms"),
         ((96, 160, 3), {"max_bytes": -1}, "max_bytes"),
@@ -136,3 +138,20 @@ async def test_a_publisher_keeps_its_stream_across_a_restart_of_the_sender(monke
         await old.client.publish(picture(), stream="main", depth=1)
         with pytest.raises(StreamInUse):
             await new.client.publish(picture(), stream="main", depth=1)
+
+
+@pytest.mark.parametrize("yuv", ["bt601", "bt709", "bt601-full", "bt709-full"])
+async def test_yuv_is_read_by_the_matrix_and_range_that_the_caller_names(yuv):
+    colours = np.array([[(200, 40, 40), (30, 210, 60)], [(20, 40, 220), (250, 250, 250)]], np.uint8)
+    rgb = colours.repeat(32, 0).repeat(48, 1)
+    frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(
+        format="yuv420p", dst_colorspace=f"ITU{yuv[2:5]}", dst_color_range="JPEG" if "full" in yuv else "MPEG"
+    )
+    async with rig() as live:
+        client = (await live.sender()).client
+        given = client.watch()
+        for name in ("i420", "nv12", "nv21", "yuyv", "uyvy"):
+            await client.publish(in_format(rgb, name, frame.to_ndarray()), format=name, yuv=yuv, depth=1)
+            np.testing.assert_allclose((await take(given)).rgb[16::32, 24::48], colours, atol=2)
+        with pytest.raises(InvalidRequest, match="yuv is for pixels in a YUV format"):
+            await client.publish(rgb, yuv=yuv)

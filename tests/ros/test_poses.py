@@ -6,8 +6,8 @@ from types import SimpleNamespace as Fields
 import numpy as np
 import pytest
 
-from roadcast.client import Calibration
-from roadcast.ros.poses import PoseTrack, mount
+from roadcast.client import Calibration, Pose
+from roadcast.ros.poses import PoseTrack
 
 MS = 10**6
 FORWARD, RIGHT = (0, 0, 1), (1, 0, 0)
@@ -20,9 +20,9 @@ def stamped(x, yaw=0.0, sign=1, frame_id="map"):
 
 
 def test_a_mount_follows_the_conventions_of_a_urdf_joint():
-    assert mount(0, 0, 0, 0, 0, 0).rotation @ FORWARD == pytest.approx([1, 0, 0])
-    assert mount(0, 0, 0, 0, 0, 0).rotation @ RIGHT == pytest.approx([0, -1, 0])
-    left_and_down = mount(0, 0, 0, 0, math.pi / 6, math.pi / 2)
+    assert Pose.mounted(0, 0, 0, 0, 0, 0).rotation @ FORWARD == pytest.approx([1, 0, 0])
+    assert Pose.mounted(0, 0, 0, 0, 0, 0).rotation @ RIGHT == pytest.approx([0, -1, 0])
+    left_and_down = Pose.mounted(0, 0, 0, 0, math.pi / 6, math.pi / 2)
     assert left_and_down.rotation @ FORWARD == pytest.approx([0, math.sqrt(0.75), -0.5])
 
 
@@ -39,7 +39,7 @@ def test_a_frame_gets_the_pose_of_its_own_moment():
 
 
 def test_the_camera_turns_with_its_vehicle():
-    track = PoseTrack(mount(2, 0, 1.5, 0, 0, 0))
+    track = PoseTrack(Pose.mounted(2, 0, 1.5, 0, 0, 0))
     odometry = stamped(10.0, yaw=math.pi / 2)
     odometry.pose = Fields(pose=odometry.pose)
     track.add(0, odometry)

@@ -15,7 +15,7 @@ from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credent
 from roadcast.client.errors import RoadcastError, Unavailable
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.peer import WATCH, ServiceChannel
-from roadcast.client.pixels import PixelFormat
+from roadcast.client.pixels import PixelFormat, YuvCoding
 from roadcast.client.results import Picture, Receipt
 from roadcast.client.watches import Watch, watches_confirmed
 from roadcast.v1 import pictures_pb2, receiver_pb2, sender_pb2, session_pb2
@@ -57,6 +57,7 @@ class AsyncClient:
         *,
         stream: str = "",
         format: PixelFormat = "rgb",
+        yuv: YuvCoding | None = None,
         captured_at_ns: int | None = None,
         age_ms: float | None = None,
         metadata: bytes = b"",
@@ -70,7 +71,7 @@ class AsyncClient:
         predict: bool | None = None,
     ) -> Receipt:
         frame = calls.outgoing_frame(
-            image, format, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
+            image, format, yuv, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
             metadata=metadata, pose=pose, calibration=calibration, deadline_ms=deadline_ms, sinr_db=sinr_db,
             depth=depth, max_bytes=max_bytes, predict=predict,
         )  # fmt: skip

@@ -13,7 +13,7 @@ from roadcast.client.connection import RECEIVER_ADDRESS, SENDER_ADDRESS, Credent
 from roadcast.client.errors import RoadcastError
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.peer import ServiceChannel
-from roadcast.client.pixels import PixelFormat
+from roadcast.client.pixels import PixelFormat, YuvCoding
 from roadcast.client.results import Picture, Receipt
 from roadcast.v1 import receiver_pb2, sender_pb2, session_pb2
 
@@ -52,6 +52,7 @@ class Client:
         *,
         stream: str = "",
         format: PixelFormat = "rgb",
+        yuv: YuvCoding | None = None,
         captured_at_ns: int | None = None,
         age_ms: float | None = None,
         metadata: bytes = b"",
@@ -70,7 +71,7 @@ class Client:
         For a stamp on any other clock, as in a replay, also give the frame's true `age_ms`.
         """
         frame = calls.outgoing_frame(
-            image, format, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
+            image, format, yuv, focus, stream=stream, captured_at_ns=captured_at_ns, age_ms=age_ms,
             metadata=metadata, pose=pose, calibration=calibration, deadline_ms=deadline_ms, sinr_db=sinr_db,
             depth=depth, max_bytes=max_bytes, predict=predict,
         )  # fmt: skip

@@ -15,7 +15,7 @@ from roadcast.client.clock import monotonic_ms
 from roadcast.client.connection import MAX_FRAME_PIXELS, MAX_MESSAGE_BYTES
 from roadcast.client.errors import OverLimit, invalid_request
 from roadcast.client.geometry import Calibration, Pose
-from roadcast.client.pixels import LAYOUTS
+from roadcast.client.pixels import LAYOUTS, YuvCoding, yuv_code
 from roadcast.v1 import pictures_pb2, receiver_pb2, sender_pb2
 
 Image = NDArray[np.uint8] | bytes
@@ -38,6 +38,7 @@ class OutgoingFrame:
 def outgoing_frame(
     image: Image,
     pixel_format: str,
+    yuv: YuvCoding | None,
     focus: Focus,
     *,
     captured_at_ns: int | None,
@@ -74,6 +75,10 @@ def outgoing_frame(
         raise invalid_request(
             f"{pixel_format} pixels need an array, for their size; bytes are a JPEG or PNG file"
         )
+    if yuv is not None:
+        if yuv not in get_args(YuvCoding):
+            raise invalid_request(f"yuv must be one of {', '.join(get_args(YuvCoding))}, not {yuv!r}")
+        frame.yuv = yuv_code(yuv)
     _set_focus(frame, focus)
     return OutgoingFrame(frame, data, called_ms)
 

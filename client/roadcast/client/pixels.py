@@ -2,7 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+from roadcast.v1 import sender_pb2
+
 PixelFormat = Literal["rgb", "bgr", "grey", "rgba", "bgra", "nv12", "nv21", "i420", "yuyv", "uyvy"]
+YuvCoding = Literal["bt601", "bt709", "bt601-full", "bt709-full"]
+"""The colour matrix, and the range: limited (Y from 16 to 235) unless it is named full."""
 
 
 class PixelLayout(NamedTuple):
@@ -10,6 +14,10 @@ class PixelLayout(NamedTuple):
     """The length of an array's third axis."""
     subsampling: tuple[int, int] = (1, 1)
     """Colour is sampled once in this many columns and rows."""
+
+    @property
+    def is_yuv(self) -> bool:
+        return self.subsampling != (1, 1)
 
     @property
     def rows_per_row(self) -> float:
@@ -40,3 +48,7 @@ LAYOUTS: dict[str, PixelLayout] = {
     "yuyv": PixelLayout(2, (2, 1)),
     "uyvy": PixelLayout(2, (2, 1)),
 }
+
+
+def yuv_code(coding: YuvCoding) -> sender_pb2.YuvCoding.ValueType:
+    return sender_pb2.YuvCoding.Value(f"YUV_CODING_{coding.upper().replace('-', '_')}")

@@ -13,6 +13,9 @@ from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.wire import field_values
 from roadcast.v1 import pictures_pb2, sender_pb2
 
+_LEAST_DIP = 1e-6
+"""Radians. A ray that points less far below the horizon than this may do so only by rounding."""
+
 
 @dataclass(frozen=True)
 class Receipt:
@@ -110,6 +113,37 @@ class Picture:
         if self.encoding != "raw":
             raise ValueError(f"rgb needs watch(encoding='raw'), not {self.encoding!r}")
         return np.frombuffer(self.data, np.uint8).reshape(self.height, self.width, 3)
+
+    def locate(
+        self, detection: Detection, *, relative_to: Pose | None = None, camera_height_m: float | None = None
+    ) -> NDArray[np.float64] | None:
+        """Where the middle of the box's lower edge is on the road: x, y and z in the frame of `pose`.
+
+        The road is the plane under the camera's vehicle, which `calibration.mount` gives, or else a level
+        plane `camera_height_m` below the camera. With `relative_to`, the caller's own pose in the same
+        frame, the result is in the caller's axes. None for a point above the horizon.
+        """
+        pose, calibration = self.pose, self.calibration
+        if pose is None or calibration is None:
+            raise ValueError("locate needs a picture that was published with a pose and a calibration")
+        if relative_to and relative_to.frame_id != pose.frame_id:
+            raise ValueError(
+                f"relative_to is in the frame {relative_to.frame_id!r}, and the picture in {pose.frame_id!r}"
+            )
+        if camera_height_m is not None:
+            height_m, up = camera_height_m, pose.rotation[2]
+        elif calibration.mount:
+            height_m, up = calibration.mount.z, calibration.mount.rotation[2]
+        else:
+            raise ValueError("locate needs the camera's height: publish a mount, or give camera_height_m")
+        if not 0 < height_m < np.inf:
+            raise ValueError(f"the camera must be above the road, and its height is {height_m:g} m")
+        x1, _, x2, y2 = detection.box
+        ray = calibration.ray((x1 + x2) / 2, y2, (self.width, self.height))
+        if ray is None or ray @ up > -_LEAST_DIP:
+            return None
+        place: NDArray[np.float64] = pose.position + pose.rotation @ ray * height_m / -(ray @ up)
+        return relative_to.rotation.T @ (place - relative_to.position) if relative_to else place
 
     @classmethod
     def of(cls, message: pictures_pb2.Picture, data: bytes | memoryview) -> Self:

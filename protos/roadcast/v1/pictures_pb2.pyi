@@ -264,6 +264,8 @@ class Calibration(google.protobuf.message.Message):
     RECTIFICATION_FIELD_NUMBER: builtins.int
     PROJECTION_FIELD_NUMBER: builtins.int
     FRAME_ID_FIELD_NUMBER: builtins.int
+    RECTIFIED_FIELD_NUMBER: builtins.int
+    MOUNT_FIELD_NUMBER: builtins.int
     width: builtins.int
     """The picture size that it was measured for."""
     height: builtins.int
@@ -276,6 +278,8 @@ class Calibration(google.protobuf.message.Message):
     """Such as "plumb_bob", and its parameters: at most 14."""
     frame_id: builtins.str
     """The name of the camera's own coordinate frame."""
+    rectified: builtins.bool
+    """The pictures are already rectified, so `projection` describes them, and not fx to `distortion`."""
     @property
     def distortion(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     @property
@@ -284,6 +288,10 @@ class Calibration(google.protobuf.message.Message):
 
     @property
     def projection(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def mount(self) -> global___Pose:
+        """The camera's pose in a frame of its own vehicle in which the road is the plane z = 0."""
+
     def __init__(
         self,
         *,
@@ -298,8 +306,11 @@ class Calibration(google.protobuf.message.Message):
         rectification: collections.abc.Iterable[builtins.float] | None = ...,
         projection: collections.abc.Iterable[builtins.float] | None = ...,
         frame_id: builtins.str = ...,
+        rectified: builtins.bool = ...,
+        mount: global___Pose | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cx", b"cx", "cy", b"cy", "distortion", b"distortion", "distortion_model", b"distortion_model", "frame_id", b"frame_id", "fx", b"fx", "fy", b"fy", "height", b"height", "projection", b"projection", "rectification", b"rectification", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["mount", b"mount"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cx", b"cx", "cy", b"cy", "distortion", b"distortion", "distortion_model", b"distortion_model", "frame_id", b"frame_id", "fx", b"fx", "fy", b"fy", "height", b"height", "mount", b"mount", "projection", b"projection", "rectification", b"rectification", "rectified", b"rectified", "width", b"width"]) -> None: ...
 
 global___Calibration = Calibration
 

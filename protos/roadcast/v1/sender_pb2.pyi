@@ -21,6 +21,30 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _YuvCoding:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _YuvCodingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_YuvCoding.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    YUV_CODING_UNSPECIFIED: _YuvCoding.ValueType  # 0
+    """BT.601."""
+    YUV_CODING_BT601: _YuvCoding.ValueType  # 1
+    YUV_CODING_BT709: _YuvCoding.ValueType  # 2
+    YUV_CODING_BT601_FULL: _YuvCoding.ValueType  # 3
+    YUV_CODING_BT709_FULL: _YuvCoding.ValueType  # 4
+
+class YuvCoding(_YuvCoding, metaclass=_YuvCodingEnumTypeWrapper):
+    """The colour matrix, and the range: limited (Y from 16 to 235) unless it is named full."""
+
+YUV_CODING_UNSPECIFIED: YuvCoding.ValueType  # 0
+"""BT.601."""
+YUV_CODING_BT601: YuvCoding.ValueType  # 1
+YUV_CODING_BT709: YuvCoding.ValueType  # 2
+YUV_CODING_BT601_FULL: YuvCoding.ValueType  # 3
+YUV_CODING_BT709_FULL: YuvCoding.ValueType  # 4
+global___YuvCoding = YuvCoding
+
 class _PixelFormat:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -44,7 +68,7 @@ class _PixelFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     PIXEL_FORMAT_UYVY: _PixelFormat.ValueType  # 10
 
 class PixelFormat(_PixelFormat, metaclass=_PixelFormatEnumTypeWrapper):
-    """Eight bits a sample, top to bottom, with no padding. YUV is BT.601 in limited range, with even sides."""
+    """Eight bits a sample, top to bottom, with no padding. YUV has even sides."""
 
 PIXEL_FORMAT_UNSPECIFIED: PixelFormat.ValueType  # 0
 """RGB."""
@@ -107,6 +131,7 @@ class Frame(google.protobuf.message.Message):
     PIXEL_FORMAT_FIELD_NUMBER: builtins.int
     SENT_AT_FIELD_NUMBER: builtins.int
     IN_SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    YUV_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     encoding: roadcast.v1.pictures_pb2.Encoding.ValueType
     width: builtins.int
@@ -137,6 +162,8 @@ class Frame(google.protobuf.message.Message):
     """Raw frames only."""
     in_shared_memory: builtins.bool
     """For the SDK on the sender's machine: `data` is in the memory that the call's metadata names."""
+    yuv: global___YuvCoding.ValueType
+    """Raw frames in a YUV format only."""
     @property
     def boxes(self) -> global___Boxes: ...
     @property
@@ -175,9 +202,10 @@ class Frame(google.protobuf.message.Message):
         pixel_format: global___PixelFormat.ValueType = ...,
         sent_at: roadcast.v1.session_pb2.Instant | None = ...,
         in_shared_memory: builtins.bool = ...,
+        yuv: global___YuvCoding.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "find_road_users", b"find_road_users", "focus", b"focus", "mask", b"mask", "max_bytes", b"max_bytes", "pose", b"pose", "predict", b"predict", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "in_shared_memory", b"in_shared_memory", "mask", b"mask", "max_bytes", b"max_bytes", "metadata", b"metadata", "pixel_format", b"pixel_format", "pose", b"pose", "predict", b"predict", "sent_at", b"sent_at", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_deadline_ms", b"_deadline_ms", "_depth", b"_depth", "_max_bytes", b"_max_bytes", "_predict", b"_predict", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "boxes", b"boxes", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "encoding", b"encoding", "find_road_users", b"find_road_users", "focus", b"focus", "height", b"height", "in_shared_memory", b"in_shared_memory", "mask", b"mask", "max_bytes", b"max_bytes", "metadata", b"metadata", "pixel_format", b"pixel_format", "pose", b"pose", "predict", b"predict", "sent_at", b"sent_at", "sinr_db", b"sinr_db", "stream", b"stream", "width", b"width", "yuv", b"yuv"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload

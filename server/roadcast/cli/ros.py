@@ -56,14 +56,14 @@ def publish(
 ) -> None:
     """Give a sender a camera topic's frames, with their stamps, calibration and poses."""
     _prepare()
-    from roadcast.client import Client
+    from roadcast.client import Client, Pose
     from roadcast.ros import poses
     from roadcast.ros.camera import CameraBridge
     from roadcast.ros.node import running_node
 
     if mount is not None and not pose:
         raise ValueError("--mount needs --pose")
-    track = poses.PoseTrack(None if mount is None else poses.mount(*_six_numbers(mount)))
+    track = poses.PoseTrack(None if mount is None else Pose.mounted(*_six_numbers(mount)))
     credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
     with (
         Client(sender, credentials) as client,

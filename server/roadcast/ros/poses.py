@@ -2,11 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from roadcast.client import Pose
 
@@ -14,16 +12,6 @@ _KEPT_POSES = 256
 """Over a second's worth from a 200 Hz estimator."""
 _MAX_GAP_NS = 250_000_000
 """A frame farther than this from any pose gets none: at 30 m/s a guess could be metres out."""
-_OPTICAL_AXES = np.array([-0.5, 0.5, -0.5, 0.5])
-"""Turns a camera's axes (x right, y down, z forward) into a body's (x forward, y left, z up): REP 103."""
-
-
-def mount(x: float, y: float, z: float, roll: float, pitch: float, yaw: float) -> Pose:
-    """A camera's pose on its vehicle, from metres and radians as in a URDF joint. At 0 it looks forward."""
-    turn = _OPTICAL_AXES
-    for axis, angle in enumerate((roll, pitch, yaw)):
-        turn = _product(np.append(np.eye(3)[axis] * math.sin(angle / 2), math.cos(angle / 2)), turn)
-    return Pose(x, y, z, *turn.tolist())
 
 
 class PoseTrack:
@@ -56,26 +44,9 @@ class PoseTrack:
         earlier = [each for each in poses[:later] if each[0] <= min(stamp_ns, 2 * end_ns - stamp_ns)]
         start_ns, start = earlier[-1] if earlier else poses[0]
         share = (stamp_ns - start_ns) / (end_ns - start_ns) if end_ns > start_ns else 0.0
-        first, second = _quaternion(start), _quaternion(end)
+        first, second = start.quaternion, end.quaternion
         turn = first + share * (math.copysign(1, first @ second) * second - first)
-        place = start.position + share * (end.position - start.position)
-        body = _pose(place, turn, end.frame_id)
-        if self._mount is None:
-            return body
-        place = place + body.rotation @ self._mount.position
-        return _pose(place, _product(turn, _quaternion(self._mount)), end.frame_id)
-
-
-def _pose(place: NDArray[Any], turn: NDArray[Any], frame_id: str) -> Pose:
-    values: Sequence[Any] = [*place.tolist(), *(turn / np.linalg.norm(turn)).tolist(), frame_id]
-    return Pose(*values)
-
-
-def _quaternion(pose: Pose) -> NDArray[Any]:
-    return np.array([pose.qx, pose.qy, pose.qz, pose.qw])
-
-
-def _product(outer: NDArray[Any], inner: NDArray[Any]) -> NDArray[Any]:
-    """The turn `inner`, then the turn `outer`."""
-    vector = outer[3] * inner[:3] + inner[3] * outer[:3] + np.cross(outer[:3], inner[:3])
-    return np.append(vector, outer[3] * inner[3] - outer[:3] @ inner[:3])
+        x, y, z = (start.position + share * (end.position - start.position)).tolist()
+        qx, qy, qz, qw = (turn / np.linalg.norm(turn)).tolist()
+        body = Pose(x, y, z, qx, qy, qz, qw, end.frame_id)
+        return body @ self._mount if self._mount else body

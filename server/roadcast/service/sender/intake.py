@@ -1,6 +1,5 @@
 """Turns a published message into a request for the state machine, or refuses it."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,18 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.client.connection import MAX_FRAME_PIXELS
+from roadcast.client.geometry import check_geometry
 from roadcast.client.wire import ZeroCopyMessage
 from roadcast.media.pictures import Rgb, picture_bytes, read_picture
 from roadcast.protocol.sender.events import PublishRequest
-from roadcast.service.limits import MAX_FOCUS_BOXES, MAX_NAME_CHARACTERS, over_limit
+from roadcast.service.limits import MAX_FOCUS_BOXES, over_limit
 from roadcast.service.pixels import to_rgb
 from roadcast.service.worker import Worker
 from roadcast.v1 import pictures_pb2, sender_pb2
 
 DEFAULT_STREAM = "main"
 _FILE_ENCODINGS = pictures_pb2.ENCODING_UNSPECIFIED, pictures_pb2.ENCODING_JPEG, pictures_pb2.ENCODING_PNG
-_MOST_DISTORTION_PARAMETERS = 14
-"""OpenCV's fullest model."""
 
 
 class SourcePicture(NamedTuple):
@@ -33,7 +31,8 @@ async def read_request(
     frame, data = message.message, message.data
     if not data:
         raise ValueError("data is empty")
-    _check_geometry(frame.pose, frame.calibration)
+    check_geometry("pose", frame.pose)
+    check_geometry("calibration", frame.calibration)
     if frame.encoding == pictures_pb2.ENCODING_RAW or (not frame.encoding and (frame.width or frame.height)):
         rgb = to_rgb(frame, data)
     elif frame.encoding in _FILE_ENCODINGS:
@@ -58,20 +57,6 @@ def warm_up_reading() -> None:
     """Pillow loads its readers on first use."""
     for kind in ("jpeg", "png"):
         read_picture(picture_bytes(np.zeros((8, 8, 3), np.uint8), kind))
-
-
-def _check_geometry(pose: pictures_pb2.Pose, calibration: pictures_pb2.Calibration) -> None:
-    if len(calibration.distortion) > _MOST_DISTORTION_PARAMETERS:
-        raise ValueError(f"calibration: distortion has at most {_MOST_DISTORTION_PARAMETERS} parameters")
-    if len(calibration.rectification) not in (0, 9) or len(calibration.projection) not in (0, 12):
-        raise ValueError("calibration: rectification has 9 numbers and projection 12, or else none")
-    for name, message in (("pose", pose), ("calibration", calibration)):
-        for field, value in message.ListFields():
-            if isinstance(value, str):
-                if len(value) > 2 * MAX_NAME_CHARACTERS:
-                    raise ValueError(f"{name}: {field.name} is over {2 * MAX_NAME_CHARACTERS} characters")
-            elif not all(map(math.isfinite, [value] if isinstance(value, int | float) else value)):
-                raise ValueError(f"{name}: {field.name} must be finite")
 
 
 def _focus(frame: sender_pb2.Frame, rgb: Rgb) -> bool | NDArray[Any]:
