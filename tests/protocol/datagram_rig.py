@@ -13,7 +13,7 @@ from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES
 from roadcast.protocol.route import CodedFrame, SendWindow
-from roadcast.v1 import datagram_pb2, link_pb2
+from roadcast.v1 import link_pb2
 
 GROUP = ("239.0.0.1", 9)
 ENCODE_MS, DECODE_MS, MARGIN_MS = 30, 20, 5
@@ -96,7 +96,7 @@ class Sender(_Woken):
         world.at(1000 + phase_ms, self._capture)
 
     def join(self, name):
-        offer = self.route.admit(name, datagram_pb2.DatagramRequest(), self.world.now_ms)
+        offer = self.route.admit(name)
         self.receivers[name] = Receiver(self, name, offer)
 
     def hear(self, datagram, source):

@@ -20,6 +20,7 @@ from roadcast.protocol.receiver.machine import ReceiverProtocol
 from roadcast.protocol.sender import events as sender_events
 from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.protocol.sender.settings import Settings
+from roadcast.protocol.sender.subscribers import NameInUseError
 from roadcast.radio import Link
 from roadcast.v1 import link_pb2
 
@@ -137,6 +138,7 @@ class SenderNode(Node):
         self, world, link=None, settings=None, *, address="sender", datagrams=False, group=None, **options
     ):
         self.world, self.address = world, address
+        encrypted = options.pop("encrypted", False)
         self.costs = options.pop("costs", None) or CodingCosts(PROFILE, models=[MODEL])
         self.protocol = SenderProtocol(
             self.costs,
@@ -147,7 +149,7 @@ class SenderNode(Node):
         )
         if datagrams:
             self.protocol.use_datagrams(
-                DatagramSender(encrypted=False, group=group, random_bytes=world.rng.randbytes)
+                DatagramSender(encrypted=encrypted, group=group, random_bytes=world.rng.randbytes)
             )
         self.receipts, self.outcomes, self.log = [], [], []
         self.slowness = lambda: 1.0
@@ -225,21 +227,23 @@ class Peer:
     down_path: Path = field(default_factory=Path)
     up_path: Path = field(default_factory=Path)
     udp_loss: float = 0.0
+    udp_faded: frozenset = frozenset()
+    """The directions, "down" and "up", in which no datagram passes."""
     call: object = None
 
     def connect(self):
-        if self.subscription.address in self.receiver.protocol.subscriptions:
+        if self.subscription in self.receiver.protocol.subscriptions.values():
             self.call = Call(self)
             self.subscription.call_started(self.receiver.now_ms)
             self.receiver.step()
 
     def datagram_down(self, datagram, multicast):
-        if self.sender.world.rng.random() >= self.udp_loss:
+        if "down" not in self.udp_faded and self.sender.world.rng.random() >= self.udp_loss:
             self.subscription.receive(datagram, self.receiver.now_ms, multicast=multicast)
             self.receiver.step()
 
     def datagram_up(self, datagram):
-        if self.sender.world.rng.random() >= self.udp_loss:
+        if "up" not in self.udp_faded and self.sender.world.rng.random() >= self.udp_loss:
             self.sender.protocol.receive(datagram, (self.receiver.name, 1), self.sender.now_ms)
             self.sender.step()
 
@@ -259,8 +263,12 @@ class Call:
             if self.subscriber:
                 sender.protocol.hear(self.subscriber, uplink, sender.now_ms)
             elif uplink.HasField("hello"):
-                self.subscriber = sender.protocol.subscribe(uplink.hello.name, uplink, sender.now_ms)
-                sender.calls[self.subscriber] = self
+                try:
+                    self.subscriber = sender.protocol.subscribe(uplink.hello.name, uplink, sender.now_ms)
+                except NameInUseError:
+                    self.end()
+                else:
+                    sender.calls[self.subscriber] = self
             sender.step()
 
         self.world.carry(peer.up_path, uplink.ByteSize() + 66, arrive)
@@ -310,6 +318,12 @@ class ReceiverNode(Node):
         self.peers[sender.address] = sender.peers[self.name, 1] = peer
         peer.connect()
         return peer
+
+    def leave(self, peer):
+        self.protocol.drop(peer.subscription, self.now_ms)
+        self.step()
+        if peer.call:
+            peer.call.end()
 
     def handle(self, event):
         if isinstance(event, receiver_events.Decode):

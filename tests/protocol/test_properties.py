@@ -11,6 +11,8 @@ from roadcast.radio import Link, Policy
 from roadcast.v1 import sender_pb2
 from tests.protocol.harness import GROUP, Path, ReceiverNode, SenderNode, World, on_time, pair
 
+pytestmark = pytest.mark.usefixtures("unique_nonces")
+
 KINDS = "emulated", "stream", "unicast", "multicast"
 
 

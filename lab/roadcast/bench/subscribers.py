@@ -101,7 +101,7 @@ class DatagramPool(SubscriberPool):
         async with self._call(hello) as call:
             first, clock = await call.read(), SenderClock()
             clock.sample(first.pong.ping_ms, first.pong.sender_ms, monotonic_ms())
-            offer, (host, _, port) = first.welcome.datagrams, self._address.rpartition(":")
+            offer, (host, _, port) = first.offer, self._address.rpartition(":")
             group = (offer.group_host, offer.group_port) if offer.group_host and not self._members else None
             follows = bool(offer.group_host) and group is None
             member = _Member(

@@ -24,7 +24,9 @@ global___DatagramRequest = DatagramRequest
 
 @typing.final
 class DatagramOffer(google.protobuf.message.Message):
-    """In a Welcome: where the sender's datagrams come from, and the keys for them."""
+    """Where the sender's datagrams come from, and the keys for them. Packets are numbered from 0 under each offer,
+    and their numbers are the nonces, so no offer is ever sent twice.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -33,6 +33,7 @@ class Uplink(google.protobuf.message.Message):
     PING_MS_FIELD_NUMBER: builtins.int
     WANTS_STILL_FIELD_NUMBER: builtins.int
     GOODBYE_FIELD_NUMBER: builtins.int
+    WANTS_OFFER_FIELD_NUMBER: builtins.int
     frames_read: builtins.int
     """How many announcements have been read so far. One that falls behind is sent no more frames until it
     catches up.
@@ -43,6 +44,8 @@ class Uplink(google.protobuf.message.Message):
     """Asks for a still of every stream soon, as a recording must start with one."""
     goodbye: builtins.bool
     """The receiver is leaving. On the gRPC stream, closing its side says the same."""
+    wants_offer: builtins.bool
+    """Asks for a new DatagramOffer, as datagrams have not passed for a while or its keys are gone."""
     @property
     def hello(self) -> global___Hello: ...
     @property
@@ -62,9 +65,10 @@ class Uplink(google.protobuf.message.Message):
         ping_ms: builtins.float | None = ...,
         wants_still: builtins.bool = ...,
         goodbye: builtins.bool = ...,
+        wants_offer: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "hello", b"hello", "ping_ms", b"ping_ms", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "acks", b"acks", "frames_read", b"frames_read", "goodbye", b"goodbye", "hello", b"hello", "nacks", b"nacks", "ping_ms", b"ping_ms", "report", b"report", "wants_still", b"wants_still"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_ping_ms", b"_ping_ms", "acks", b"acks", "frames_read", b"frames_read", "goodbye", b"goodbye", "hello", b"hello", "nacks", b"nacks", "ping_ms", b"ping_ms", "report", b"report", "wants_offer", b"wants_offer", "wants_still", b"wants_still"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_ping_ms", b"_ping_ms"]) -> typing.Literal["ping_ms"] | None: ...
 
 global___Uplink = Uplink
@@ -236,6 +240,7 @@ class Downlink(google.protobuf.message.Message):
     BLOCKS_FIELD_NUMBER: builtins.int
     PONG_FIELD_NUMBER: builtins.int
     CAMERAS_FIELD_NUMBER: builtins.int
+    OFFER_FIELD_NUMBER: builtins.int
     @property
     def welcome(self) -> global___Welcome: ...
     @property
@@ -250,6 +255,12 @@ class Downlink(google.protobuf.message.Message):
     def cameras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Camera]:
         """The newest of each stream, at the start and whenever it changes."""
 
+    @property
+    def offer(self) -> roadcast.v1.datagram_pb2.DatagramOffer:
+        """With the welcome, and in answer to `wants_offer`, if the hello asked for datagrams and the sender has
+        them. It replaces the last one. A receiver that calls again while its datagrams pass gets none.
+        """
+
     def __init__(
         self,
         *,
@@ -258,9 +269,10 @@ class Downlink(google.protobuf.message.Message):
         blocks: collections.abc.Iterable[global___Transmission] | None = ...,
         pong: global___Pong | None = ...,
         cameras: collections.abc.Iterable[global___Camera] | None = ...,
+        offer: roadcast.v1.datagram_pb2.DatagramOffer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["pong", b"pong", "welcome", b"welcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "cameras", b"cameras", "frames", b"frames", "pong", b"pong", "welcome", b"welcome"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["offer", b"offer", "pong", b"pong", "welcome", b"welcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["blocks", b"blocks", "cameras", b"cameras", "frames", b"frames", "offer", b"offer", "pong", b"pong", "welcome", b"welcome"]) -> None: ...
 
 global___Downlink = Downlink
 
@@ -272,7 +284,6 @@ class Welcome(google.protobuf.message.Message):
     SESSION_FIELD_NUMBER: builtins.int
     EMULATION_FIELD_NUMBER: builtins.int
     SENDER_FIELD_NUMBER: builtins.int
-    DATAGRAMS_FIELD_NUMBER: builtins.int
     MODELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     session: builtins.int
@@ -281,10 +292,6 @@ class Welcome(google.protobuf.message.Message):
     @property
     def emulation(self) -> global___Emulation:
         """Absent on a direct link."""
-
-    @property
-    def datagrams(self) -> roadcast.v1.datagram_pb2.DatagramOffer:
-        """Present if the hello asked for datagrams and the sender has them."""
 
     @property
     def models(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -297,11 +304,10 @@ class Welcome(google.protobuf.message.Message):
         session: builtins.int = ...,
         emulation: global___Emulation | None = ...,
         sender: builtins.str = ...,
-        datagrams: roadcast.v1.datagram_pb2.DatagramOffer | None = ...,
         models: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["datagrams", b"datagrams", "emulation", b"emulation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["datagrams", b"datagrams", "emulation", b"emulation", "models", b"models", "name", b"name", "sender", b"sender", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["emulation", b"emulation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["emulation", b"emulation", "models", b"models", "name", b"name", "sender", b"sender", "session", b"session"]) -> None: ...
 
 global___Welcome = Welcome
 

@@ -335,7 +335,7 @@ class LinkStatistics(google.protobuf.message.Message):
     loss: builtins.float
     """The share of recent packets that were lost, before repair."""
     frames_mended: builtins.int
-    """Counts since it subscribed: frames mended from parity, and packets sent again on request."""
+    """Counts since its last DatagramOffer: frames mended from parity, and packets sent again on request."""
     packets_repaired: builtins.int
     def __init__(
         self,

@@ -78,9 +78,8 @@ class Route(Protocol):
 class DatagramRoute(Route, Protocol):
     """The sending end of the datagram transport."""
 
-    def admit(
-        self, receiver: str, request: datagram_pb2.DatagramRequest, now_ms: float
-    ) -> datagram_pb2.DatagramOffer: ...
+    def admit(self, receiver: str) -> datagram_pb2.DatagramOffer:
+        """New keys and counters, in place of any that it had. Send the offer once, and keep no copy."""
 
     def remove(self, receiver: str) -> None: ...
 

@@ -66,7 +66,7 @@ class JournalReader:
                 continue
             self._missing.discard(number)
             if isinstance(entry, link_pb2.Ack):
-                entry.frame = (newest_frame - (newest_frame - entry.frame) % 65536) % 2**32
+                entry.frame = widened(entry.frame, 2, newest_frame) % 2**32
                 uplink.acks.append(entry)
                 continue
             if entry.HasField("report") and number > self._newest_report:

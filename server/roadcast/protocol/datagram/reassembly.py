@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
 
 from roadcast.protocol.datagram.downlink import Shard
 from roadcast.protocol.datagram.erasure import ShardDecoder
@@ -14,7 +13,8 @@ from roadcast.protocol.datagram.wire import PacketError
 from roadcast.protocol.route import FrameProgress
 
 _MOST_OPEN, _MOST_REMEMBERED, _REMEMBERED_MS = 64, 1024, 30_000.0
-"""Finished frames are remembered so that their spare parity is not taken for a new frame."""
+"""Finished frames are remembered so that their spare parity is not taken for a new frame, and forgotten long
+before their two-byte numbers come round again."""
 _GIVE_UP_MS, _GIVE_UP_ROUND_TRIPS = 600.0, 4
 """Without a new shard. By then the sender has refused the repair, or has moved to another reference."""
 _REORDER_MS, _LATE_MS = 1.0, 10.0
@@ -108,6 +108,11 @@ class ShardReassembler:
         for frame in self._open.values():
             if frame.wanting and now_ms >= self._give_up_ms(frame):
                 frame.abandoned = True
+        while self._finished:
+            oldest, (finished_ms, _) = next(iter(self._finished.items()))
+            if len(self._finished) <= _MOST_REMEMBERED and now_ms - finished_ms < _REMEMBERED_MS:
+                break
+            del self._finished[oldest]
 
     def wants(self, now_ms: float) -> list[Want]:
         due = [frame for frame in self._open.values() if frame.wanting and frame.request_ms <= now_ms]
@@ -129,9 +134,6 @@ class ShardReassembler:
     def _start(self, number: int, now_ms: float) -> _Frame:
         if len(self._open) >= _MOST_OPEN:
             next(iter(self._open.values())).abandoned = True
-        for oldest, (finished_ms, _) in list(islice(self._finished.items(), 2)):
-            if len(self._finished) > _MOST_REMEMBERED or finished_ms < now_ms - _REMEMBERED_MS:
-                del self._finished[oldest]
         frame = self._open[number] = _Frame(number, now_ms, now_ms + _REORDER_MS)
         return frame
 

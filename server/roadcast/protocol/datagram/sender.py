@@ -50,9 +50,7 @@ class DatagramSender:
         self._replies: list[tuple[Flow, downlink.Message, Address]] = []
         self._now_ms = self._review_ms = -math.inf
 
-    def admit(
-        self, receiver: str, request: datagram_pb2.DatagramRequest, now_ms: float
-    ) -> datagram_pb2.DatagramOffer:
+    def admit(self, receiver: str) -> datagram_pb2.DatagramOffer:
         self.remove(receiver)
         while (number := int.from_bytes(self._random_bytes(2), "big")) in self._by_flow:
             pass

@@ -33,8 +33,13 @@ class SendFeedbackDatagram(NamedTuple):
 
 class Subscribed(NamedTuple):
     subscription: "Subscription"
-    offer: datagram_pb2.DatagramOffer | None
-    """Sockets are to be opened for it, in place of any earlier ones."""
+
+
+class Offered(NamedTuple):
+    """Sockets are to be opened for the offer, in place of any earlier ones."""
+
+    subscription: "Subscription"
+    offer: datagram_pb2.DatagramOffer
 
 
 class RouteChanged(NamedTuple):
@@ -48,4 +53,5 @@ class Silent(NamedTuple):
     subscription: "Subscription"
 
 
-ReceiverEvent = Decode | SendUplink | SendFeedbackDatagram | Subscribed | RouteChanged | Silent
+SubscriptionEvent = SendUplink | SendFeedbackDatagram | Subscribed | Offered | RouteChanged | Silent
+ReceiverEvent = Decode | SubscriptionEvent

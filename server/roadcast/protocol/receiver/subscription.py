@@ -13,6 +13,7 @@ from roadcast.protocol.limits import FALL_BACK_MS, MAX_STREAMS, SILENCE_MS, chec
 from roadcast.protocol.receiver.assembly import FrameAssembler
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.events import (
+    Offered,
     ReceiverEvent,
     RouteChanged,
     SendFeedbackDatagram,
@@ -33,6 +34,9 @@ _WELCOME_MS = 2000.0
 """A call that is not answered in this time is made again."""
 _LOOK_MS = 100.0
 """How often silence and the datagrams' health are looked at."""
+_RENEW_MS = 10_000.0
+"""Datagrams that have not passed for this long start afresh, with a new offer. Packets carry only the low
+bytes of their counters, which the two ends could not agree on after a long outage."""
 _CAMERAS_KEPT = 4 * MAX_STREAMS
 _STILL_REQUEST_GAP_MS = 1000.0
 """Long enough for the still to have come."""
@@ -71,7 +75,7 @@ class Subscription:
         self._offer: datagram_pb2.DatagramOffer | None = None
         self._endpoint: DatagramEndpoint | None = None
         self._reported: link_pb2.Report | None = None
-        self._silent_ms = self._look_ms = self._fall_back_ms = math.inf
+        self._silent_ms = self._look_ms = self._fall_back_ms = self._renew_ms = math.inf
         self._still_asked_ms = -math.inf
 
     def call_started(self, now_ms: float) -> None:
@@ -99,6 +103,11 @@ class Subscription:
         if not self._welcomed:
             self._welcome(downlink, now_ms)
         assert self._assembler is not None
+        if downlink.HasField("offer") and downlink.offer != self._offer and self._parts.connect:
+            self._endpoint = self._parts.connect(downlink.offer, self._assembler.origin.clock, now_ms)
+            self._offer, self._reported, self.on_datagrams = downlink.offer, None, False
+            self._renew_ms = now_ms + _RENEW_MS
+            self._parts.emit(Offered(self, downlink.offer))
         if downlink.HasField("pong"):
             self._assembler.origin.clock.sample(downlink.pong.ping_ms, downlink.pong.sender_ms, now_ms)
             self._feedback.ponged()
@@ -180,24 +189,22 @@ class Subscription:
         if not (downlink.HasField("welcome") and downlink.HasField("pong")):
             raise ValueError("the sender's first message holds no welcome")
         welcome, parts = downlink.welcome, self._parts
-        offer = welcome.datagrams if welcome.HasField("datagrams") and parts.connect else None
         if self._assembler is None or welcome.session != self._assembler.origin.session:
             self._end(now_ms)
             if self._assembler:
                 parts.decoder.forget(self._assembler.origin)
             origin = Origin(self.address, welcome.session)
             self._assembler = FrameAssembler(origin, _link(welcome), parts.decoder, parts.rng, parts.blocks)
-        clock = self._assembler.origin.clock
         self.sender = checked_name("the sender's name", welcome.sender) if welcome.sender else ""
         self.name, self._welcomed = welcome.name, True
         self.missing_models = sorted(set(welcome.models) - set(parts.hello.models or welcome.models))
-        if not self.subscribed or offer != self._offer:
-            self._offer, self._reported, self.subscribed, self.on_datagrams = offer, None, True, False
-            self._endpoint = (
-                parts.connect(offer, clock, now_ms) if parts.connect and offer is not None else None
-            )
+        if downlink.HasField("offer"):
             self._fall_back_ms = now_ms + FALL_BACK_MS
-            self._parts.emit(Subscribed(self, offer))
+        elif parts.connect and not self._endpoint:
+            self._renew_ms = now_ms  # the sender may be going on with keys that we have given up
+        if not self.subscribed or downlink.HasField("offer"):
+            self.subscribed = True
+            parts.emit(Subscribed(self))
 
     def _announce(self, announcement: link_pb2.Announcement, now_ms: float, *, by_datagram: bool) -> None:
         assert self._assembler is not None
@@ -219,10 +226,14 @@ class Subscription:
         if live != self.on_datagrams or (self._endpoint and now_ms >= self._fall_back_ms):
             self.on_datagrams, self._fall_back_ms = live, math.inf
             self._parts.emit(RouteChanged(self, live))
-        if live and self._feedback and self._welcomed:
-            self._silent_ms = now_ms + SILENCE_MS
-        if not live and not (self._feedback and self._welcomed):
+        call = self._feedback if self._welcomed else None
+        if live:
+            self._renew_ms = now_ms + _RENEW_MS
+            self._silent_ms = now_ms + SILENCE_MS if call else self._silent_ms
+        elif call is None:
             self._end(now_ms)
+        elif now_ms >= self._renew_ms:
+            call.urgent().wants_offer, self._renew_ms = True, now_ms + _RENEW_MS
         if now_ms >= self._silent_ms:
             self._silent_ms = math.inf
             self._parts.emit(Silent(self))
@@ -230,7 +241,7 @@ class Subscription:
     def _end(self, now_ms: float) -> None:
         """The assembler stays, as it knows which frames of this session have been shown."""
         self.subscribed = self.on_datagrams = False
-        self._endpoint = self._offer = None
+        self._endpoint = None
         if self._assembler:
             self._assembler.lose_all(now_ms)
 

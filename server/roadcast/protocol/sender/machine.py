@@ -163,26 +163,25 @@ class SenderProtocol:
     # Receivers
 
     def subscribe(self, name: str, first: link_pb2.Uplink, now_ms: float) -> Subscriber:
-        """A receiver on datagrams that calls again keeps its place, and with it its references."""
+        """A receiver on datagrams that calls again keeps its place, its references and its keys."""
         subscriber = self.registry.candidate(name, first.hello, now_ms)
         if first.HasField("report"):
             subscriber.report(first.report, now_ms)
-        holder = self.registry.by_name.get(name)
+        holder, offer = self.registry.by_name.get(name), None
         if holder and holder.on_datagrams and holder.instance == subscriber.instance != 0:
             subscriber, holder.window = holder, ReadWindow()
         else:
             if holder:
                 self.unsubscribe(holder, "it subscribed again")
             if self._datagrams and first.hello.HasField("datagrams"):
-                subscriber.offer = self._datagrams.admit(name, first.hello.datagrams, now_ms)
-                subscriber.fall_back_ms = now_ms + FALL_BACK_MS
+                offer = self._datagrams.admit(name)
+                subscriber.takes_datagrams, subscriber.fall_back_ms = True, now_ms + FALL_BACK_MS
             self.registry.by_name[name] = subscriber
 
         welcome = link_pb2.Welcome(
             name=name,
             session=self.session,
             sender=self.name,
-            datagrams=subscriber.offer,
             models=sorted(self._costs.models),
         )
         if not (link := self.link).direct:
@@ -195,7 +194,7 @@ class SenderProtocol:
             if each.camera and subscriber.wants(name)
         ]
         # The first pong shares the welcome's message, so the clock is known before any frame comes.
-        downlink = link_pb2.Downlink(welcome=welcome, cameras=cameras, pong=_pong(first, now_ms))
+        downlink = link_pb2.Downlink(welcome=welcome, cameras=cameras, pong=_pong(first, now_ms), offer=offer)
         self._emit(SendDownlink([subscriber], downlink.SerializeToString()))
         subscriber.heard_ms = now_ms
         return subscriber
@@ -208,6 +207,10 @@ class SenderProtocol:
             subscriber.window.has_read(uplink.frames_read, now_ms)
         if pong := _pong(uplink, now_ms):
             self._emit(SendDownlink([subscriber], link_pb2.Downlink(pong=pong).SerializeToString()))
+        if uplink.wants_offer and self._datagrams and subscriber.takes_datagrams:
+            downlink = link_pb2.Downlink(offer=self._datagrams.admit(subscriber.name))
+            self._emit(SendDownlink([subscriber], downlink.SerializeToString()))
+            self._choose_transport(subscriber, now_ms)
         self._take_feedback(subscriber, uplink, now_ms)
 
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> None:
@@ -229,7 +232,7 @@ class SenderProtocol:
             return
         del self.registry.by_name[subscriber.name]
         self._carrier.remove(subscriber)
-        if self._datagrams and subscriber.offer is not None:
+        if self._datagrams and subscriber.takes_datagrams:
             self._datagrams.remove(subscriber.name)
         for buffer in self.pipeline.buffers:
             buffer.selector.forget(subscriber)
@@ -332,7 +335,7 @@ class SenderProtocol:
             if now_ms - subscriber.heard_ms > (patience_ms := self._patience_ms(subscriber)):
                 cause = f"silent for {patience_ms:g} ms"
                 self.unsubscribe(subscriber, cause, SilenceError(cause))
-            elif subscriber.offer is not None:
+            elif subscriber.takes_datagrams:
                 self._choose_transport(subscriber, now_ms)
         self.tracker.expire(now_ms)
         streams = self.pipeline.streams

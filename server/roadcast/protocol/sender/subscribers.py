@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from roadcast.protocol.limits import MAX_RECEIVERS, MAX_STREAMS, SILENCE_MS, LimitError, checked_name
 from roadcast.radio import ProcessingTime
 from roadcast.radio.limits import check_sinr
-from roadcast.v1 import datagram_pb2, link_pb2
+from roadcast.v1 import link_pb2
 
 _UNREAD_MS = 500.0
 """A receiver that leaves a frame unread for this long is lagging. It is longer than any round trip."""
@@ -56,7 +56,8 @@ class Subscriber:
     lacks_model: bool = False
     window: ReadWindow | None = field(default_factory=ReadWindow)
     """None while it has no gRPC call."""
-    offer: datagram_pb2.DatagramOffer | None = None
+    takes_datagrams: bool = False
+    """It asked for them, and the sender has them."""
     on_datagrams: bool = False
     fall_back_ms: float = math.inf
     """When to conclude that its datagrams do not pass, unless they have by then."""

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 
 from roadcast.client.connection import SENDER_ADDRESS, Credentials
 from roadcast.protocol.receiver.events import (
+    Offered,
     ReceiverEvent,
-    RouteChanged,
     SendFeedbackDatagram,
     SendUplink,
     Silent,
     Subscribed,
+    SubscriptionEvent,
 )
 from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.service.clocks import Clock, on_clock
@@ -62,6 +63,7 @@ class SenderConnection:
         self._calls = SubscriptionCalls(subscription, credentials, clock, driver.step, self._call_ended)
         self._clock, self._driver = clock, driver
         self._cause: str | None = None
+        self._socket_fault: str | None = None
         self._sockets: ReceiverSockets | None = None
         self._opening: asyncio.Task[None] | None = None
         self._unsent: deque[bytes] = deque(maxlen=1)
@@ -80,7 +82,7 @@ class SenderConnection:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    def handle(self, news: SendUplink | SendFeedbackDatagram | Subscribed | RouteChanged | Silent) -> None:
+    def handle(self, news: SubscriptionEvent) -> None:
         address = self.subscription.address
         if isinstance(news, SendUplink):
             self._calls.send(news.uplink)
@@ -88,11 +90,12 @@ class SenderConnection:
             (self._sockets.send if self._sockets else self._unsent.append)(news.datagram)
         elif isinstance(news, Silent):
             self._calls.give_up()
-        elif isinstance(news, Subscribed):
-            self._cause = None
+        elif isinstance(news, Offered):
             self._close_sockets()
-            if news.offer is not None:
-                self._opening = asyncio.create_task(self._open_sockets(news.offer))
+            self._opening = asyncio.create_task(self._open_sockets(news.offer))
+        elif isinstance(news, Subscribed):
+            self._cause = self._socket_fault = None
+            self._close_sockets()
             event("subscribed", sender=address, name=self.subscription.name)
             if self.problem:
                 event("cannot decode", logging.ERROR, sender=address, cause=self.problem)
@@ -108,14 +111,18 @@ class SenderConnection:
         try:
             self._sockets = await ReceiverSockets.open(offer, address, self._receive)
         except OSError as error:
-            event("cannot use datagrams", logging.WARNING, sender=address, cause=error)
+            self._warn_once("cannot use datagrams", str(error))
             return
         if self._sockets.group_error:
-            event(
-                "not in the multicast group", logging.WARNING, sender=address, cause=self._sockets.group_error
-            )
+            self._warn_once("not in the multicast group", self._sockets.group_error)
         while self._unsent:
             self._sockets.send(self._unsent.pop())
+
+    def _warn_once(self, name: str, cause: str) -> None:
+        """Sockets are opened again for as long as datagrams do not pass."""
+        if cause != self._socket_fault:
+            event(name, logging.WARNING, sender=self.subscription.address, cause=cause)
+        self._socket_fault = cause
 
     def _close_sockets(self) -> None:
         if self._opening:
