@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from roadcast.protocol.channel import Channel, ChannelSettings
 from roadcast.protocol.datagram import downlink, redundancy, sealing, uplink
-from roadcast.protocol.datagram.erasure import ShardDecoder, ShardLayout, make_shards
+from roadcast.protocol.datagram.erasure import ShardDecoder, ShardEncoder, ShardLayout
 from roadcast.protocol.datagram.frame_header import FrameHeader, read_header, write_header
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices
@@ -114,7 +114,7 @@ def test_fuzzed_bodies_are_read_or_refused(read, samples):
 
 def test_any_enough_shards_give_each_tier_and_never_a_wrong_byte():
     layout, data = ShardLayout(4, 10, 2, 4), bytes(range(1, 33))
-    shards = make_shards(data, layout)
+    shards = list(map(ShardEncoder(data, layout).shard, range(layout.most_shards)))
     for order in itertools.permutations([0, 1, 2, 3, 4, 5, len(shards) - 1], 4):
         decoder = ShardDecoder(layout)
         for held, position in enumerate(order, 1):
@@ -122,6 +122,31 @@ def test_any_enough_shards_give_each_tier_and_never_a_wrong_byte():
             decoder.add(position, shards[position])
             assert data.startswith(decoder.prefix)
             assert len(decoder.prefix) >= {1: 0, 2: 8, 3: 8, 4: 32}[held]
+
+
+def test_parity_is_what_the_docs_define():
+    def times(left, right):
+        product = 0
+        for bit in reversed(range(16)):
+            product = product << 1 ^ 0x1100B * (product >> 15) ^ left * (right >> bit & 1)
+        return product
+
+    originals, position, expected = (0x8001, 0, 0xBEEF), 37, 0
+    for index, original in enumerate(originals):
+        expected ^= next(each for each in range(2**16) if times(each, position ^ index) == original)
+    data = b"".join(each.to_bytes(2, "big") for each in originals)
+    assert ShardEncoder(data, ShardLayout(3, 2, 3, 0)).shard(position) == expected.to_bytes(2, "big")
+
+
+@pytest.mark.parametrize("needed", [1, 2, 17, 300])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frame_comes_back_from_any_shards_that_are_enough(needed, seed):
+    rng, layout = random.Random(seed), ShardLayout(needed, 40, needed, 0)
+    data = rng.randbytes(layout.size_bytes) if seed else bytes(layout.size_bytes)
+    encoder, decoder = ShardEncoder(data, layout), ShardDecoder(layout)
+    for position in rng.sample(range(layout.most_shards), needed):
+        decoder.add(position, encoder.shard(position))
+    assert decoder.prefix == data
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -138,7 +163,7 @@ def test_a_frame_fits_its_layout_and_survives_any_one_loss(seed):
     assert layout.width <= SIZES.most_width
     assert chosen.layers == 1 or chosen.packets * (layout.width + SIZES.overhead_bytes) <= 1.09 * wire_bytes
     decoder, lost = ShardDecoder(layout), rng.randrange(layout.base_needed)
-    for position, shard in enumerate(make_shards(data, layout)[: chosen.packets]):
+    for position, shard in enumerate(map(ShardEncoder(data, layout).shard, range(chosen.packets))):
         if position != lost:
             decoder.add(position, shard)
     assert decoder.prefix[: ends[0]] == data[: ends[0]]

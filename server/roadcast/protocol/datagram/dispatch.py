@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from roadcast.protocol.datagram import redundancy, uplink
-from roadcast.protocol.datagram.erasure import make_shards
+from roadcast.protocol.datagram.erasure import ShardEncoder
 from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SentFrame
 from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
 from roadcast.protocol.datagram.grouping import Grouping
@@ -135,7 +135,7 @@ class FrameDispatcher:
             {name: layers for flow in flows for name in receivers[flow]},
         )
         planned = protection.packets + (load.trailers(protection) if announcement.keep else 0)
-        shards: dict[bool, list[bytes]] = {}
+        encoders: dict[bool, ShardEncoder] = {}
         droppable = not frame.fixed_depth and forecast.arrival_ms < window.due_ms + HOPELESS_MS / 2
         probe = load.worth_probing(protection)
         for flow in flows:
@@ -146,11 +146,11 @@ class FrameDispatcher:
             )
             if reference and reference.layers != announcement.reference_depth:
                 reference = None
-            if (awaits := reference is not None) not in shards:
+            if (awaits := reference is not None) not in encoders:
                 header = write_header(FrameHeader(announcement, size_bytes, awaits))
-                shards[awaits] = make_shards(header + frame.data[:size_bytes], protection.layout)
+                encoders[awaits] = ShardEncoder(header + frame.data[:size_bytes], protection.layout)
             sent = SentFrame(
-                announcement.frame, layers, protection.layout, shards[awaits], planned,
+                announcement.frame, layers, protection.layout, encoders[awaits], planned,
                 receivers[flow], window.due_ms, announcement.keep, droppable, reference, now_ms,
             )  # fmt: skip
             flow.send_frame(sent, protection.packets, probe=probe)

@@ -1,4 +1,4 @@
-"""Reed-Solomon coding of a frame across packets, in two tiers (Albanese et al.'s priority encoding).
+"""Erasure coding of a frame across packets, in two tiers (Albanese et al.'s priority encoding).
 
 Every shard holds a slice of each tier. The base tier is the start of the frame, and is coded so that fewer
 shards restore it. With `base_needed` 2 and `needed` 3, where P and Q are parity:
@@ -7,12 +7,17 @@ shards restore it. With `base_needed` 2 and `needed` 3, where P and Q are parity
     base tier   B0   B1   P    P    P      any two give B0 B1
     the rest    R0   R1   R2   Q    Q      any three give R0 R1 R2
 
-Both codes are systematic, so each tier is also good up to its first missing slice.
+Both codes are systematic, so each tier is also good up to its first missing slice. Parity comes from a
+Cauchy matrix (Blömer et al., 1995), so any slices will do that are as many as the originals, and each slice
+of parity can be made alone, when it is wanted.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import reed_solomon_leopard as reed_solomon
+import numpy as np
+
+from roadcast.protocol.datagram import galois
 
 MAX_NEEDED = 8192
 """Shards of a frame: about 9 MB."""
@@ -37,26 +42,40 @@ class ShardLayout(NamedTuple):
 
     @property
     def most_shards(self) -> int:
-        """Parity depends on how much of it the code has, so both ends fix that, whatever is sent."""
+        """A frame that needs more repair than this is given up."""
         return 2 * self.needed + 32
 
 
-def _coded(data: bytes, needed: int, width: int, total: int) -> list[bytes]:
-    padded = data.ljust(needed * width, b"\0")
-    slices = [padded[start : start + width] for start in range(0, len(padded), width)]
-    return slices + list(reed_solomon.encode(slices, total - needed))
+def _coefficients(parity: Sequence[int], originals: Sequence[int]) -> galois.Elements:
+    """A row for each slice of parity, and a column for each original, by their positions."""
+    return galois.reciprocal(np.array(parity, np.uint16)[:, None] ^ np.array(originals, np.uint16))
 
 
-def make_shards(data: bytes, layout: ShardLayout) -> list[bytes]:
-    """All `most_shards` of them."""
-    if len(data) > layout.size_bytes:
-        raise ValueError(f"{len(data)} bytes do not fit a layout of {layout.size_bytes}")
-    total = layout.most_shards
-    rest = _coded(data[layout.base_bytes :], layout.needed, layout.width - layout.base_width, total)
-    if not layout.base_width:
-        return rest
-    base = _coded(data[: layout.base_bytes], layout.base_needed, layout.base_width, total)
-    return [first + second for first, second in zip(base, rest, strict=True)]
+class _Tier:
+    def __init__(self, data: bytes, needed: int, width: int) -> None:
+        self._data, self._needed, self._width = data.ljust(needed * width, b"\0"), needed, width
+        self._rows = galois.Rows(galois.from_bytes(self._data).reshape(needed, -1))
+
+    def slice(self, position: int) -> bytes:
+        if position < self._needed:
+            return self._data[position * self._width : (position + 1) * self._width]
+        return galois.to_bytes(self._rows.combine(_coefficients([position], range(self._needed))[0]))
+
+
+class ShardEncoder:
+    def __init__(self, data: bytes, layout: ShardLayout) -> None:
+        if len(data) > layout.size_bytes:
+            raise ValueError(f"{len(data)} bytes do not fit a layout of {layout.size_bytes}")
+        self._tiers = [_Tier(data[layout.base_bytes :], layout.needed, layout.width - layout.base_width)]
+        if layout.base_width:
+            self._tiers.insert(0, _Tier(data[: layout.base_bytes], layout.base_needed, layout.base_width))
+        self._made: dict[int, bytes] = {}
+
+    def shard(self, position: int) -> bytes:
+        """Made once, for however many receivers it goes to."""
+        if position not in self._made:
+            self._made[position] = b"".join(tier.slice(position) for tier in self._tiers)
+        return self._made[position]
 
 
 class ShardDecoder:
@@ -94,9 +113,16 @@ class ShardDecoder:
             self._in_order += 1
 
     def _restore(self, needed: int, part: slice) -> bytes:
-        slices = {index: shard[part] for index, shard in self._shards.items() if index < needed}
-        if len(slices) < needed:
-            parity = {index - needed: shard[part] for index, shard in self._shards.items() if index >= needed}
-            slices |= reed_solomon.decode(needed, self.layout.most_shards - needed, slices, parity)
-            self.used_parity = True
-        return b"".join(slices[index] for index in range(needed))
+        """From exactly `needed` shards."""
+        known = [index for index in self._shards if index < needed]
+        if len(known) == needed:
+            return b"".join(self._shards[index][part] for index in range(needed))
+        self.used_parity = True
+        parity = [index for index in self._shards if index >= needed]
+        lost = [index for index in range(needed) if index not in self._shards]
+        held = galois.from_bytes(b"".join(self._shards[index][part] for index in known + parity))
+        known_rows, parity_rows = np.split(held.reshape(needed, -1), [len(known)])
+        # Less what the known originals put into it, parity is a combination of the lost ones alone.
+        parity_rows ^= np.array(list(map(galois.Rows(known_rows).combine, _coefficients(parity, known))))
+        lost_rows = galois.solve(_coefficients(parity, lost), parity_rows)
+        return galois.to_bytes(np.vstack([known_rows, lost_rows])[np.argsort(known + lost)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roadcast.protocol.datagram import downlink
-from roadcast.protocol.datagram.erasure import ShardLayout
+from roadcast.protocol.datagram.erasure import ShardEncoder, ShardLayout
 from roadcast.protocol.datagram.redundancy import PacketSizes
 from roadcast.protocol.datagram.sealing import ENVELOPE, Seal, seal
 from roadcast.protocol.datagram.uplink import Want
@@ -47,7 +47,7 @@ class SentFrame:
     number: int
     layers: int
     layout: ShardLayout
-    shards: list[bytes]
+    encoder: ShardEncoder
     planned: int
     receivers: Collection[str]
     due_ms: float
@@ -236,7 +236,9 @@ class Flow:
     def _shard(self, frame: SentFrame, kind: str, starts_frame: bool = False) -> _Queued:
         position = len(frame.arrivals_ms)
         frame.arrivals_ms.append(math.inf)
-        shard = downlink.Shard(frame.number, position, frame.planned, frame.layout, frame.shards[position])
+        shard = downlink.Shard(
+            frame.number, position, frame.planned, frame.layout, frame.encoder.shard(position)
+        )
         return _Queued(shard, kind, frame, starts_frame and position < 3)
 
     def _push(self, queued: _Queued, *, first: bool = False) -> None:
