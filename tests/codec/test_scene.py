@@ -8,15 +8,23 @@ from roadcast.codec import read_stream
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.focus import lamps
 from roadcast.demo.scene import draw_road
-from roadcast.evaluation.scene import GREEN, OBSTACLE_COLOURS, WARM, Lamp, Obstacle, ellipse
+from roadcast.evaluation.patches import Patch, ellipse
+from roadcast.evaluation.scene import OBSTACLE_COLOURS, Obstacle
 
+WARM, GREEN = 1, -1
 LAMP_COLOURS = {WARM: (235, 50, 35), GREEN: (40, 225, 150)}
+
+
+class Lamp(Patch):
+    def reads(self, rgb):
+        red, green, _ = self.mean(rgb)
+        return int(np.sign(red - green)) if abs(red - green) > 15 else 0
 
 
 def with_lamp(rgb, x, y, colour):
     disc, rgb = ellipse(x, y, 8, 8), rgb.copy()
     rgb[disc.box][disc.mask] = LAMP_COLOURS[colour]
-    return rgb, Lamp(disc.box, disc.mask, colour)
+    return rgb, Lamp(disc.box, disc.mask)
 
 
 def test_a_lamp_is_put_out_amid_the_other_colour():

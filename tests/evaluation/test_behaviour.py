@@ -7,7 +7,7 @@ from roadcast.evaluation.behaviour import check_behaviour
 from roadcast.evaluation.material import Material, SourceFrame
 
 ROAD = np.random.default_rng(0).integers(150, 200, (240, 320, 3), np.uint8)
-MATERIAL = Material(lambda: iter([[SourceFrame("road", ROAD)]]), (("road",),), (), is_video=False)
+MATERIAL = Material(lambda: iter([[SourceFrame("road", ROAD)]]), (("road",),))
 
 
 class Faulty:
@@ -37,7 +37,7 @@ def check(show):
 
 def test_a_lossless_codec_has_no_fault():
     found = check(lambda frames, _: frames[-1])
-    assert (found.depth, found.lamp_pictures, found.lamp_changes, found.objects) == (2, 96, 21, 5)
+    assert (found.depth, found.lamp_pictures, found.lamp_changes, found.objects) == (2, 160, 35, 5)
     assert (
         found.lamp_pictures_wrong == found.lamp_changes_late == found.objects_late == found.ghost_frames == 0
     )
@@ -46,7 +46,7 @@ def test_a_lossless_codec_has_no_fault():
 
 def test_a_picture_three_frames_behind_is_wrong_late_and_haunted():
     found = check(lambda frames, _: frames[-4:][0])
-    assert (found.lamp_pictures_wrong, found.lamp_changes_late) == (3 * 21, 21)
+    assert (found.lamp_pictures_wrong, found.lamp_changes_late) == (3 * 35, 35)
     assert (found.objects_late, found.ghost_frames) == (5, 3)
 
 

@@ -88,6 +88,56 @@ def test_clips_are_thinned_and_judged_by_agreement(data, tmp_path):
     assert best["frame_bytes"][10] > 3 * best["frame_bytes"][9]
 
 
+def write_pan(path, count, step):
+    with VideoWriter(path) as writer:
+        for index in range(count):
+            writer.write(np.roll(scene(0)[0], step * index, 1))
+    return path
+
+
+def test_a_steady_stream_is_warmed_up_backwards_and_scored_on_every_third_frame(data, tmp_path):
+    clip = write_pan(tmp_path / "a.mp4", 14, 3)
+    found = report(clip, "--peers", "none", "--measures", "psnr")
+    assert (found["rates"], found["key_frames"], found["frames"]) == ([800, 1600, 3200], [], 14)
+    originals, codec = [one.rgb for one in frames(str(clip))], Codec.load()
+    for variant, focus in (("focus on", True), ("focus off", False)):
+        [row] = [row for row in found["rows"] if (row["variant"], row["level"]) == (variant, 800)]
+        encoder, decoder = codec.video_encoder(1000), codec.video_decoder()
+        streams = [encoder.encode(rgb, max_bytes=800, focus=focus) for rgb in originals[10:0:-1] + originals]
+        decoded = list(map(decoder.decode, streams))[10:]
+        assert row["frame_bytes"] == list(map(len, streams[10:]))
+        assert row["psnr_db"] == pytest.approx(np.mean(list(map(psnr_db, originals, decoded))[::3]))
+
+
+def test_each_clip_has_the_figures_that_it_would_have_alone(data, tmp_path):
+    clips = write_pan(tmp_path / "fixed.mp4", 5, 0), write_pan(tmp_path / "pan.mp4", 12, 7)
+    options = ("--rates", "100,200", "--peer-sizes", "both", *QUICK)
+    both, alone = report(*clips, *options, "-o", tmp_path / "out"), report(clips[1], *options)
+    assert {one["rival"] for one in both["comparisons"]} == {"best peer", "hevc-video", "av1-video"}
+    assert [clip["name"] for clip in both["clips"]] == ["fixed.mp4", "pan.mp4"]
+    for part in ("comparisons", "psnr_gaps"):
+        assert both["clips"][1][part] == alone[part] != both[part]
+    assert "Clip by clip" in (tmp_path / "out/report.html").read_text()
+
+
+def test_stills_at_a_rate_have_their_colours_and_lamps_measured(data):
+    found = report(data, "--rates", "200,300", "--peers", "hevc", "--measures", "scene,lamps")
+    assert all(max(row["frame_bytes"]) <= row["level"] for row in found["rows"] if row["codec"] == "roadcast")
+
+    def levels(measure):
+        return [(one["depth"], one["max_bytes"]) for one in found["scene"] if one["measure"] == measure]
+
+    assert levels("areas_off") == [(None, 200), (None, 300)]
+    assert levels("painted_lamps_missed") == [(1, None), (4, None)]
+
+
+def test_the_scene_of_a_steady_stream_is_set_against_x265(data, tmp_path):
+    found = report(write_pan(tmp_path / "a.mp4", 12, 7), "--rates", "100", "--measures", "scene,lamps")
+    assert {(one["codec"], one["rival"]) for one in found["scene"]} == {("roadcast-video", "hevc-video")}
+    samples = {one["measure"]: one["samples"] for one in found["scene"]}
+    assert samples["painted_lamps_wrong"] + samples["painted_lamps_lingering"] == 5 * 4
+
+
 def test_clips_are_also_coded_with_prediction(data, tmp_path):
     codec = Codec.load()
     if not codec.predicts:
@@ -169,6 +219,8 @@ def test_a_missing_backbone_is_a_note_unless_it_was_asked_for(data, monkeypatch)
     [
         (("--depths", "99"), "no depth 99"),
         (("--depths", "two"), "whole numbers"),
+        (("--rates", "5"), "bytes a frame from 100"),
+        (("--rates", "800", "--depths", "2"), "either --depths or --rates"),
         (("--peers", "vvc"), "no peer 'vvc'"),
         (("--peers", "hevc-video"), "needs clips"),
         (("--measures", "psnr", "--second-detector", "a.onnx"), "needs a first"),

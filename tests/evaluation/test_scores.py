@@ -4,8 +4,16 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from roadcast.evaluation.judge import GroundTruth, Judge, RankedMatches, vehicle_ap50
 from roadcast.evaluation.measures import psnr_db, ssim
-from roadcast.evaluation.ratios import Bootstrap, Point, bytes_needed, compare, compare_full_size
-from roadcast.evaluation.scene_scores import score_at
+from roadcast.evaluation.ratios import (
+    Point,
+    bootstrap,
+    bytes_needed,
+    compare,
+    compare_full_size,
+    psnr_gaps,
+    resampled_mean,
+    score_at,
+)
 from roadcast.media.labels import Labels
 from roadcast.perception import Detector
 from tests.evaluation.scenes import HEIGHT, WIDTH, scene
@@ -161,8 +169,20 @@ def test_a_rivals_score_is_read_at_our_bytes_and_never_off_its_curve():
     assert score_at(HALF, "vehicle_ap50", np.full(2, 999.0)) is None
 
 
+def test_the_default_picture_is_set_against_the_rivals_best_curve_at_our_bytes():
+    def psnr(*arguments):
+        return curve(*arguments, measure="psnr_db")
+
+    ours = psnr("roadcast-video", "focus on", (500, 500, 20.0), (2000, 2000, 26.0), (4000, 4000, 31.0))
+    unfocused = psnr("roadcast-video", "focus off", (2000, 2000, 40.0))
+    half = psnr("hevc-video", "half size", (0, 1000, 26.0), (0, 4000, 30.0))
+    full = psnr("hevc-video", "full size", (0, 1000, 20.0), (0, 4000, 32.0))
+    *_, gap = psnr_gaps([*ours, *unfocused, *half, *full])
+    assert gap.rival == "hevc-video"
+    assert (gap.by_level, gap.mean_db) == (pytest.approx({2000: -2, 4000: -1}), pytest.approx(-1.5))
+
+
 def test_resamples_take_whole_segments_and_weigh_by_what_they_count():
-    bootstrap = Bootstrap([2, 1])
-    means = bootstrap.mean([1, 2, 0], [2, 2, 1])
+    means = resampled_mean(bootstrap(2), [3, 0], [4, 1])
     assert means[0] == pytest.approx(3 / 5)
     assert set(means.round(2)) == {0, 0.6, 0.75}

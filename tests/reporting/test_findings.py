@@ -6,7 +6,7 @@ from roadcast.evaluation.findings import findings
 from roadcast.evaluation.results import Comparison, DetectionScores, Ratio, Report, SceneScore
 from roadcast.reporting.findings import Finding, Outcome, headline
 
-NOTHING = Report(("val",), None, 50, 50, None, None, DetectionScores(), (), (), (), (), (), ())
+NOTHING = Report(("val",), None, 50, 50, None, None, None, DetectionScores(), *[()] * 8)
 
 
 def against(rival, *ratio):
@@ -51,7 +51,7 @@ def test_a_rival_stronger_than_the_best_peer_has_its_own_finding():
 )
 def test_a_loss_at_one_depth_decides_a_measure_of_the_scene(measure, gaps, outcome):
     scene = tuple(
-        SceneScore("roadcast", depth, 1000, measure, 40, 0.5 + gap, "hevc", 0.5, gap - 0.1, gap + 0.1)
+        SceneScore("roadcast", depth, None, 1000, measure, 40, 0.5 + gap, "hevc", 0.5, gap - 0.1, gap + 0.1)
         for depth, gap in enumerate(gaps, 1)
     )
     assert [finding.outcome for finding in findings(replace(NOTHING, scene=scene))] == [outcome]

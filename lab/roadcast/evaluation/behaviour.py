@@ -10,11 +10,12 @@ import cv2
 import numpy as np
 
 from roadcast.codec import Codec
-from roadcast.evaluation.material import CLIP_FPS, Material
+from roadcast.evaluation.lamps import LAMP_COLOURS, Reading, paint_lamps
+from roadcast.evaluation.material import CLIP_FPS, SEGMENT_FRAMES, Material
 from roadcast.evaluation.measures import psnr_db
+from roadcast.evaluation.patches import ellipse
 from roadcast.evaluation.results import Behaviour
-from roadcast.evaluation.scene import GREEN, OBSTACLE_COLOURS, WARM, Lamp, Obstacle, ellipse
-from roadcast.evaluation.settings import LONG_KEY_INTERVAL
+from roadcast.evaluation.scene import OBSTACLE_COLOURS, Obstacle
 from roadcast.media.pictures import Rgb
 from roadcast.media.progress import progress
 
@@ -22,11 +23,9 @@ BEHAVIOUR_DEPTHS = (1, 2, 4)
 LEAST_SIDE = 240
 """In a smaller picture the script's objects would overlap."""
 
-# The script. Places are shares of the picture's width and height; sizes are pixels.
+# The script. Places are shares of the picture's width and height; the objects' sizes are pixels.
 _BACKGROUNDS = 3
 _SCRIPT_FRAMES = 32
-_LAMP_PLACES, _LAMP_SIDE, _HOUSING_SIDE = ((0.3, 0.25), (0.52, 0.33), (0.72, 0.2)), 8, 14
-_LAMP_RGB, _HOUSING_RGB = {WARM: (255, 40, 30), GREEN: (30, 230, 130)}, (20, 20, 20)
 _FRAMES_A_COLOUR = 4
 _OBJECTS = (
     ("tyre", (0.42, 0.68), (20, 14)),
@@ -46,7 +45,7 @@ _NOISE_LEVELS = 2.0  # the deviation, in 8-bit levels, of a good sensor by day
 
 def check_behaviour(codec: Codec, material: Material, depths: Sequence[int]) -> Iterator[Behaviour]:
     """At those of `BEHAVIOUR_DEPTHS` that are among `depths`, or else at the shallowest of `depths`."""
-    segments = ([frame.rgb for frame in segment] for segment in material.sample(_BACKGROUNDS))
+    segments = ([frame.rgb for frame in segment[:CLIP_FPS]] for segment in material.sample(_BACKGROUNDS))
     backgrounds = [frames for frames in segments if min(frames[0].shape[:2]) >= LEAST_SIDE]
     chosen = sorted(set(depths).intersection(BEHAVIOUR_DEPTHS) or {min(depths)}) if backgrounds else []
     for depth in progress(chosen, "Checking behaviour", len(chosen)):
@@ -60,9 +59,9 @@ def check_behaviour(codec: Codec, material: Material, depths: Sequence[int]) -> 
         yield Behaviour(
             depth,
             lamp_pictures=sum(map(len, lamps)),
-            lamp_pictures_wrong=sum(lamp.count(-1) for lamp in lamps),
+            lamp_pictures_wrong=sum(lamp.count(Reading.WRONG) for lamp in lamps),
             lamp_changes=len(changes),
-            lamp_changes_late=len(changes) - changes.count(1),
+            lamp_changes_late=len(changes) - changes.count(Reading.RIGHT),
             objects=len(objects),
             objects_late=sum(map(_is_late, objects)),
             ghost_frames=max(map(_ghost_frames, objects), default=0),
@@ -73,14 +72,18 @@ def check_behaviour(codec: Codec, material: Material, depths: Sequence[int]) -> 
         )
 
 
-def _follow_script(codec: Codec, depth: int, frames: list[Rgb]) -> tuple[list[list[int]], list[list[float]]]:
-    """For each frame: whether each lamp reads right (1) or wrong (-1), and how far each object shows."""
+def _follow_script(
+    codec: Codec, depth: int, frames: list[Rgb]
+) -> tuple[list[tuple[Reading, ...]], list[list[float]]]:
+    """Frame by frame: how each lamp reads, and how far each object shows."""
     # A clip's second is played to and fro; a single picture becomes a standing camera.
     camera = itertools.cycle(frames + frames[-2:0:-1]) if len(frames) > 1 else _noisy(frames[0])
     readings, shares, stands_out = [], [], []
+    hues = list(LAMP_COLOURS.values())
     send, send_control = _link(codec, depth), _link(codec, depth)
     for index, bare in enumerate(itertools.islice(camera, _SCRIPT_FRAMES)):
-        rgb, lamps = _with_lamps(bare, index // _FRAMES_A_COLOUR)
+        turn = index // _FRAMES_A_COLOUR % len(hues)
+        rgb, lamps = paint_lamps(bare, hues[turn:] + hues[:turn])
         # A coarse picture can be off towards an object's colour by itself, and that is no ghost.
         control = send_control(rgb)
         objects = [_object(bare, OBSTACLE_COLOURS[kind], place, size) for kind, place, size in _OBJECTS]
@@ -88,16 +91,16 @@ def _follow_script(codec: Codec, depth: int, frames: list[Rgb]) -> tuple[list[li
         for one in objects if is_there else ():
             rgb = one.painted(rgb)
         decoded = send(rgb)
-        readings.append([lamp.reads(decoded) * lamp.colour for lamp in lamps])
+        readings.append([lamp.reads(decoded) for lamp in lamps])
         shares.append(
             [one.shown(decoded) - (0 if is_there else max(one.shown(control), 0)) for one in objects]
         )
         stands_out.append([one.stands_out for one in objects])
-    return np.transpose(readings).tolist(), np.transpose(shares)[np.all(stands_out, 0)].tolist()
+    return list(zip(*readings, strict=True)), np.transpose(shares)[np.all(stands_out, 0)].tolist()
 
 
 def _link(codec: Codec, depth: int) -> Callable[[Rgb], Rgb]:
-    encoder, decoder = codec.video_encoder(LONG_KEY_INTERVAL), codec.video_decoder()
+    encoder, decoder = codec.video_encoder(SEGMENT_FRAMES), codec.video_decoder()
     return lambda rgb: decoder.decode(encoder.encode(rgb, depth))
 
 
@@ -119,7 +122,7 @@ def _cut_short(codec: Codec, depth: int, bare: Rgb) -> float:
     change = changed[box].astype(np.float32) - bare[box]
     still_bytes, unevenness = len(codec.encode(bare, 1)), 0.0
     for share in _CUT_SHARES:
-        encoder, decoder = codec.video_encoder(LONG_KEY_INTERVAL), codec.video_decoder()
+        encoder, decoder = codec.video_encoder(SEGMENT_FRAMES), codec.video_decoder()
         decoder.decode(encoder.encode(bare, depth))
         limit = max(_LEAST_CUT_BYTES, round(share * still_bytes))
         drawn = (
@@ -134,7 +137,7 @@ def _cut_short(codec: Codec, depth: int, bare: Rgb) -> float:
 
 def _stand_still(codec: Codec, depth: int, clean: Rgb) -> tuple[float, float, int]:
     """The gain in PSNR against the picture without noise, a predicted frame's bytes, and the key frame's."""
-    encoder, decoder = codec.video_encoder(LONG_KEY_INTERVAL), codec.video_decoder()
+    encoder, decoder = codec.video_encoder(SEGMENT_FRAMES), codec.video_decoder()
     streams = [encoder.encode(rgb, depth) for rgb in itertools.islice(_noisy(clean), _STANDING_FRAMES)]
     first_db, *_, last_db = (psnr_db(clean, decoder.decode(data)) for data in streams)
     return last_db - first_db, float(np.mean([len(data) for data in streams[1:]])), len(streams[0])
@@ -147,17 +150,6 @@ def _noisy(clean: Rgb) -> Iterable[Rgb]:
     while True:
         shifted = np.roll(noise, random.integers(noise.size))
         yield np.asarray(cv2.add(clean, shifted, dtype=cv2.CV_8U), np.uint8)
-
-
-def _with_lamps(bare: Rgb, phase: int) -> tuple[Rgb, list[Lamp]]:
-    rgb, lamps, rim = bare.copy(), [], (_HOUSING_SIDE - _LAMP_SIDE) // 2
-    for index, place in enumerate(_LAMP_PLACES):
-        x, y = _pixel(bare, place)
-        disc = ellipse(x + rim, y + rim, _LAMP_SIDE, _LAMP_SIDE)
-        lamps.append(Lamp(disc.box, disc.mask, (GREEN, WARM)[(phase + index) % 2]))
-        rgb[y : y + _HOUSING_SIDE, x : x + _HOUSING_SIDE] = _HOUSING_RGB
-        rgb[disc.box][disc.mask] = _LAMP_RGB[lamps[-1].colour]
-    return rgb, lamps
 
 
 def _object(bare: Rgb, colour: tuple[int, int, int], place: Sequence[float], size: Sequence[int]) -> Obstacle:

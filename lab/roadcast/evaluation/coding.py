@@ -1,13 +1,13 @@
-"""Codes segments with one setting, or takes the streams from the cache."""
+"""Codes a segment with one setting, or takes the streams from the cache."""
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from roadcast.evaluation.cache import Cache
-from roadcast.evaluation.material import SEGMENT_FRAMES, Segment, SourceFrame, digest
-from roadcast.evaluation.settings import Decode, Encode, Setting, timed
+from roadcast.evaluation.material import Segment, digest
+from roadcast.evaluation.settings import Setting, timed
 from roadcast.media.pictures import Rgb
 
 
@@ -20,65 +20,72 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Coded:
-    cost: Cost
+class Picture:
     digest: str
-    """Of the decoded picture, so that its measures can be found in the cache without decoding it."""
-    picture: Callable[[], Rgb]
+    """So that its measures can be found in the cache without decoding it."""
+    rgb: Callable[[], Rgb]
 
 
-class SegmentCoder:
-    """Takes the material's segments in order, since a setting may predict from one to the next."""
-
-    def __init__(self, setting: Setting, cache: Cache) -> None:
-        self._setting, self._cache = setting, cache
-        self._ends: tuple[Encode, Decode] | None = None
-
-    def code(self, segment: Segment) -> list[Coded]:
-        if key := self._setting.cache_key(segment):
-            return self._cached(" ".join([key, *(frame.digest for frame in segment)]), segment)
-        return [coded for _, coded in self._afresh(segment)]
-
-    def _afresh(self, segment: Segment) -> list[tuple[bytes, Coded]]:
-        setting = self._setting
-        if self._ends is None or segment[0].position % setting.key_interval == 0:
-            self._ends = setting.encoder(segment[0]), setting.decoder()
-        (encode, decode), results = self._ends, []
-        for frame in segment:
-            data, encode_ms = timed(encode, frame)
-            rgb, decode_ms = timed(decode, data, frame)
-            results.append(
-                (data, Coded(self._cost(data, frame, encode_ms, decode_ms), digest(rgb), rgb.view))
-            )
-        if setting.key_interval == SEGMENT_FRAMES:
-            self._ends = None  # dozens of idle encoders would each hold their reference pictures
-        return results
-
-    def _cached(self, key: str, segment: Segment) -> list[Coded]:
-        def record() -> bytes:
-            fresh = self._afresh(segment)
-            rows = [(data.hex(), one.cost.encode_ms, one.cost.decode_ms, one.digest) for data, one in fresh]
-            return json.dumps(rows).encode()
-
-        rows = json.loads(self._cache.get(key, record))
-        streams = [bytes.fromhex(row[0]) for row in rows]
-
-        @functools.cache
-        def pictures() -> list[Rgb]:
-            return list(map(self._setting.decoder(), streams, segment))
-
-        def coded(index: int) -> Coded:
-            _, encode_ms, decode_ms, picture_digest = rows[index]
-            cost = self._cost(streams[index], segment[index], encode_ms, decode_ms)
-            return Coded(cost, picture_digest, lambda: pictures()[index])
-
-        return [coded(index) for index in range(len(segment))]
-
-    def _cost(self, data: bytes, frame: SourceFrame, encode_ms: float, decode_ms: float) -> Cost:
-        setting = self._setting
-        return Cost(setting.size_bytes(data, frame), setting.fixed_length_bytes(data), encode_ms, decode_ms)
+@dataclass(frozen=True)
+class Coded:
+    costs: list[Cost]
+    """Of each frame of the segment, and none of the warm-up."""
+    pictures: list[Picture]
+    """Of its scored frames."""
 
 
-def code_segment(setting: Setting, segment: Segment, cache: Cache) -> list[Coded]:
-    """One segment on its own."""
-    return SegmentCoder(setting, cache).code(segment)
+@dataclass(frozen=True)
+class _Run:
+    """What is cached. Streams and times begin with those of the warm-up."""
+
+    streams: list[str]
+    encode_ms: list[float]
+    decode_ms: list[float]
+    digests: list[str]
+
+
+def code_segment(setting: Setting, segment: Segment, cache: Cache) -> Coded:
+    played = setting.playback.frames(segment)
+    pictures: list[Rgb] = []
+
+    def decode(streams: Iterable[str]) -> list[float]:
+        """Keeps the scored pictures, and gives the times."""
+        times = []
+        for index, (frame, data) in enumerate(zip(played, streams, strict=True)):
+            if index % setting.playback.key_interval == 0:
+                decoder = setting.decoder()
+            rgb, decode_ms = timed(decoder, bytes.fromhex(data), frame)
+            times.append(decode_ms)
+            if frame.is_scored and index >= len(played) - len(segment):
+                pictures.append(rgb)
+        return times
+
+    def record() -> bytes:
+        streams, encode_ms = map(list, zip(*_encode(setting, played), strict=True))
+        decode_ms = decode(streams)
+        return json.dumps([streams, encode_ms, decode_ms, list(map(digest, pictures))]).encode()
+
+    def picture(index: int) -> Rgb:
+        if not pictures:
+            decode(run.streams)
+        return pictures[index]
+
+    if key := setting.cache_key(segment):
+        key += "".join(f" {frame.digest} {frame.is_scored}" for frame in segment)
+    run = _Run(*json.loads(cache.get(key, record) if key else record()))
+    rows = list(zip(played, map(bytes.fromhex, run.streams), run.encode_ms, run.decode_ms, strict=True))
+    return Coded(
+        [
+            Cost(setting.size_bytes(data, frame), setting.fixed_length_bytes(data), encode_ms, decode_ms)
+            for frame, data, encode_ms, decode_ms in rows[-len(segment) :]
+        ],
+        [Picture(name, functools.partial(picture, index)) for index, name in enumerate(run.digests)],
+    )
+
+
+def _encode(setting: Setting, played: Segment) -> Iterator[tuple[str, float]]:
+    for index, frame in enumerate(played):
+        if index % setting.playback.key_interval == 0:
+            encoder = setting.encoder(frame)
+        data, encode_ms = timed(encoder, frame)
+        yield data.hex(), encode_ms

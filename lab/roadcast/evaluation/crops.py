@@ -12,6 +12,7 @@ from roadcast.evaluation.evaluator import Evaluator
 from roadcast.evaluation.judge import GroundTruth
 from roadcast.evaluation.material import Material, SourceFrame
 from roadcast.evaluation.measures import psnr_db
+from roadcast.evaluation.ours import Ours
 from roadcast.evaluation.peers import STILL_PEERS, Peer
 from roadcast.evaluation.results import FOCUS_ON, STILLS
 from roadcast.evaluation.settings import Setting
@@ -33,22 +34,27 @@ class Crop:
 def equal_byte_crops(
     evaluator: Evaluator, material: Material, settings: Sequence[Setting], cache: Cache
 ) -> Iterator[list[Crop]]:
-    """For a few evenly spread frames: the original, ours near depth 4, and each peer with no fewer bytes."""
-    ours = [setting for setting in settings if (setting.codec, setting.variant) == (STILLS, FOCUS_ON)]
+    """For a few evenly spread frames: the original, ours, and each peer with no fewer bytes.
+
+    Ours is at the depth nearest 4, or at its lowest rate.
+    """
+    ours = [
+        one for one in settings if isinstance(one, Ours) and (one.codec, one.variant) == (STILLS, FOCUS_ON)
+    ]
     if not ours:
         return
-    chosen = min(ours, key=lambda setting: abs(int(setting.level) - _DEPTH))
+    chosen = min(ours, key=lambda setting: abs(setting.level - _DEPTH))
     curves = {(one.codec, one.variant): one for one in settings if isinstance(one, Peer)}
     for frame, *_ in material.sample(_FRAMES):
         window = _window(frame, evaluator.ground_truth(frame))
-        [coded] = code_segment(chosen, [frame], cache)
-        shown = {f"roadcast, depth {chosen.level}": coded}
+        coded = code_segment(chosen, [frame], cache)
+        shown = {"roadcast" if chosen.is_rate else f"roadcast, depth {chosen.level}": coded}
         for name in STILL_PEERS:
             if peers := [peer for peer in curves.values() if peer.codec == name]:
-                peer, match = _best_match(peers, frame, coded.cost.size_bytes, cache)
+                peer, match = _best_match(peers, frame, coded.costs[0].size_bytes, cache)
                 shown[f"{name}, {peer.variant}"] = match
         yield [Crop(frame.name, frame.rgb[window])] + [
-            Crop(f"{label}: {one.cost.size_bytes:,} bytes", one.picture()[window])
+            Crop(f"{label}: {one.costs[0].size_bytes:,} bytes", one.pictures[0].rgb()[window])
             for label, one in shown.items()
         ]
 
@@ -58,19 +64,23 @@ def _best_match(
 ) -> tuple[Peer, Coded]:
     """Of full and half size, the better picture among those that come near the size."""
     matches = [(peer, _at_least(peer, frame, size_bytes, cache)) for peer in peers]
-    limit = _NEAR * min(coded.cost.size_bytes for _, coded in matches)
+    limit = _NEAR * min(coded.costs[0].size_bytes for _, coded in matches)
     near = [
-        (peer, coded) for peer, coded in matches if coded.cost.size_bytes <= max(limit, _NEAR * size_bytes)
+        (peer, coded)
+        for peer, coded in matches
+        if coded.costs[0].size_bytes <= max(limit, _NEAR * size_bytes)
     ]
-    return max(near, key=lambda match: psnr_db(frame.rgb, match[1].picture()))
+    return max(near, key=lambda match: psnr_db(frame.rgb, match[1].pictures[0].rgb()))
 
 
 def _at_least(peer: Peer, frame: SourceFrame, size_bytes: int, cache: Cache) -> Coded:
     def coded(level: int) -> Coded:
-        return code_segment(replace(peer, level=level), [frame], cache)[0]
+        return code_segment(replace(peer, level=level), [frame], cache)
 
     levels = _LEVELS_BY_SIZE[peer.codec]
-    index = bisect.bisect_left(levels, size_bytes, hi=len(levels) - 1, key=lambda n: coded(n).cost.size_bytes)
+    index = bisect.bisect_left(
+        levels, size_bytes, hi=len(levels) - 1, key=lambda n: coded(n).costs[0].size_bytes
+    )
     return coded(levels[index])
 
 

@@ -5,9 +5,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +19,8 @@ from roadcast.media.sources import Frame, frames
 from roadcast.media.video import is_video
 
 CLIP_FPS = 10
-SEGMENT_FRAMES = CLIP_FPS
+SEGMENT_FRAMES = 10 * CLIP_FPS
+"""A longer clip is cut into streams of this length, since a stream is held in memory."""
 _ROUNDING_S = 6e-4  # Matroska and others round a frame's time to the millisecond
 
 
@@ -31,8 +33,8 @@ class SourceFrame:
     name: str
     rgb: Rgb
     labels: Labels | None = None
-    position: int = 0
-    """Frames since its clip began, or last changed size."""
+    is_scored: bool = True
+    """If not, only its bytes count."""
 
     @cached_property
     def digest(self) -> str:
@@ -40,7 +42,11 @@ class SourceFrame:
 
 
 Segment = Sequence[SourceFrame]
-"""One picture, or one second of a clip: the unit that is coded, cached and resampled."""
+"""One picture, or up to 10 s of a clip: the unit that is coded, cached and resampled."""
+
+
+def scored(segment: Segment) -> list[SourceFrame]:
+    return [frame for frame in segment if frame.is_scored]
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,14 @@ class Material:
     """Reads afresh at each call, so that only one segment is in memory."""
     names: tuple[tuple[str, ...], ...]
     """The frames of each segment."""
-    class_names: tuple[str, ...]
+    class_names: tuple[str, ...] = ()
     """Empty without labels."""
-    is_video: bool
+    clips: tuple[Path, ...] = ()
+    """The clip of each segment. Empty for pictures."""
+
+    @property
+    def is_video(self) -> bool:
+        return bool(self.clips)
 
     def sample(self, count: int) -> Iterator[Segment]:
         """Up to `count` segments, evenly spread."""
@@ -59,23 +70,39 @@ class Material:
         return itertools.islice(self.segments(), step // 2, step * count, step)
 
 
-def read_material(sources: Sequence[Path], split: str = "val", limit: int | None = None) -> Material:
-    """A data set or folder, with `limit` pictures spread evenly; or clips, `limit` frames of each."""
-    clips = [clip for source in sources for clip in _clips_in(source)]
-    if clips:
+def read_material(
+    sources: Sequence[Path],
+    split: str = "val",
+    limit: int | None = None,
+    *,
+    height: int | None = None,
+    score_every: int = 1,
+) -> Material:
+    """A data set or folder, with `limit` pictures spread evenly; or clips, `limit` frames of each.
+
+    Everything is scaled to `height` rows if that is given. `score_every` thins the scored frames of clips.
+    """
+    if clips := [clip for source in sources for clip in _clips_in(source)]:
         for source in sources:
             if list_pictures(source) if source.is_dir() else not is_video(source):
                 raise ValueError(f"{source} brings pictures among clips: evaluate the two apart")
-        names = tuple(tuple(frame.name for frame in segment) for segment in _clip_segments(clips, limit))
-        return Material(lambda: _clip_segments(clips, limit), names, (), is_video=True)
+        read = partial(_clip_segments, limit=limit, score_every=score_every)
+        listed = [(clip, tuple(one.name for one in part)) for clip in clips for part in read(clip, None)]
+        return Material(
+            lambda: (segment for clip in clips for segment in read(clip, height)),
+            tuple(names for _, names in listed),
+            clips=tuple(clip for clip, _ in listed),
+        )
     if len(sources) != 1:
         raise ValueError("name one data set or folder, or any number of clips")
     dataset = read_dataset(sources[0], split, limit=limit)
     return Material(
-        lambda: ([SourceFrame(one.path.stem, read_picture(one.path), one.labels)] for one in dataset),
+        lambda: (
+            [SourceFrame(one.path.stem, _scaled(read_picture(one.path), height), one.labels)]
+            for one in dataset
+        ),
         tuple((Path(path).stem,) for path in dataset.paths),
         dataset.class_names,
-        is_video=False,
     )
 
 
@@ -85,13 +112,14 @@ def _clips_in(source: Path) -> list[Path]:
     return [path for path in (list_files(source) if source.is_dir() else [source]) if is_video(path)]
 
 
-def _clip_segments(clips: Sequence[Path], limit: int | None) -> Iterator[Segment]:
-    for clip in clips:
-        kept = itertools.islice(_at_ticks(frames(str(clip))), limit)
-        for _, same_size in itertools.groupby(kept, _shape):
-            numbered = (SourceFrame(one.name, one.rgb, None, index) for index, one in enumerate(same_size))
-            while segment := list(itertools.islice(numbered, SEGMENT_FRAMES)):
-                yield segment
+def _clip_segments(clip: Path, height: int | None, limit: int | None, score_every: int) -> Iterator[Segment]:
+    kept = itertools.islice(_at_ticks(frames(str(clip))), limit)
+    for _, same_size in itertools.groupby(kept, _shape):
+        while segment := [
+            SourceFrame(one.name, _scaled(one.rgb, height), is_scored=index % score_every == 0)
+            for index, one in enumerate(itertools.islice(same_size, SEGMENT_FRAMES))
+        ]:
+            yield segment
 
 
 def _at_ticks(clip: Iterator[Frame]) -> Iterator[Frame]:
@@ -105,3 +133,11 @@ def _at_ticks(clip: Iterator[Frame]) -> Iterator[Frame]:
 
 def _shape(frame: Frame) -> tuple[int, ...]:
     return frame.rgb.shape
+
+
+def _scaled(rgb: Rgb, height: int | None) -> Rgb:
+    if height is None or height == len(rgb):
+        return rgb
+    size = max(1, round(rgb.shape[1] * height / len(rgb))), height
+    method = cv2.INTER_AREA if height < len(rgb) else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(rgb, size, interpolation=method), np.uint8)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from roadcast.evaluation.cache import Cache
+from roadcast.evaluation.coding import Picture
 from roadcast.evaluation.material import SourceFrame
 from roadcast.media.pictures import Rgb
 from roadcast.perception.detections import Floats
 
-MEASURES = ("detection", "psnr", "scene", "behaviour", "ssim", "lpips", "fid")
+MEASURES = ("detection", "psnr", "scene", "lamps", "behaviour", "ssim", "lpips", "fid")
 _IDENTICAL_DB = 100.0  # stands in for infinity, which no mean or JSON can hold
 _SSIM_WINDOW = 11  # pixels, as in Wang et al.
 
@@ -25,9 +26,9 @@ class Measure:
     needs_original: bool = True
     """False if it looks at the decoded picture alone."""
 
-    def of(self, frame: SourceFrame, digest: str, picture: Callable[[], Rgb], cache: Cache) -> Floats:
-        key = f"{self.key} {digest} {frame.digest}" if self.needs_original else f"{self.key} {digest}"
-        value = cache.get(key, lambda: np.asarray(self.compute(frame, picture()), np.float32).tobytes())
+    def of(self, frame: SourceFrame, picture: Picture, cache: Cache) -> Floats:
+        key = f"{self.key} {picture.digest}" + f" {frame.digest}" * self.needs_original
+        value = cache.get(key, lambda: np.asarray(self.compute(frame, picture.rgb()), np.float32).tobytes())
         return np.frombuffer(value, np.float32).copy()
 
 

@@ -1,7 +1,7 @@
 """roadcast's own settings."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,52 +11,47 @@ from roadcast.codec import Codec
 from roadcast.codec.picture import CELL, wants_half_size
 from roadcast.evaluation.material import SEGMENT_FRAMES, SourceFrame
 from roadcast.evaluation.peers import Importance
-from roadcast.evaluation.results import FOCUS_OFF, FOCUS_ON, STILLS, VIDEO
-from roadcast.evaluation.settings import LONG_KEY_INTERVAL, Decode, Encode, Setting
+from roadcast.evaluation.results import FOCUS_OFF, FOCUS_ON, STILLS
+from roadcast.evaluation.settings import Decode, Encode, Playback, Setting
 
 _FINE_CELL = 8  # pixels; finer than any block that x265 takes regions on
 
 
 @dataclass(frozen=True)
-class Still(Setting):
+class Ours(Setting):
     level: int
     model: Codec = field(compare=False)
+    is_rate: bool = False
+    """Whether `level` is `max_bytes`. If not, it is the depth."""
 
     def encoder(self, first: SourceFrame) -> Encode:
-        return lambda frame: self.model.encode(frame.rgb, self.level, focus=self.variant == FOCUS_ON)
+        encoder = self.model.video_encoder(self.playback.key_interval)
+        depth, max_bytes = (None, self.level) if self.is_rate else (self.level, None)
+        return lambda frame: encoder.encode(
+            frame.rgb, depth, max_bytes=max_bytes, focus=self.variant == FOCUS_ON
+        )
 
     def decoder(self) -> Decode:
-        return lambda data, _: self.model.decode(data)
+        decode = self.model.decode if self.codec == STILLS else self.model.video_decoder().decode
+        return lambda data, _: decode(data)
 
-    def fixed_length_bytes(self, data: bytes) -> int:
-        return self.model.fixed_length_bytes(data)
-
-
-@dataclass(frozen=True)
-class Predicted(Setting):
-    level: int
-    model: Codec = field(compare=False)
-
-    def encoder(self, first: SourceFrame) -> Encode:
-        encoder = self.model.video_encoder(self.key_interval)
-        return lambda frame: encoder.encode(frame.rgb, self.level, focus=self.variant == FOCUS_ON)
-
-    def decoder(self) -> Decode:
-        decoder = self.model.video_decoder()
-        return lambda data, _: decoder.decode(data)
+    def fixed_length_bytes(self, data: bytes) -> int | None:
+        return self.model.fixed_length_bytes(data) if self.codec == STILLS else None
 
 
-class LongPredicted(Predicted):
-    key_interval = LONG_KEY_INTERVAL
-
-
-def our_settings(model: Codec, depths: Sequence[int], *, video: bool) -> list[Setting]:
+def our_settings(
+    model: Codec, playbacks: Mapping[str, Playback], depths: Sequence[int], rates: Sequence[int]
+) -> list[Ours]:
+    """`playbacks` names the codecs that run. Each runs with focus on and off."""
     offered = sorted(model.depths)
     if missing := sorted(set(depths) - set(offered)):
         raise ValueError(f"the model has no depth {missing[0]}; it offers {', '.join(map(str, offered))}")
-    choices = [(variant, depth) for variant in (FOCUS_ON, FOCUS_OFF) for depth in depths]
-    stills: list[Setting] = [Still(STILLS, *choice, model) for choice in choices]
-    return stills + [Predicted(VIDEO, *choice, model) for choice in choices if video and model.predicts]
+    return [
+        Ours(codec, variant, level, model, is_rate=bool(rates), playback=playback)
+        for codec, playback in playbacks.items()
+        for variant in (FOCUS_ON, FOCUS_OFF)
+        for level in rates or depths
+    ]
 
 
 def shared_importance(model: Codec) -> Importance:
@@ -65,7 +60,7 @@ def shared_importance(model: Codec) -> Importance:
 
     def importance(frame: SourceFrame) -> NDArray[np.float32]:
         if frame.digest not in recent:
-            if len(recent) > 2 * SEGMENT_FRAMES:
+            if len(recent) > SEGMENT_FRAMES:
                 del recent[next(iter(recent))]
             recent[frame.digest] = _aligned(model.importance(frame.rgb), *frame.rgb.shape[:2])
         return recent[frame.digest]

@@ -24,12 +24,13 @@ _CHARTS = (
 )
 _CODECS = {
     "roadcast": "Every frame coded alone. Focus spends bytes where they matter to a driver.",
-    "roadcast-video": "Predicted from the frame before, with a key frame each second.",
+    "roadcast-video": "Predicted from earlier frames.",
     "roadcast-video-10s": "The same with a key frame every 10 s.",
     "hevc": "x265, every frame coded alone.",
     "hevc-roi": "The same, given roadcast's importance map as regions of interest.",
-    "hevc-video": "x265 predicting from earlier frames, with a key frame each second.",
-    "hevc-video-roi": "x265 video given roadcast's importance map, with a key frame every 10 s.",
+    "hevc-video": "x265 predicting from earlier frames, with key frames where roadcast-video has them.",
+    "av1-video": "SVT-AV1 in its low-delay mode, at a constant rate.",
+    "hevc-video-roi": "x265 video given roadcast's importance map, with at most a key frame every 10 s.",
 }
 _MEASURES = {
     "vehicle_ap50": "How well a detector still finds cars, buses and trucks: COCO's average precision at an "

@@ -1,9 +1,9 @@
-"""JPEG, HEVC and AVIF: the codecs that roadcast is compared with."""
+"""JPEG, AVIF, HEVC and AV1: the codecs that roadcast is compared with."""
 
 import io
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import av
@@ -13,23 +13,35 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from roadcast.evaluation.material import Segment, SourceFrame, digest
-from roadcast.evaluation.settings import LONG_KEY_INTERVAL, Decode, Encode, Setting
+from roadcast.evaluation.av1 import Av1Decoder, Av1Encoder
+from roadcast.evaluation.material import CLIP_FPS, Segment, SourceFrame, digest
+from roadcast.evaluation.settings import (
+    EACH_ALONE,
+    KEY_EACH_SECOND,
+    KEY_EACH_SEGMENT,
+    STEADY,
+    Decode,
+    Encode,
+    Setting,
+)
 from roadcast.evaluation.x265 import BLOCK, X265Decoder, X265Encoder, enlarge, shrink, video_parameters
 from roadcast.media.pictures import Rgb, read_picture
 
 STILL_PEERS = ("jpeg", "hevc", "avif")
 HEVC, HEVC_ROI, HEVC_VIDEO, HEVC_VIDEO_ROI = "hevc", "hevc-roi", "hevc-video", "hevc-video-roi"
-PEERS = (*STILL_PEERS, HEVC_ROI, HEVC_VIDEO, HEVC_VIDEO_ROI)
-VIDEO_PEERS = (HEVC_VIDEO, HEVC_VIDEO_ROI)
+AV1_VIDEO = "av1-video"
+VIDEO_PEERS = (HEVC_VIDEO, AV1_VIDEO, HEVC_VIDEO_ROI)
+PEERS = (*STILL_PEERS, HEVC_ROI, *VIDEO_PEERS)
 ROI_PEERS = (HEVC_ROI, HEVC_VIDEO_ROI)
 """These are given roadcast's importance map as regions of interest."""
 HALF, FULL = "half size", "full size"
 
 Importance = Callable[[SourceFrame], NDArray[np.float32]]
 
-# Raise the number when a change here or in x265.py alters a stream, or the cache will hide it.
-_RECIPE = f"1 av {av.__version__} pillow {PIL.__version__}"
+# Raise the number when a change here, in x265.py or in av1.py alters a stream, or the cache will hide it.
+_RECIPE = f"2 av {av.__version__} pillow {PIL.__version__}"
+_BUFFER_S = 0.25  # of a constant-rate encoder: what a live stream can wait
+_LOWEST_RATE = 100  # bytes a frame; a ladder's rates are this times powers of two, so that runs share them
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Peer(Setting):
         return lambda data, frame: enlarge(decode(data, *self._coded_size(frame)), *frame.rgb.shape[1::-1])
 
     def cache_key(self, segment: Segment) -> str | None:
-        return f"{_RECIPE} {self.codec} {self.variant} {self.level}"
+        return f"{_RECIPE} {self.codec} {self.variant} {self.level} {self.playback}"
 
     def _coded_size(self, frame: SourceFrame) -> tuple[int, int]:
         divisor = 2 if self.variant.startswith(HALF) else 1
@@ -114,29 +126,49 @@ class HevcRoi(Hevc):
 
 
 class HevcVideo(Peer):
+    """`level` is the quantizer."""
+
     def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
-        encoder = X265Encoder(width, height, "zerolatency", video_parameters(self.level, self.key_interval))
+        parameters = video_parameters(self._rate_control(), self.playback.key_interval)
+        encoder = X265Encoder(width, height, "zerolatency", parameters)
         return lambda rgb, _: encoder.encode(rgb)
+
+    def _rate_control(self) -> str:
+        return f"qp={self.level}"
 
     def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
         return X265Decoder().decode
+
+
+class ConstantRateHevc(HevcVideo):
+    """`level` is the bytes a frame that it aims at."""
+
+    def _rate_control(self) -> str:
+        kbps, buffer_kbits = _rate_and_buffer(self.level)
+        return f"bitrate={kbps}:vbv-maxrate={kbps}:vbv-bufsize={buffer_kbits}"
+
+
+class ConstantRateAv1(Peer):
+    """`level` is the bytes a frame that it aims at."""
+
+    def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
+        encoder = Av1Encoder(width, height, *_rate_and_buffer(self.level), self.playback.key_interval)
+        return lambda rgb, _: encoder.encode(rgb)
+
+    def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
+        return Av1Decoder().decode
 
 
 class HevcVideoRoi(HevcRoi):
     """x265 video at its strongest on a link that loses nothing: our map, and few key frames."""
 
-    key_interval = LONG_KEY_INTERVAL
-
     def _encoder(self, width: int, height: int) -> Callable[[Rgb, SourceFrame], bytes]:
-        parameters = f"{self._rate_control()}:keyint={self.key_interval}:psy-rd=0:scenecut=0"
+        parameters = f"{self._rate_control()}:keyint={self.playback.key_interval}:psy-rd=0:scenecut=0"
         encoder = X265Encoder(width, height, "zerolatency", parameters)
         return lambda rgb, frame: encoder.encode(rgb, self._qp_drops(frame))
 
     def _decoder(self) -> Callable[[bytes, int, int], Rgb]:
         return X265Decoder().decode
-
-    def cache_key(self, segment: Segment) -> None:
-        return None
 
 
 # Each ladder spans roadcast's sizes on 720p road scenes. Full-size HEVC goes on until it passes 39 dB.
@@ -158,16 +190,40 @@ _ROI_LADDERS: dict[str, tuple[type[HevcRoi], dict[tuple[str, int], tuple[int, ..
         },
     ),
 }
+_CONSTANT_RATE: dict[str, type[Peer]] = {HEVC_VIDEO: ConstantRateHevc, AV1_VIDEO: ConstantRateAv1}
 
 
-def peer_settings(name: str, importance: Importance | None = None) -> Iterator[Peer]:
+def peer_settings(
+    name: str, importance: Importance | None = None, rates: Sequence[int] = ()
+) -> Iterator[Peer]:
+    """With roadcast's `rates`, a video peer sends a steady stream."""
+    playback = EACH_ALONE
+    if name in VIDEO_PEERS:
+        playback = STEADY if rates else KEY_EACH_SEGMENT if name in ROI_PEERS else KEY_EACH_SECOND
     if name in ROI_PEERS and importance:
         roi_kind, roi_ladders = _ROI_LADDERS[name]
         for (size, span), levels in roi_ladders.items():
-            yield from (roi_kind(name, f"{size}, {span} qp", level, span, importance) for level in levels)
+            for level in levels:
+                yield roi_kind(name, f"{size}, {span} qp", level, span, importance, playback=playback)
+        return
+    if rates and name in _CONSTANT_RATE:
+        kind, ladders = _CONSTANT_RATE[name], dict.fromkeys((HALF, FULL), _rate_ladder(rates))
     else:
         kind, ladders = _LADDERS[name]
-        yield from (kind(name, size, level) for size, levels in ladders.items() for level in levels)
+    for size, levels in ladders.items():
+        yield from (kind(name, size, level, playback=playback) for level in levels)
+
+
+def _rate_ladder(rates: Sequence[int]) -> tuple[int, ...]:
+    """From half of our lowest rate to four times our highest, so that ratios in that range can be read."""
+    lowest, highest = math.log2(min(rates) / 2 / _LOWEST_RATE), math.log2(4 * max(rates) / _LOWEST_RATE)
+    return tuple(_LOWEST_RATE << step for step in range(max(0, math.floor(lowest)), math.ceil(highest) + 1))
+
+
+def _rate_and_buffer(frame_bytes: int) -> tuple[int, int]:
+    """In kbit/s and kbit."""
+    kbps = round(8 * frame_bytes * CLIP_FPS / 1000)
+    return kbps, round(kbps * _BUFFER_S)
 
 
 def _saved(rgb: Rgb, kind: str, **options: object) -> bytes:

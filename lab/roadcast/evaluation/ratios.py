@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from roadcast.evaluation.peers import FULL, HEVC, HEVC_VIDEO, HEVC_VIDEO_ROI, STILL_PEERS
+from roadcast.evaluation.peers import AV1_VIDEO, FULL, HEVC, HEVC_VIDEO, HEVC_VIDEO_ROI, STILL_PEERS
 from roadcast.evaluation.results import (
     BEST_PEER,
     FOCUS_OFF,
@@ -18,6 +18,7 @@ from roadcast.evaluation.results import (
     Bound,
     Comparison,
     FullSize,
+    PsnrGap,
     Ratio,
 )
 
@@ -31,7 +32,7 @@ OUR_VARIANT = {
     "second_person_ap50": FOCUS_ON,
     "psnr_db": FOCUS_OFF,
 }
-PLAIN_PEERS = (*STILL_PEERS, HEVC_VIDEO)
+PLAIN_PEERS = (*STILL_PEERS, HEVC_VIDEO, AV1_VIDEO)
 """The best peer is the best of these: the ones that need no help from roadcast's importance map."""
 HEVC_FOR = {STILLS: HEVC, VIDEO: HEVC_VIDEO}
 """Stills are set against stills, and predicted frames against predicted frames."""
@@ -49,24 +50,23 @@ class Point:
     scores: dict[str, Values]
 
 
-class Bootstrap:
-    """Resamples of the segments, the same for every codec so that their differences are paired."""
+Curve = Sequence[Point]
+"""One codec and variant, smallest first."""
+Draws = NDArray[np.int32]
+"""How often each segment counts: a row for the real frames, then one for each resample."""
 
-    def __init__(self, segment_lengths: Sequence[int]) -> None:
-        count = len(segment_lengths)
-        resamples = RESAMPLES if count > 1 else 0
-        drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
-        self.draws = np.vstack([np.ones(count), drawn]).astype(np.int32)
-        """How often each segment counts: once in the first row, and as drawn in the others."""
-        self.segment_of_frame = np.arange(count).repeat(segment_lengths)
 
-    def mean(self, values: ArrayLike, counts: ArrayLike = 1) -> Values:
-        """The sum of the frames' `values` over that of their `counts`; NaN where nothing is counted."""
-        top, bottom = (
-            self.draws @ np.bincount(self.segment_of_frame, np.broadcast_to(each, len(self.segment_of_frame)))
-            for each in (values, counts)
-        )
-        return np.asarray(top / np.where(bottom, bottom, np.nan), np.float64)
+def bootstrap(segments: int) -> Draws:
+    """The same for every codec, so that their differences are paired."""
+    resamples = RESAMPLES if segments > 1 else 0
+    drawn = np.random.default_rng(0).multinomial(segments, np.full(segments, 1 / segments), resamples)
+    return np.vstack([np.ones(segments), drawn]).astype(np.int32)
+
+
+def resampled_mean(draws: Draws, sums: ArrayLike, counts: ArrayLike) -> Values:
+    """From each segment's sum and count. NaN where nothing is counted."""
+    total = draws @ np.asarray(counts)
+    return np.asarray(draws @ np.asarray(sums) / np.where(total, total, np.nan), np.float64)
 
 
 def interval(values: Values) -> tuple[float | None, float | None]:
@@ -78,19 +78,42 @@ def interval(values: Values) -> tuple[float | None, float | None]:
 
 
 def compare(points: Sequence[Point]) -> Iterator[Comparison]:
-    codecs = dict.fromkeys(point.codec for point in points if point.codec not in (VIDEO, LONG_VIDEO))
+    for measure, variant in OUR_VARIANT.items():
+        for ours, rival, curves in _matches(points, measure, variant):
+            yield _comparison(ours, rival, curves, measure)
+
+
+def psnr_gaps(points: Sequence[Point]) -> Iterator[PsnrGap]:
+    """For the default picture, with focus on, against the rival's best curve at each of our sizes."""
+    for ours, rival, curves in _matches(points, "psnr_db", FOCUS_ON):
+        gaps = {}
+        for point in ours:
+            scores = (score_at(curve, "psnr_db", point.size_bytes) for curve in curves)
+            if reached := [score for score in scores if score is not None]:
+                gaps[int(point.level)] = point.scores["psnr_db"] - np.max(reached, 0)
+        if gaps:
+            mean, by_level = (
+                np.mean(list(gaps.values()), 0),
+                {key: float(gaps[key][0]) for key in sorted(gaps)},
+            )
+            yield PsnrGap(ours[0].codec, rival, by_level, float(mean[0]), *interval(mean))
+
+
+def _matches(points: Sequence[Point], measure: str, variant: str) -> Iterator[tuple[Curve, str, list[Curve]]]:
+    """Each of our curves with each of its rivals: the rival's name, and its curves."""
+    scored = [point for point in points if measure in point.scores]
+    codecs = dict.fromkeys(point.codec for point in scored if point.codec not in (VIDEO, LONG_VIDEO))
     rivals = {BEST_PEER: PLAIN_PEERS} | {codec: (codec,) for codec in codecs}
     pairs = [*itertools.product((STILLS, VIDEO), rivals.items())]
     pairs.append((LONG_VIDEO, (HEVC_VIDEO_ROI, (HEVC_VIDEO_ROI,))))
-    for (codec, (rival, members)), (measure, variant) in itertools.product(pairs, OUR_VARIANT.items()):
-        scored = [point for point in points if measure in point.scores]
-        ours = select_curve(scored, codec, variant)
-        curves: dict[tuple[str, str], list[Point]] = {}
-        for point in scored:
-            if point.codec in members and (point.codec != STILLS or point.variant == variant):
-                curves.setdefault((point.codec, point.variant), []).append(point)
-        if ours and curves and rival != codec:
-            yield _comparison(ours, rival, list(curves.values()), measure)
+    for codec, (rival, members) in pairs:
+        names = dict.fromkeys(
+            (point.codec, point.variant)
+            for point in scored
+            if point.codec in members and (point.codec != STILLS or point.variant == variant)
+        )
+        if (ours := select_curve(scored, codec, variant)) and names and rival != codec:
+            yield ours, rival, [select_curve(scored, *name) for name in names]
 
 
 def compare_full_size(points: Sequence[Point]) -> Iterator[FullSize]:
@@ -112,24 +135,29 @@ def compare_full_size(points: Sequence[Point]) -> Iterator[FullSize]:
             )
 
 
-def select_curve(points: Sequence[Point], codec: str, variant: str) -> list[Point]:
-    """Smallest first."""
+def select_curve(points: Sequence[Point], codec: str, variant: str) -> Curve:
     curve = (point for point in points if (point.codec, point.variant) == (codec, variant))
     return sorted(curve, key=lambda point: point.size_bytes[0])
 
 
-def bytes_needed(
-    curves: Sequence[Sequence[Point]], measure: str, score: Values
-) -> tuple[Values, Bound | None]:
+def score_at(curve: Curve, measure: str, size_bytes: Values) -> Values | None:
+    """Interpolated in log bytes; None off the curve's ends."""
+    if not curve or not curve[0].size_bytes[0] <= size_bytes[0] <= curve[-1].size_bytes[0]:
+        return None
+    logs = np.log([point.size_bytes for point in curve]).T
+    scores = np.array([point.scores[measure] for point in curve]).T
+    return np.array(list(map(np.interp, np.log(size_bytes), logs, scores)))
+
+
+def bytes_needed(curves: Sequence[Curve], measure: str, score: Values) -> tuple[Values, Bound | None]:
     """The fewest bytes at which any curve reaches `score`, interpolating in log bytes.
 
     Nothing is extrapolated: off the curves' ends, the end stands in, and the bound says which way it errs.
     """
     reach, tops, at_start = [], [], []
     for curve in curves:
-        ordered = sorted(curve, key=lambda point: point.size_bytes[0])
-        logs = np.log([point.size_bytes for point in ordered])
-        scores = np.array([point.scores[measure] for point in ordered])
+        logs = np.log([point.size_bytes for point in curve])
+        scores = np.array([point.scores[measure] for point in curve])
         reached, columns = scores >= score, np.arange(len(score))
         above = reached.argmax(0)
         below = np.maximum(above - 1, 0)
@@ -144,7 +172,7 @@ def bytes_needed(
     return np.exp(np.where(np.isinf(best), np.min(tops, 0), best)), "at least" if np.isinf(best[0]) else bound
 
 
-def _comparison(ours: Sequence[Point], rival: str, curves: list[list[Point]], measure: str) -> Comparison:
+def _comparison(ours: Curve, rival: str, curves: list[Curve], measure: str) -> Comparison:
     values, ratios = {}, {}
     for point in sorted(ours, key=lambda point: int(point.level)):
         depth, score = int(point.level), point.scores[measure]

@@ -54,7 +54,7 @@ class Ratio:
     value: float
     low: float | None
     high: float | None
-    """None for a single picture or second, where there is nothing to resample."""
+    """None for a single picture or clip, where there is nothing to resample."""
     bound: Bound | None
     """Set when our score lies outside the rival's curves."""
 
@@ -65,10 +65,34 @@ class Comparison:
     rival: str
     measure: str
     by_depth: dict[int, Ratio]
+    """By each of our levels: depths, or the report's `rates`."""
     headline: Ratio
     """The geometric mean over `headline_depths`."""
     headline_depths: tuple[int, ...]
-    """2, 4 and 8 if all three were run, or else all that were."""
+    """Depths 2, 4 and 8 if all three were run, or else all the levels that were."""
+
+
+@dataclass(frozen=True)
+class PsnrGap:
+    """Our PSNR with focus on, less a rival's at the same bytes. Above 0, roadcast is ahead."""
+
+    codec: str
+    rival: str
+    by_level: dict[int, float]
+    """Without the levels whose bytes lie off the rival's curves."""
+    mean_db: float
+    low: float | None
+    high: float | None
+    """The 95% bootstrap interval of the mean."""
+
+
+@dataclass(frozen=True)
+class ClipResult:
+    """The comparisons on one clip alone, which have no intervals."""
+
+    name: str
+    comparisons: tuple[Comparison, ...]
+    psnr_gaps: tuple[PsnrGap, ...]
 
 
 @dataclass(frozen=True)
@@ -85,14 +109,16 @@ class FullSize:
 
 @dataclass(frozen=True)
 class SceneScore:
-    """One of the scene's measures at one depth, beside half-size HEVC's at the same bytes."""
+    """One of the scene's measures at one level, beside half-size HEVC's at the same bytes."""
 
     codec: str
-    depth: int
+    depth: int | None
+    max_bytes: int | None
+    """One of the two is set."""
     size_bytes: float
     measure: str
     samples: int
-    """Lamps, frames with lane marks, obstacles or signs."""
+    """Lamps, blocks, frames with lane marks, obstacles or signs, summed over the scored frames."""
     value: float
     rival: str
     rival_value: float | None
@@ -109,7 +135,7 @@ class Behaviour:
     depth: int
     lamp_pictures: int
     lamp_pictures_wrong: int
-    """Those that read as the other colour."""
+    """Those that show another hue."""
     lamp_changes: int
     lamp_changes_late: int
     """Those whose new colour did not read in the same frame."""
@@ -134,14 +160,18 @@ class Report:
     """The model folder; None for the shipped model."""
     frames: int
     segments: int
-    """Pictures, or seconds of clips: what the intervals resample."""
+    """Pictures, or streams of up to 10 s from clips: what the intervals resample."""
     labels: Literal["data set", "model-labelled"] | None
     """Model-labelled scores are agreement with the detector's own boxes on the originals."""
+    rates: tuple[int, ...] | None
+    """The values of `max_bytes` that are roadcast's levels. None if its levels are depths."""
     key_frames: tuple[int, ...] | None
-    """For clips, the positions in `Row.frame_bytes` at which video codecs start afresh."""
+    """For clips, the positions in `Row.frame_bytes` that are key frames. A steady stream has none."""
     original: DetectionScores
     rows: tuple[Row, ...]
     comparisons: tuple[Comparison, ...]
+    psnr_gaps: tuple[PsnrGap, ...]
+    clips: tuple[ClipResult, ...]
     full_size: tuple[FullSize, ...]
     scene: tuple[SceneScore, ...]
     behaviour: tuple[Behaviour, ...]

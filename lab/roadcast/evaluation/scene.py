@@ -1,33 +1,32 @@
-"""What a driver must see besides vehicles and people: lamps, lane marks, obstacles and signs.
+"""What a driver must see besides vehicles and people: lamps, colours, lane marks, obstacles and signs.
 
-`stage` paints an obstacle into the frames and finds the rest on them by rule. Code the staged frames,
-then ask each `Scene` what its decoded picture kept. Sizes are pixels at 720 rows, and scale with the picture.
+Each `stage_` function paints something into a segment. Code the painted frames, then ask each `Staged`
+what its decoded picture kept. Sizes are pixels at 720 rows, and scale with the picture.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.evaluation.lamps import LAMP_COLOURS, Lamp, Reading, find_lamps, paint_lamps
+from roadcast.evaluation.material import CLIP_FPS
 from roadcast.evaluation.measures import psnr_db
+from roadcast.evaluation.patches import Box, Mask, Patch, compact_blobs, ellipse, grown, scale
 from roadcast.media.labels import Labels
 from roadcast.media.pictures import Rgb
 
-Mask = NDArray[np.bool_]
-Box = tuple[slice, slice]
-"""Rows, then columns."""
-
-WARM, GREEN = 1, -1
-"""A lamp's colour, as the sign of red minus green."""
 OBSTACLE_COLOURS = {"tyre": (25, 25, 25), "carton": (150, 110, 70), "cone": (240, 100, 20)}
 
 # The thresholds below define the measures, which docs/evaluation.md describes. None is fitted to a codec.
-_REFERENCE_ROWS = 720
-_LAMP_CONTRAST, _LAMP_BRIGHTNESS, _LAMP_PIXELS, _LAMP_READABLE = 60, 130, 20, 15
-_LAMP_LONGEST_SIDE = 40
+_BLINK_FRAMES = 4  # lit for so many and dark for as many: 75 flashes a minute, like an indicator
+_AREA_SIDE, _AREA_OFF = 64, 6
 _ROAD_ROWS, _ROAD_COLUMNS, _BOX_MARGIN = (0.55, 0.85), (1 / 6, 5 / 6), 8
 _RIDGE_WIDTH, _RIDGE_HEIGHT, _MARK_PIXELS = 41, 35, 300
 _OBSTACLE_SIZE, _OBSTACLE_CONTRAST = (20, 14), 60
@@ -37,57 +36,48 @@ _PLACES_TRIED = 12
 _SIGN_SIDES, _SIGN_SATURATION, _SIGN_BRIGHTNESS = (24, 200), 110, 70
 
 
-@dataclass(frozen=True)
-class Counts:
-    """Sums that add over frames."""
+class Tally(NamedTuple):
+    """Both add over frames, and a measure is the first over the second."""
 
-    lamps: float = 0
-    lamps_right: float = 0
-    lamps_wrong: float = 0
-    marked_frames: float = 0
-    marks_kept: float = 0
-    """Each frame adds the share of its marks that was kept."""
-    obstacles: float = 0
-    obstacles_kept: float = 0
-    signs: float = 0
-    signs_db: float = 0
+    total: float
+    samples: int
 
 
-SCENE_MEASURES = {
-    "lamps_right": ("lamps_right", "lamps"),
-    "lamps_wrong": ("lamps_wrong", "lamps"),
-    "lane_marks": ("marks_kept", "marked_frames"),
-    "obstacles": ("obstacles_kept", "obstacles"),
-    "signs_db": ("signs_db", "signs"),
-}
-"""Each measure is one field of `Counts` over another."""
+class Staged(Protocol):
+    @property
+    def rgb(self) -> Rgb:
+        """The frame to be coded."""
 
-
-def summarise(counts: Iterable[Counts]) -> dict[str, float]:
-    """Leaves out a measure that had nothing to count."""
-    total = vars(Counts(*map(sum, zip(*map(astuple, counts), strict=True))))
-    return {name: total[kept] / total[of] for name, (kept, of) in SCENE_MEASURES.items() if total[of]}
+    def kept(self, decoded: Rgb) -> dict[str, Tally]: ...
 
 
 @dataclass(frozen=True)
-class Patch:
-    """The pixels `mask` within `box`."""
+class PaintedLamps:
+    rgb: Rgb
+    lamps: Sequence[Lamp]
 
-    box: Box
-    mask: Mask
+    def kept(self, decoded: Rgb) -> dict[str, Tally]:
+        readings = Counter(lamp.reads(decoded) for lamp in self.lamps)
+        dark = sum(lamp.colour is None for lamp in self.lamps)
+        return {
+            "painted_lamps_wrong": Tally(readings[Reading.WRONG], len(self.lamps) - dark),
+            "painted_lamps_missed": Tally(readings[Reading.MISSED], len(self.lamps) - dark),
+            "painted_lamps_lingering": Tally(readings[Reading.LINGERING], dark),
+        }
 
-    def mean(self, rgb: Rgb) -> NDArray[np.float64]:
-        return np.asarray(rgb[self.box][self.mask].mean(0), np.float64)
 
-
-@dataclass(frozen=True)
-class Lamp(Patch):
-    colour: int
-
-    def reads(self, rgb: Rgb) -> int:
-        """`WARM`, `GREEN`, or 0 for no colour."""
-        red, green, _ = self.mean(rgb)
-        return int(np.sign(red - green)) if abs(red - green) > _LAMP_READABLE else 0
+def stage_lamps(frames: Sequence[Rgb]) -> list[PaintedLamps]:
+    """A lamp of each hue, blinking out of step with the others. The first frame decides places and phases."""
+    seed = zlib.crc32(frames[0].tobytes())
+    random = np.random.default_rng(seed)
+    colours = [tuple(colour) for colour in random.permutation(list(LAMP_COLOURS.values()))]
+    phases = random.integers(2 * _BLINK_FRAMES, size=len(colours))
+    staged = []
+    for index, bare in enumerate(frames):
+        is_lit = (index + phases) // _BLINK_FRAMES % 2 == 0
+        shown = [colour if lit else None for colour, lit in zip(colours, is_lit, strict=True)]
+        staged.append(PaintedLamps(*paint_lamps(bare, shown, seed)))
+    return staged
 
 
 @dataclass(frozen=True)
@@ -113,67 +103,84 @@ class Obstacle(Patch):
 
 @dataclass(frozen=True)
 class Scene:
-    rgb: Rgb
-    """The frame to be coded, with its obstacle."""
-    lamps: tuple[Lamp, ...]
-    marks: Mask
-    """Over `road_box`."""
-    ridges: NDArray[np.float32]
-    """The height of each of `marks`."""
+    """Lamps and signs come from the boxes of classes named so, or without such a class by rule."""
+
+    bare: Rgb
     obstacle: Obstacle | None
-    """None where there is no clear road, or the obstacle has nearly the road's colour."""
-    signs: tuple[Box, ...]
+    """None where there is no clear road."""
+    boxes: dict[str, list[Box]]
+    """By kind: light, sign or other. A kind is absent if the data set has no such class."""
 
-    def kept(self, decoded: Rgb) -> Counts:
-        readings = [lamp.reads(decoded) * lamp.colour for lamp in self.lamps]
-        marked = len(self.ridges) >= max(1, _MARK_PIXELS * _scale(self.rgb) ** 2)
-        return Counts(
-            lamps=len(readings),
-            lamps_right=readings.count(1),
-            lamps_wrong=readings.count(-1),
-            marked_frames=int(marked),
-            marks_kept=float(np.mean(road_ridges(decoded)[self.marks] >= self.ridges / 2)) if marked else 0,
-            obstacles=int(self.obstacle is not None),
-            obstacles_kept=int(self.obstacle is not None and self.obstacle.shown(decoded) >= 0.5),
-            signs=len(self.signs),
-            signs_db=sum(psnr_db(self.rgb[box], decoded[box]) for box in self.signs),
-        )
+    @cached_property
+    def rgb(self) -> Rgb:
+        return self.obstacle.painted(self.bare) if self.obstacle else self.bare
+
+    def kept(self, decoded: Rgb) -> dict[str, Tally]:
+        readings, lamps = Counter(lamp.reads(decoded) for lamp in self.lamps), len(self.lamps)
+        errors = np.linalg.norm(area_colours(decoded) - self._area_colours, axis=-1)
+        marks, ridges = self._marks
+        is_marked = len(ridges) >= max(1, _MARK_PIXELS * scale(decoded) ** 2)
+        marks_kept = float(np.mean(road_ridges(decoded)[marks] >= ridges / 2)) if is_marked else 0
+        obstacles = [self.obstacle] if self.obstacle and self.obstacle.stands_out else []
+        return {
+            "lamps_right": Tally(readings[Reading.RIGHT], lamps),
+            "lamps_wrong": Tally(readings[Reading.WRONG], lamps),
+            "areas_off": Tally(int((errors > _AREA_OFF).sum()), errors.size),
+            "lane_marks": Tally(marks_kept, int(is_marked)),
+            "obstacles": Tally(sum(one.shown(decoded) >= 0.5 for one in obstacles), len(obstacles)),
+            "signs_db": Tally(
+                sum(psnr_db(self.rgb[box], decoded[box]) for box in self.signs), len(self.signs)
+            ),
+        }
+
+    @cached_property
+    def lamps(self) -> list[Lamp]:
+        lamps = list(find_lamps(self.bare))
+        if "light" not in self.boxes:
+            return lamps
+        in_lights = _covered(self.bare, self.boxes["light"], 0)
+        return [lamp for lamp in lamps if in_lights[lamp.box][lamp.mask].mean() > 0.5]
+
+    @cached_property
+    def signs(self) -> list[Box]:
+        boxes = self.boxes["sign"] if "sign" in self.boxes else _signs_by_rule(self.bare)
+        return [box for box in boxes if min(self.bare[box].shape[:2]) >= _SIGN_SIDES[0] * scale(self.bare)]
+
+    @cached_property
+    def _area_colours(self) -> NDArray[np.float32]:
+        return area_colours(self.rgb)
+
+    @cached_property
+    def _marks(self) -> tuple[Mask, NDArray[np.float32]]:
+        """Where they are in `road_box`, and the height of each."""
+        road = _clear_road(self.bare, self.boxes)
+        if self.obstacle:
+            road[grown(self.obstacle.box, _BOX_MARGIN)] = False
+        ridges = road_ridges(self.rgb)
+        marks = road[road_box(self.rgb)] & (ridges > _RIDGE_HEIGHT)
+        return marks, ridges[marks]
 
 
-def stage(
-    frames: Sequence[Rgb], labels: Labels | None = None, class_names: Sequence[str] = (), seed: int = 0
+def stage_scene(
+    frames: Sequence[Rgb], labels: Labels | None = None, class_names: Sequence[str] = ()
 ) -> list[Scene]:
-    """`frames` is one picture, or about a second of a clip, through which one obstacle draws nearer.
+    """`frames` is one picture with its `labels`, or a clip, in which an obstacle draws nearer each second."""
+    boxes: dict[str, list[Box]] = {_kind(name): [] for name in class_names} if labels else {}
+    for kind, box in _labelled_boxes(frames[0], labels, class_names) if labels else ():
+        boxes[kind].append(box)
+    clear = _clear_road(frames[0], boxes)
+    seconds = (frames[start : start + CLIP_FPS] for start in range(0, len(frames), CLIP_FPS))
+    obstacles = [obstacle for second in seconds for obstacle in _obstacles(second, clear)]
+    return [Scene(bare, obstacle, boxes) for bare, obstacle in zip(frames, obstacles, strict=True)]
 
-    `labels` are one picture's. Lamps and signs are taken from the boxes of classes named so; where
-    there is no such class they are found by rule. The same pixels and `seed` give the same obstacle.
-    """
-    boxes = list(_labelled_boxes(frames[0], labels, class_names)) if labels else []
-    clear = np.ones(frames[0].shape[:2], bool)
-    for _, box in boxes:
-        clear[_grown(box, round(_BOX_MARGIN * _scale(frames[0])))] = False
-    kinds = {_kind(name) for name in class_names} if labels else set()
-    scenes = []
-    for bare, obstacle in zip(frames, _obstacles(frames, clear, seed), strict=True):
-        rgb = obstacle.painted(bare) if obstacle else bare
-        road = clear.copy()
-        if obstacle:
-            road[_grown(obstacle.box, _BOX_MARGIN)] = False
-        ridges = road_ridges(rgb)
-        marks = road[road_box(rgb)] & (ridges > _RIDGE_HEIGHT)
-        lights = [box for kind, box in boxes if kind == "light"]
-        signs = [box for kind, box in boxes if kind == "sign"] if "sign" in kinds else _signs_by_rule(bare)
-        scenes.append(
-            Scene(
-                rgb,
-                tuple(_lamps_in(bare, lights) if "light" in kinds else _lamps_by_rule(bare)),
-                marks,
-                ridges[marks],
-                obstacle if obstacle and obstacle.stands_out else None,
-                tuple(box for box in signs if min(rgb[box].shape[:2]) >= _SIGN_SIDES[0] * _scale(rgb)),
-            )
-        )
-    return scenes
+
+def area_colours(rgb: Rgb) -> NDArray[np.float32]:
+    """CIELAB's a and b, for the mean colour of each whole block."""
+    side = min(max(1, round(_AREA_SIDE * scale(rgb))), *rgb.shape[:2])
+    rows, columns = (length // side for length in rgb.shape[:2])
+    blocks = rgb[: rows * side, : columns * side].astype(np.float32)
+    means = cv2.resize(blocks, (columns, rows), interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.cvtColor(means / 255, cv2.COLOR_RGB2Lab)[..., 1:], np.float32)
 
 
 def road_box(rgb: Rgb) -> Box:
@@ -186,29 +193,22 @@ def road_ridges(rgb: Rgb) -> NDArray[np.float32]:
     """Over `road_box`: by how much a pixel is brighter, or yellower, than the road to both its sides."""
     rows, columns = road_box(rgb)
     red, green, blue = cv2.split(cv2.blur(rgb[rows].astype(np.float32), (3, 3)))
-    across = np.ones((1, round(_RIDGE_WIDTH * _scale(rgb)) | 1), np.uint8)
+    across = np.ones((1, round(_RIDGE_WIDTH * scale(rgb)) | 1), np.uint8)
     planes = ((red + green + blue) / 3, (red + green) / 2 - blue)
     white, yellow = (cv2.morphologyEx(plane, cv2.MORPH_TOPHAT, across) for plane in planes)
     return np.asarray(np.maximum(white, yellow)[:, columns], np.float32)
 
 
-def ellipse(x: int, y: int, width: int, height: int) -> Patch:
-    """`x` and `y` are its top left corner."""
-    down, across = np.ogrid[0.5:height, 0.5:width]
-    mask = (2 * across / width - 1) ** 2 + (2 * down / height - 1) ** 2 <= 1
-    return Patch(np.s_[y : y + height, x : x + width], mask)
-
-
-def _obstacles(frames: Sequence[Rgb], clear: Mask, seed: int) -> Sequence[Obstacle | None]:
+def _obstacles(frames: Sequence[Rgb], clear: Mask) -> Sequence[Obstacle | None]:
     """Takes the smoothest of a few random places ahead that no box touches."""
-    random = np.random.default_rng([seed, zlib.crc32(frames[0].tobytes())])
+    random = np.random.default_rng(zlib.crc32(frames[0].tobytes()))
     colour = list(OBSTACLE_COLOURS.values())[random.integers(len(OBSTACLE_COLOURS))]
-    scale, (rows, columns) = _scale(frames[0]), clear.shape
-    width, height = (max(1, round(side * scale)) for side in _OBSTACLE_SIZE)
+    factor, (rows, columns) = scale(frames[0]), clear.shape
+    width, height = (max(1, round(side * factor)) for side in _OBSTACLE_SIZE)
     paths = []
     for _ in range(_PLACES_TRIED):
         x, y = int(random.uniform(*_AHEAD_COLUMNS) * columns), int(random.uniform(*_AHEAD_ROWS) * rows)
-        tops = (y + round(index * _OBSTACLE_ROWS_A_FRAME * scale) for index in range(len(frames)))
+        tops = (y + round(index * _OBSTACLE_ROWS_A_FRAME * factor) for index in range(len(frames)))
         path = [ellipse(x, top, width, height) for top in tops]
         if all(clear[patch.box].sum() == width * height for patch in path):
             paths.append(list(zip(frames, path, strict=True)))
@@ -216,51 +216,31 @@ def _obstacles(frames: Sequence[Rgb], clear: Mask, seed: int) -> Sequence[Obstac
         return [None] * len(frames)
 
     def roughness(path: list[tuple[Rgb, Patch]]) -> float:
-        return float(sum(rgb[_grown(patch.box, width // 2)].std((0, 1)).sum() for rgb, patch in path))
+        return float(sum(rgb[grown(patch.box, width // 2)].std((0, 1)).sum() for rgb, patch in path))
 
     return [Obstacle(at.box, at.mask, colour, at.mean(rgb)) for rgb, at in min(paths, key=roughness)]
 
 
-def _lit(rgb: Rgb, colour: int) -> Mask:
-    own, other = (rgb[..., 0], rgb[..., 1])[::colour]
-    return (own.astype(np.int16) - other > _LAMP_CONTRAST) & (own > _LAMP_BRIGHTNESS)
+def _clear_road(rgb: Rgb, boxes: dict[str, list[Box]]) -> Mask:
+    every_box = [box for kind in boxes.values() for box in kind]
+    return ~_covered(rgb, every_box, round(_BOX_MARGIN * scale(rgb)))
 
 
-def _lamps_in(rgb: Rgb, lights: Iterable[Box]) -> Iterator[Lamp]:
-    for box in lights:
-        for colour in (WARM, GREEN):
-            if (mask := _lit(rgb[box], colour)).sum() >= _LAMP_PIXELS * _scale(rgb) ** 2:
-                yield Lamp(box, mask, colour)
-
-
-def _lamps_by_rule(rgb: Rgb) -> Iterator[Lamp]:
-    """Small spots of a lamp's colour amid another: traffic lights, brake lights, cones and the like."""
-    for colour in (WARM, GREEN):
-        for spot in _compact_blobs(_lit(rgb, colour), _LAMP_PIXELS * _scale(rgb) ** 2):
-            side = max(spot.mask.shape)
-            # A blue sky hovers around the threshold for green, and breaks up into specks.
-            red, green, _ = spot.mean(rgb) - np.median(rgb[_grown(spot.box, side)], (0, 1))
-            if side <= _LAMP_LONGEST_SIDE * _scale(rgb) and colour * (red - green) > _LAMP_CONTRAST / 2:
-                yield Lamp(spot.box, spot.mask, colour)
+def _covered(rgb: Rgb, boxes: Sequence[Box], margin: int) -> Mask:
+    mask = np.zeros(rgb.shape[:2], bool)
+    for box in boxes:
+        mask[grown(box, margin)] = True
+    return mask
 
 
 def _signs_by_rule(rgb: Rgb) -> list[Box]:
     """Compact panels of strong colour above the road."""
     _, saturation, value = cv2.split(cv2.cvtColor(rgb[: road_box(rgb)[0].stop], cv2.COLOR_RGB2HSV))
-    above_road, (least, most) = road_box(rgb)[0].start, np.multiply(_SIGN_SIDES, _scale(rgb))
-    panels = _compact_blobs((saturation > _SIGN_SATURATION) & (value > _SIGN_BRIGHTNESS), least**2 / 2)
+    above_road, (least, most) = road_box(rgb)[0].start, np.multiply(_SIGN_SIDES, scale(rgb))
+    panels = compact_blobs((saturation > _SIGN_SATURATION) & (value > _SIGN_BRIGHTNESS), least**2 / 2)
     return [
         panel.box for panel in panels if max(panel.mask.shape) <= most and panel.box[0].start < above_road
     ]
-
-
-def _compact_blobs(mask: Mask, least_pixels: float) -> Iterator[Patch]:
-    """Connected parts that fill half of their box, and are at most three times as long as wide."""
-    _, numbers, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    for number, (x, y, width, height, area) in enumerate(stats[1:].tolist(), 1):
-        if area >= max(least_pixels, width * height / 2) and max(width, height) <= 3 * min(width, height):
-            box = np.s_[y : y + height, x : x + width]
-            yield Patch(box, numbers[box] == number)
 
 
 def _labelled_boxes(rgb: Rgb, labels: Labels, class_names: Sequence[str]) -> Iterator[tuple[str, Box]]:
@@ -273,12 +253,3 @@ def _kind(class_name: str) -> str:
     """Data sets spell it traffic light, TrafficLight or traffic_lights."""
     name = class_name.strip().casefold().removesuffix("s")
     return next((kind for kind in ("light", "sign") if name.endswith(kind)), "other")
-
-
-def _grown(box: Box, margin: int) -> Box:
-    rows, columns = (slice(max(0, side.start - margin), side.stop + margin) for side in box)
-    return rows, columns
-
-
-def _scale(rgb: Rgb) -> float:
-    return float(rgb.shape[0] / _REFERENCE_ROWS)

@@ -1,91 +1,142 @@
 """The scene's measures over the material, beside half-size HEVC's at the same bytes.
 
-The frames are coded a second time, with obstacles painted in, which must not reach the other measures.
+The frames are coded again for them, with obstacles or lamps painted in, which must not reach other measures.
 """
 
-from collections.abc import Iterator, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from roadcast.evaluation.cache import Cache
-from roadcast.evaluation.coding import code_segment
-from roadcast.evaluation.material import Material
-from roadcast.evaluation.peers import HALF
-from roadcast.evaluation.ratios import HEVC_FOR, Bootstrap, Point, Values, interval, select_curve
+from roadcast.evaluation.coding import Picture, code_segment
+from roadcast.evaluation.material import Material, Segment, SourceFrame, digest
+from roadcast.evaluation.ours import Ours
+from roadcast.evaluation.peers import HALF, HEVC_VIDEO, peer_settings
+from roadcast.evaluation.ratios import (
+    HEVC_FOR,
+    Point,
+    bootstrap,
+    interval,
+    resampled_mean,
+    score_at,
+    select_curve,
+)
 from roadcast.evaluation.results import FOCUS_ON, SceneScore
-from roadcast.evaluation.scene import SCENE_MEASURES, Counts, stage
-from roadcast.evaluation.settings import Setting
+from roadcast.evaluation.scene import Staged, Tally, stage_lamps, stage_scene
+from roadcast.evaluation.settings import STEADY, Setting
 from roadcast.media.progress import progress
 
 SCENE_DEPTHS = (1, 2, 4, 8)
+LAMP_DEPTHS = (1, 4)
+_LAMP_RATES = (400, 800)  # a ladder around these spans the bytes of `LAMP_DEPTHS` in 720p video
+# Raise the number when a change in scene.py or lamps.py alters a tally, or the cache will hide it.
+_RECIPE = "tallies 1"
+_BYTES = "bytes"
+
+_Stage = Callable[[Segment], Sequence[Staged]]
+_Tallies = dict[str, list[Tally]]
+"""For each measure, and for `_BYTES`, the tally of each segment."""
 
 
 def score_scene(material: Material, settings: Sequence[Setting], cache: Cache) -> Iterator[SceneScore]:
-    """At those of `SCENE_DEPTHS` that are among `settings`, or else at the shallowest depth that is."""
-    ours = [one for one in settings if one.codec in HEVC_FOR and one.variant == FOCUS_ON]
-    if not ours:
-        return
-    depths = {one.level for one in ours}.intersection(SCENE_DEPTHS) or {ours[0].level}
-    chosen = [one for one in ours if one.level in depths]
-    chosen += [one for one in settings if one.codec in HEVC_FOR.values() and one.variant == HALF]
-    sizes, counts = _count(material, chosen, cache)
-    bootstrap = Bootstrap([len(names) for names in material.names])
+    """At each of our rates; or at those of `SCENE_DEPTHS` that were chosen, or else at the shallowest."""
 
-    def column(setting: Setting, name: str) -> list[float]:
-        return [getattr(frame, name) for frame in counts[setting]]
+    def stage(segment: Segment) -> Sequence[Staged]:
+        return stage_scene([frame.rgb for frame in segment], segment[0].labels, material.class_names)
 
-    samples = {name: round(sum(column(chosen[0], of))) for name, (_, of) in SCENE_MEASURES.items()}
-    points = [
-        Point(
-            one.codec,
-            one.variant,
-            one.level,
-            bootstrap.mean(sizes[one]),
-            {
-                name: bootstrap.mean(column(one, kept), column(one, of))
-                for name, (kept, of) in SCENE_MEASURES.items()
-                if samples[name]
-            },
-        )
-        for one in chosen
+    if ours := _focused(settings):
+        depths = {one.level for one in ours}.intersection(SCENE_DEPTHS) or {ours[0].level}
+        chosen = [one for one in ours if one.is_rate or one.level in depths]
+        yield from _score("the scene", stage, material, chosen, _half_size_hevc(settings), cache)
+
+
+def score_lamps(material: Material, settings: Sequence[Setting], cache: Cache) -> Iterator[SceneScore]:
+    """At those of `LAMP_DEPTHS` that the model offers, or else at its shallowest, in any run."""
+
+    def stage(segment: Segment) -> Sequence[Staged]:
+        return stage_lamps([frame.rgb for frame in segment])
+
+    if ours := _focused(settings):
+        offered = ours[0].model.depths
+        depths = sorted(set(offered).intersection(LAMP_DEPTHS) or offered[:1])
+        chosen = dict.fromkeys(replace(one, level=depth, is_rate=False) for one in ours for depth in depths)
+        rivals = _half_size_hevc(settings)
+        if any(one.playback == STEADY for one in rivals):
+            rivals = [one for one in rivals if one.playback != STEADY]
+            rivals += _half_size_hevc(list(peer_settings(HEVC_VIDEO, rates=_LAMP_RATES)))
+        yield from _score("lamps", stage, material, list(chosen), rivals, cache)
+
+
+def _focused(settings: Sequence[Setting]) -> list[Ours]:
+    return [
+        one for one in settings if isinstance(one, Ours) and one.codec in HEVC_FOR and one.variant == FOCUS_ON
     ]
-    for point in (point for point in points if point.codec in HEVC_FOR):
-        rival = HEVC_FOR[point.codec]
-        for name, values in point.scores.items():
-            theirs = score_at(select_curve(points, rival, HALF), name, point.size_bytes)
-            yield SceneScore(
-                point.codec,
-                int(point.level),
-                float(point.size_bytes[0]),
-                name,
-                samples[name],
-                float(values[0]),
-                rival,
-                None if theirs is None else float(theirs[0]),
-                *((None, None) if theirs is None else interval(values - theirs)),
-            )
 
 
-def score_at(curve: Sequence[Point], measure: str, size_bytes: Values) -> Values | None:
-    """Interpolated in log bytes along a curve that runs from small to large; None off its ends."""
-    if not curve or not curve[0].size_bytes[0] <= size_bytes[0] <= curve[-1].size_bytes[0]:
-        return None
-    logs = np.log([point.size_bytes for point in curve]).T
-    scores = np.array([point.scores[measure] for point in curve]).T
-    return np.array(list(map(np.interp, np.log(size_bytes), logs, scores)))
+def _half_size_hevc(settings: Sequence[Setting]) -> list[Setting]:
+    return [one for one in settings if one.codec in HEVC_FOR.values() and one.variant == HALF]
+
+
+def _score(
+    title: str,
+    stage: _Stage,
+    material: Material,
+    ours: Sequence[Ours],
+    rivals: Sequence[Setting],
+    cache: Cache,
+) -> Iterator[SceneScore]:
+    tallies = _count(title, stage, material, [*ours, *rivals], cache)
+    draws = bootstrap(len(material.names))
+
+    def point(setting: Setting) -> Point:
+        means = {name: resampled_mean(draws, *np.transpose(each)) for name, each in tallies[setting].items()}
+        return Point(setting.codec, setting.variant, setting.level, means.pop(_BYTES), means)
+
+    rival_points = list(map(point, rivals))
+    for setting in ours:
+        own, rival = point(setting), HEVC_FOR[setting.codec]
+        for name, values in own.scores.items():
+            if samples := round(sum(tally.samples for tally in tallies[setting][name])):
+                theirs = score_at(select_curve(rival_points, rival, HALF), name, own.size_bytes)
+                yield SceneScore(
+                    setting.codec,
+                    None if setting.is_rate else setting.level,
+                    setting.level if setting.is_rate else None,
+                    float(own.size_bytes[0]),
+                    name,
+                    samples,
+                    float(values[0]),
+                    rival,
+                    None if theirs is None else float(theirs[0]),
+                    *((None, None) if theirs is None else interval(values - theirs)),
+                )
 
 
 def _count(
-    material: Material, settings: Sequence[Setting], cache: Cache
-) -> tuple[dict[Setting, list[int]], dict[Setting, list[Counts]]]:
-    sizes: dict[Setting, list[int]] = {setting: [] for setting in settings}
-    counts: dict[Setting, list[Counts]] = {setting: [] for setting in settings}
-    for segment in progress(material.segments(), "Measuring the scene", len(material.names)):
-        scenes = stage([frame.rgb for frame in segment], segment[0].labels, material.class_names)
-        staged = [replace(frame, rgb=scene.rgb) for frame, scene in zip(segment, scenes, strict=True)]
+    title: str, stage: _Stage, material: Material, settings: Sequence[Setting], cache: Cache
+) -> dict[Setting, _Tallies]:
+    def kept(frame: SourceFrame, staged: Staged, picture: Picture) -> dict[str, list[float]]:
+        boxes = frame.labels and (
+            digest(frame.labels.corners),
+            digest(frame.labels.class_ids),
+            material.class_names,
+        )
+        key = f"{_RECIPE} {title} {boxes} {frame.digest} {picture.digest}"
+        return dict(json.loads(cache.get(key, lambda: json.dumps(staged.kept(picture.rgb())).encode())))
+
+    tallies: dict[Setting, _Tallies] = {setting: defaultdict(list) for setting in settings}
+    for segment in progress(material.segments(), f"Measuring {title}", len(material.names)):
+        pairs = [
+            (replace(frame, rgb=one.rgb), one) for frame, one in zip(segment, stage(segment), strict=True)
+        ]
+        scored = [(frame, staged) for frame, staged in pairs if frame.is_scored]
         for setting in settings:
-            for scene, coded in zip(scenes, code_segment(setting, staged, cache), strict=True):
-                sizes[setting].append(coded.cost.size_bytes)
-                counts[setting].append(scene.kept(coded.picture()))
-    return sizes, counts
+            coded = code_segment(setting, [frame for frame, _ in pairs], cache)
+            frames = [kept(*pair, picture) for pair, picture in zip(scored, coded.pictures, strict=True)]
+            tallies[setting][_BYTES].append(Tally(sum(cost.size_bytes for cost in coded.costs), len(segment)))
+            for name in frames[0]:
+                tallies[setting][name].append(Tally(*np.sum([frame[name] for frame in frames], 0)))
+    return tallies

@@ -29,12 +29,25 @@ def enlarge(rgb: Rgb, width: int, height: int) -> Rgb:
     return np.asarray(cv2.resize(rgb, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
 
 
+def padded_size(width: int, height: int) -> tuple[int, int]:
+    """4:2:0 needs even sides, and an encoder a whole coding block."""
+    return max(_LEAST_SIDE, width + width % 2), max(_LEAST_SIDE, height + height % 2)
+
+
+def yuv_frame(rgb: Rgb, size: tuple[int, int], number: int) -> av.VideoFrame:
+    """Padded to `size`, and stamped as that frame of its stream."""
+    right, bottom = size[0] - rgb.shape[1], size[1] - rgb.shape[0]
+    if right or bottom:
+        rgb = np.pad(rgb, ((0, bottom), (0, right), (0, 0)), "edge")
+    frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(format="yuv420p", threads=1)
+    frame.pts, frame.time_base = number, _TIME_BASE
+    return frame
+
+
 class X265Encoder:
     def __init__(self, width: int, height: int, tune: str, parameters: str) -> None:
         context = av.CodecContext.create("libx265", "w")
-        # 4:2:0 needs even sides, and x265 a whole coding block.
-        self._size = tuple(max(_LEAST_SIDE, side + side % 2) for side in (width, height))
-        context.width, context.height = self._size
+        context.width, context.height = self._size = padded_size(width, height)
         context.pix_fmt, context.time_base, context.framerate = "yuv420p", _TIME_BASE, 1 / _TIME_BASE
         context.options = {
             "preset": "medium",
@@ -46,11 +59,7 @@ class X265Encoder:
 
     def encode(self, rgb: Rgb, qp_drops: NDArray[np.int64] | None = None, *, last: bool = False) -> bytes:
         """`qp_drops` has a cell for each block. Only tune zerolatency answers before the `last` frame."""
-        right, bottom = self._size[0] - rgb.shape[1], self._size[1] - rgb.shape[0]
-        if right or bottom:
-            rgb = np.pad(rgb, ((0, bottom), (0, right), (0, 0)), "edge")
-        frame = av.VideoFrame.from_ndarray(rgb, format="rgb24").reformat(format="yuv420p", threads=1)
-        frame.pts, frame.time_base = self._count, _TIME_BASE
+        frame = yuv_frame(rgb, self._size, self._count)
         self._count += 1
         packets = self._context.encode(frame if qp_drops is None else _with_regions(frame, qp_drops))
         return b"".join(map(bytes, packets + self._context.encode(None) if last else packets))
@@ -66,8 +75,8 @@ class X265Decoder:
         return np.ascontiguousarray(frame.to_ndarray(format="rgb24", threads=1)[:height, :width], np.uint8)
 
 
-def video_parameters(qp: int, key_interval: int) -> str:
-    return f"qp={qp}:keyint={key_interval}:psy-rd=0:aq-mode=0:scenecut=0"
+def video_parameters(rate_control: str, key_interval: int) -> str:
+    return f"{rate_control}:keyint={key_interval}:psy-rd=0:aq-mode=0:scenecut=0"
 
 
 class X265RoundTrip:
@@ -78,7 +87,7 @@ class X265RoundTrip:
     """
 
     def __init__(self, width: int, height: int, *, video: bool = False) -> None:
-        parameters = video_parameters(36, 10) if video else "qp=38:keyint=1"
+        parameters = video_parameters("qp=36", 10) if video else "qp=38:keyint=1"
         self._size, self._halves = (width, height), wants_half_size(height, width)
         self._coded_size = working_size(height, width, self._halves)[::-1]
         self._encoder = X265Encoder(*self._coded_size, "zerolatency", parameters)

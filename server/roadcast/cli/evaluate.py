@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+# Less leaves no room beside a frame's headers, and more would ask SVT-AV1 for over its 100 Mbit/s.
+_RATE_RANGE = range(100, 200_001)
+
 
 @app.command("eval")
 def evaluate(
@@ -25,22 +28,44 @@ def evaluate(
         typer.Option(min=1, help="So many pictures, evenly spread; or the first frames of each clip."),
     ] = None,
     model: Annotated[Path | None, typer.Option(help="Model folder; by default the shipped one.")] = None,
-    depths: Annotated[str, typer.Option(help="Such as 2,4,8; or all, or none.")] = "all",
+    height: Annotated[
+        int | None, typer.Option(min=1, max=4320, help="First scale the frames to so many rows.")
+    ] = None,
+    depths: Annotated[
+        str | None,
+        typer.Option(
+            help="Such as 2,4,8; or all, or none. Clips then get a key frame each second.",
+            show_default="all, for pictures",
+        ),
+    ] = None,
+    rates: Annotated[
+        str | None,
+        typer.Option(
+            help="Bytes a frame, in place of depths. Clips are then sent as a steady stream.",
+            show_default="800,1600,3200, for clips",
+        ),
+    ] = None,
     peers: Annotated[
         str | None,
         typer.Option(
-            help="From jpeg,hevc,avif,hevc-roi,hevc-video,hevc-video-roi; or none.",
-            show_default="the first four; for clips hevc and the last two",
+            help="From jpeg,hevc,avif,hevc-roi,hevc-video,av1-video,hevc-video-roi; or none.",
+            show_default="the first four; for a steady stream the next two",
         ),
     ] = None,
     peer_sizes: Annotated[
-        Literal["both", "half", "full"], typer.Option(help="The picture sizes at which the peers run.")
-    ] = "both",
+        Literal["both", "half", "full"] | None,
+        typer.Option(
+            help="The picture sizes at which the peers run.", show_default="both; half for a steady stream"
+        ),
+    ] = None,
     external: Annotated[
         list[Path] | None, typer.Option(help="Another codec's pictures and sizes. May be repeated.")
     ] = None,
     measures: Annotated[
-        str, typer.Option(help="From detection,psnr,scene,behaviour,ssim,lpips,fid. The last three are slow.")
+        str,
+        typer.Option(
+            help="From detection,psnr,scene,lamps,behaviour,ssim,lpips,fid. The last three are slow."
+        ),
     ] = "all",
     detector: Annotated[
         Path | None,
@@ -59,7 +84,7 @@ def evaluate(
     cache: Annotated[bool, typer.Option(help="Keep results in ROADCAST_CACHE and reuse them.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, not tables.")] = False,
 ) -> None:
-    """Compare the codec with JPEG, HEVC and AVIF on bytes, detections, the scene and quality."""
+    """Compare the codec with JPEG, AVIF, HEVC and AV1 on bytes, detections, the scene and quality."""
     from roadcast.cache.folders import cache_folder
     from roadcast.evaluation import run
 
@@ -73,9 +98,11 @@ def evaluate(
             split=split,
             frames=frames,
             model=model,
-            depths=_depths(depths),
+            height=height,
+            depths=None if depths is None else _depths(depths),
+            rates=None if rates is None else _rates(rates),
             peers=_listed(peers or "all"),
-            peer_sizes=("half", "full") if peer_sizes == "both" else (peer_sizes,),
+            peer_sizes=("half", "full") if peer_sizes == "both" else (peer_sizes,) if peer_sizes else None,
             external=external or (),
             measures=_listed(measures),
             detector=detector,
@@ -102,11 +129,19 @@ def _listed(text: str) -> list[str] | None:
     return None if names == ["all"] else [] if names == ["none"] else names
 
 
-def _depths(text: str) -> list[int] | None:
+def _depths(text: str) -> list[int] | Literal["all"]:
     if (names := _listed(text)) is None:
-        return None
+        return "all"
     if not all(name.isdecimal() for name in names):
         raise ValueError(f"--depths takes whole numbers such as 2,4,8, not {text!r}")
+    return sorted(set(map(int, names)))
+
+
+def _rates(text: str) -> list[int]:
+    names = _listed(text)
+    if not names or not all(name.isdecimal() and int(name) in _RATE_RANGE for name in names):
+        limits = f"from {_RATE_RANGE[0]} to {_RATE_RANGE[-1]}"
+        raise ValueError(f"--rates takes bytes a frame {limits}, such as 800,1600,3200, not {text!r}")
     return sorted(set(map(int, names)))
 
 
