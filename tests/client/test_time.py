@@ -111,6 +111,13 @@ def test_the_quickest_reading_of_a_clock_is_kept_until_it_is_contradicted(monkey
     assert offset_after(20, HOUR_MS) == HOUR_MS
 
 
+def test_times_do_not_come_from_a_clock_that_may_be_coarse(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 1.0)
+    before_ms = clock.monotonic_ms()
+    time.sleep(0.001)
+    assert clock.monotonic_ms() > before_ms
+
+
 class NameServer(asyncio.DatagramProtocol):
     """Answers each question for an IPv4 address with `address`, and any other with nothing."""
 

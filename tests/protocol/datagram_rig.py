@@ -7,8 +7,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+from roadcast.clock import RemoteClock
 from roadcast.protocol.channel import Channel, ChannelSettings
-from roadcast.protocol.clock import SenderClock
 from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES
@@ -194,7 +194,7 @@ class Receiver(_Woken):
     def __init__(self, sender, name, offer):
         self.world, self.sender, self.name, self.offer = sender.world, sender, name, offer
         self.address, self.hears_group = (name, id(sender)), True
-        self.skew_ms, self.clock = self.world.random.uniform(0, 4e6), SenderClock()
+        self.skew_ms, self.clock = self.world.random.uniform(0, 4e6), RemoteClock()
         self.endpoint = DatagramReceiver(offer, self.clock, self.now_ms)
         self.held, self._answered = {}, set()
         self.step()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roadcast.protocol.clock import SenderClock
+from roadcast.clock import RemoteClock
 from roadcast.protocol.costs import CodingCosts, SizeForecast
 from roadcast.protocol.histories import Histories
 from roadcast.protocol.receiver.stream_feedback import StreamFeedback
@@ -12,13 +12,12 @@ from tests.protocol.harness import PROFILE
 
 
 def test_the_senders_clock_comes_from_the_quickest_round_trip_and_follows_drift():
-    clock = SenderClock()
+    clock = RemoteClock()
     for out_ms, back_ms in ((300, 1), (1, 1), (1, 80)):
         clock.sample(0, out_ms + 3_600_000, out_ms + back_ms)
     assert (clock.offset_ms, clock.error_ms) == (3_600_000, 1)
-    for _ in range(40):
-        clock.sample(0, 2 + 3_600_005, 4)
-    assert clock.offset_ms == 3_600_005
+    clock.sample(20_000, 20_002 + 3_600_001, 20_004)
+    assert clock.offset_ms == 3_600_001
 
 
 def test_an_unchanged_report_waits_for_the_heartbeat():

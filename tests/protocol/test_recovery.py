@@ -1,6 +1,7 @@
 """A subscription comes back from outages of any length, and never uses a nonce twice on the way."""
 
 import random
+from statistics import fmean
 
 import pytest
 
@@ -150,3 +151,36 @@ def test_an_acknowledgement_may_be_for_a_later_frame_than_the_last_one_sent():
     """Two encoders finish their frames in either order."""
     read = JournalReader().read(0, [link_pb2.Ack(frame=0, depth=1)], newest_frame=2**17 - 1)
     assert read.acks[0].frame == 2**17
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("step_ms", [300, 1000, 20_000, 3_600_000])
+@pytest.mark.parametrize("end", ["sender", "receiver"])
+def test_ages_and_sizes_are_right_again_soon_after_a_clock_steps(kind, step_ms, end):
+    sender, peer = joined(kind)
+    before = sender.play(30)[-10:]
+    node = sender if end == "sender" else peer.receiver
+    node.skew_ms += step_ms
+    node.step()
+    sender.play(15)
+    after = sender.play(10)
+    sender.world.run(200)
+    shown = {each.frame: each for each in peer.receiver.pictures}
+    assert on_time(peer.receiver.pictures, after) == 1
+    for field in ("age_ms", "size_bytes"):
+        earlier, later = (
+            fmean(getattr(shown[each.frame], field) for each in some) for some in (before, after)
+        )
+        assert later == pytest.approx(earlier, rel=0.3), field
+
+
+def test_the_senders_clock_is_right_after_the_receiver_was_suspended():
+    """Its own clock stood still meanwhile, and the sender has dropped it."""
+    sender, peer = joined()
+    peer.udp_faded, peer.down_path.drop, peer.up_path.drop = BOTH, 1, 1
+    sender.world.run(5000)
+    sender.skew_ms += 600_000
+    peer.udp_faded, peer.down_path.drop, peer.up_path.drop = frozenset(), 0, 0
+    sender.play(30)
+    assert_well(sender, peer)
+    assert peer.receiver.pictures[-1].age_ms == pytest.approx(peer.receiver.pictures[10].age_ms, rel=0.3)

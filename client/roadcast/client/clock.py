@@ -1,13 +1,11 @@
-"""What a service's clock reads, worked out from round trips to it. The machines' own clocks may differ."""
+"""This process's clock, and a service's as the SDK follows it."""
 
 import math
 import time
-from typing import NamedTuple
 
+from roadcast.clock import RemoteClock
 from roadcast.v1 import session_pb2
 
-_DRIFT = 1e-4
-"""How fast two clocks can move apart: each crystal is good to 50 parts in a million."""
 _REFRESH_MS = 5000.0
 """Between readings, drift then adds half a millisecond at most."""
 READINGS = 2
@@ -15,26 +13,20 @@ READINGS = 2
 
 
 def monotonic_ms() -> float:
-    return time.monotonic() * 1000
-
-
-class _Reading(NamedTuple):
-    clock: int
-    offset_ms: float
-    asked_ms: float
-    error_ms: float
+    """Not `time.monotonic`, which on Windows ticks only every 15.6 ms before Python 3.13."""
+    return time.perf_counter() * 1000
 
 
 class ServiceClock:
-    """Cristian's method: a reading is off by half of its round trip at most, so the quickest is kept."""
+    """A service that restarts has a new clock, under a new id."""
 
     def __init__(self) -> None:
-        self._best: _Reading | None = None
+        self._id, self._clock = 0, RemoteClock()
         self._read_ms = -math.inf
 
     @property
     def is_known(self) -> bool:
-        return self._best is not None
+        return self._clock.known
 
     def claim_refresh(self) -> bool:
         """True if readings are due, which the caller must then take."""
@@ -48,20 +40,15 @@ class ServiceClock:
 
     def add(self, asked_ms: float, reading: session_pb2.Instant) -> None:
         """The service took `reading` between our `asked_ms` and now."""
-        error_ms, best = (monotonic_ms() - asked_ms) / 2, self._best
-        offset_ms = reading.ms - asked_ms - error_ms
-        if best and best.clock == reading.clock:
-            best_error_ms = best.error_ms + _DRIFT * (asked_ms - best.asked_ms)
-            # The two disagree if either machine was suspended, and then the older one is void.
-            agree = abs(offset_ms - best.offset_ms) <= error_ms + best_error_ms
-            if agree and best_error_ms < error_ms:
-                return
-        self._best = _Reading(reading.clock, offset_ms, asked_ms, error_ms)
+        clock = self._clock if reading.clock == self._id else RemoteClock()
+        clock.sample(asked_ms, reading.ms, monotonic_ms())
+        self._id, self._clock = reading.clock, clock
 
     def instant(self, own_ms: float) -> session_pb2.Instant | None:
         """A time of ours, on the service's clock."""
-        best = self._best
-        return session_pb2.Instant(clock=best.clock, ms=own_ms + best.offset_ms) if best else None
+        if not self._clock.known:
+            return None
+        return session_pb2.Instant(clock=self._id, ms=own_ms + self._clock.offset_ms)
 
     def since_ms(self, instant: session_pb2.Instant) -> float:
         """0 if it is not known."""

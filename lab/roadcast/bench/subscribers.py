@@ -11,7 +11,7 @@ import grpc
 
 from roadcast.backports import timeout
 from roadcast.client import Credentials
-from roadcast.protocol.clock import SenderClock
+from roadcast.clock import RemoteClock
 from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.radio import TransportBlock
 from roadcast.service.clocks import monotonic_ms
@@ -99,7 +99,7 @@ class DatagramPool(SubscriberPool):
     async def subscribe(self, number: int) -> None:
         hello = link_pb2.Hello(name=f"car-{number}", datagrams=datagram_pb2.DatagramRequest())
         async with self._call(hello) as call:
-            first, clock = await call.read(), SenderClock()
+            first, clock = await call.read(), RemoteClock()
             clock.sample(first.pong.ping_ms, first.pong.sender_ms, monotonic_ms())
             offer, (host, _, port) = first.offer, self._address.rpartition(":")
             group = (offer.group_host, offer.group_port) if offer.group_host and not self._members else None

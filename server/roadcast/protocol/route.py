@@ -126,6 +126,9 @@ class DatagramEndpoint(Protocol):
     def request_still(self) -> None:
         """Asks the sender for a still of every stream soon."""
 
+    def doubt_clock(self) -> None:
+        """Has the sender's clock read again soon."""
+
     def is_live(self, now_ms: float) -> bool:
         """Whether datagrams pass both ways, so that the gRPC stream can fall silent."""
 

@@ -1,6 +1,6 @@
 """The sockets under the datagram transport.
 
-Each datagram is handed on with its time of arrival, in milliseconds of `time.monotonic`. On Linux that is
+Each datagram is handed on with its time of arrival, as `monotonic_ms` reads it. On Linux that is
 the kernel's stamp: a busy process reads packets in clumps, and a path's rate is measured from their spacing.
 """
 
@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from typing_extensions import Self
 
+from roadcast.client.clock import monotonic_ms
 from roadcast.protocol.route import Address
 from roadcast.v1 import datagram_pb2
 
@@ -88,7 +89,7 @@ class _KernelStampedReader:
                     datagram, stamps, _, source = each.recvmsg(_READ_BYTES, socket.CMSG_SPACE(_TIMESPEC.size))
                     seconds, nanoseconds = _TIMESPEC.unpack(stamps[0][2]) if stamps else (0, 0)
                     read.append((seconds * 10**9 + nanoseconds, each, datagram, source))
-        wall_ns, now_ms = time.time_ns(), 1000 * time.monotonic()
+        wall_ns, now_ms = time.time_ns(), monotonic_ms()
         for stamp_ns, each, datagram, source in sorted(read, key=lambda item: item[0]):
             age_ms = (wall_ns - stamp_ns) / 1e6
             if self._sockets:
@@ -114,7 +115,7 @@ class ThreadReader:
         while self._open:
             for each in select.select(self._sockets, [], [], 0.05)[0]:
                 with suppress(OSError):  # Windows reports here that an earlier datagram was refused
-                    read = *each.recvfrom(_READ_BYTES), 1000 * time.monotonic()
+                    read = *each.recvfrom(_READ_BYTES), monotonic_ms()
                     if self._room.acquire(timeout=0.05):
                         self._loop.call_soon_threadsafe(self._hand_on, each, *read)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from roadcast.protocol.clock import SenderClock
+from roadcast.clock import RemoteClock
 from roadcast.protocol.datagram import downlink, uplink
 from roadcast.protocol.datagram.journal import JournalWriter
 from roadcast.protocol.datagram.reassembly import ShardReassembler
@@ -29,6 +29,8 @@ _TIMINGS_WAIT_MS = 120.0
 """For an acknowledgement to share the packet. It is a little over a camera's interval."""
 _PING_MS, _FIRST_PINGS, _FIRST_PING_MS = 2000.0, 6, 100.0
 """On average. Pings go at random times, so that some find the link empty whatever the frames' rhythm."""
+_DOUBTED_PING_MS = 400.0
+"""While frames cast doubt on the sender's clock. They may only be late, and then the link has little room."""
 _CREDIT, _MOST_DEBT = 2, 3
 """In feedback intervals: what a quiet receiver saves up, and what requests for repair may borrow."""
 _CROWD_INTERVAL_MS, _CROWD_TIMED = 200.0, 12
@@ -78,7 +80,7 @@ class DatagramReceiver:
     def __init__(
         self,
         offer: datagram_pb2.DatagramOffer,
-        clock: SenderClock,
+        clock: RemoteClock,
         now_ms: float,
         streams: Collection[str] = (),
         counts: ReceiverCounts | None = None,
@@ -104,6 +106,7 @@ class DatagramReceiver:
         self._interval_ms, self._multicast, self._urgent = 20.0, False, False
         self._heard_ms, self._unanswered_ms = -math.inf, now_ms
         self._allowed_ms, self._reported_ms, self._ping_ms = -math.inf, -math.inf, now_ms
+        self._pinged_ms = now_ms
 
     def receive(self, datagram: bytes, now_ms: float, *, multicast: bool) -> list[FrameProgress]:
         self._frames.expire(now_ms)
@@ -125,6 +128,9 @@ class DatagramReceiver:
 
     def request_still(self) -> None:
         self._journal.add(link_pb2.Uplink(wants_still=True))
+
+    def doubt_clock(self) -> None:
+        self._ping_ms = min(self._ping_ms, self._pinged_ms + max(_DOUBTED_PING_MS, 4 * self._interval_ms))
 
     def is_live(self, now_ms: float) -> bool:
         silence_ms = max(SILENCE_MS, SILENT_INTERVALS * self._interval_ms)
@@ -231,7 +237,7 @@ class DatagramReceiver:
 
     def _feedback(self, now_ms: float) -> uplink.Feedback:
         if ping := now_ms >= self._ping_ms:
-            self._unanswered_ms = min(self._unanswered_ms, now_ms)
+            self._pinged_ms, self._unanswered_ms = now_ms, min(self._unanswered_ms, now_ms)
             waited_ms = now_ms - self._unanswered_ms
             self._ping_ms = now_ms + min(
                 max(_KNOCK_MS + self._frames.round_trip_ms, waited_ms / 8), _SLOWEST_KNOCK_MS

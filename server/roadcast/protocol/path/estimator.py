@@ -79,13 +79,17 @@ class SendLog:
 
 class _WindowedMinimum:
     def __init__(self) -> None:
-        self.value = self._present = math.inf
+        self.value = self._present = self._latest = math.inf
         self._ends_ms = -math.inf
 
     def add(self, value: float, now_ms: float) -> None:
         if now_ms > self._ends_ms:
             self.value, self._present, self._ends_ms = self._present, math.inf, now_ms + _MINIMUM_WINDOW_MS
         self.value, self._present = min(self.value, value), min(self._present, value)
+        self._latest = value
+
+    def keep_latest(self) -> None:
+        self.value = self._present = self._latest
 
 
 @dataclass(slots=True)
@@ -181,6 +185,7 @@ class PathEstimator:
     def observe_return(self, sent_ms: float, now_ms: float) -> None:
         """A message came that left at `sent_ms` on the receiver's clock. The two clocks' offset cancels."""
         self._back.add(now_ms - sent_ms, now_ms)
+        self._check_clocks()
 
     def observe(self, arrivals: Sequence[Arrival]) -> None:
         """In the order of sending. Packets may be left out, and those already told of are passed over."""
@@ -204,6 +209,7 @@ class PathEstimator:
         # Only now, as a burst's own rate is needed to tell its time on the link from its wait.
         for start in starts:
             self._measure_wait(*start)
+        self._check_clocks()
         if self._newest:
             self._replayed, self._free_ms = self._newest[0] + 1, self._newest[1] - self._forward.value
         if starts and self._waits:
@@ -234,6 +240,14 @@ class PathEstimator:
         if not self._waits:
             return float(spare_ms >= 0)
         return sum(each.before_ms <= spare_ms + NOISE_MS for each in self._waits) / len(self._waits)
+
+    def _check_clocks(self) -> None:
+        """A round trip of less than no time means that a clock has stepped: earlier delays are void."""
+        if self._forward.value + (0 if math.isinf(self._back.value) else self._back.value) < -NOISE_MS:
+            self._forward.keep_latest()
+            self._back.keep_latest()
+            self._waits = deque([_Waits(0.0)], maxlen=_FRAMES)
+            self._newest, self._gaps, self._free_ms = None, [], -math.inf
 
     def _replay(self, free_ms: float, first: int, end: int) -> float:
         bytes_per_ms = self.bytes_per_ms

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from roadcast.protocol.clock import SenderClock
+from roadcast.clock import RemoteClock
 from roadcast.radio import Menu
 from roadcast.v1 import link_pb2, pictures_pb2
 
@@ -14,7 +14,7 @@ class Origin:
 
     address: str
     session: int
-    clock: SenderClock = field(default_factory=SenderClock)
+    clock: RemoteClock = field(default_factory=RemoteClock)
     calibrations: dict[int, pictures_pb2.Calibration] = field(default_factory=dict)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadcast.protocol.clock import SenderClock
+from roadcast.clock import RemoteClock
 from roadcast.protocol.limits import FALL_BACK_MS, MAX_STREAMS, SILENCE_MS, checked_name
 from roadcast.protocol.receiver.assembly import FrameAssembler
 from roadcast.protocol.receiver.decoding import DecodeScheduler
@@ -28,7 +28,7 @@ from roadcast.protocol.route import DatagramEndpoint
 from roadcast.radio import Link
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 
-EndpointFactory = Callable[[datagram_pb2.DatagramOffer, SenderClock, float], DatagramEndpoint]
+EndpointFactory = Callable[[datagram_pb2.DatagramOffer, RemoteClock, float], DatagramEndpoint]
 
 _WELCOME_MS = 2000.0
 """A call that is not answered in this time is made again."""
@@ -213,6 +213,9 @@ class Subscription:
         if announcement.HasField("camera"):
             _keep(announcement.camera, self._assembler.origin)
         self._assembler.announce(announcement, self._parts.sinr.db(now_ms), now_ms, by_datagram=by_datagram)
+        transit_ms = now_ms + self._assembler.origin.clock.offset_ms - announcement.received_ms
+        if self._endpoint and by_datagram and not 0 <= transit_ms <= announcement.deadline_ms:
+            self._endpoint.doubt_clock()  # one of the two may have stepped
         if self._parts.sinr.next_frame(now_ms) and self._feedback and not by_datagram:
             self._feedback.urgent()
 

@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from roadcast.perception import Detector
-from roadcast.service.clocks import Clock
+from roadcast.service.clocks import Clock, monotonic_ms
 from roadcast.service.latest_by_stream import LatestByStream
 from roadcast.service.limits import RateLimit
 from roadcast.service.pictures import PictureService, ShownPicture
@@ -55,9 +54,9 @@ class DetectionWorker:
     def warm_up(self) -> float:
         """The time that a search then takes."""
         self._detector.warm_up()
-        started_s = time.monotonic()
+        started_ms = monotonic_ms()
         self._detector.warm_up()
-        return (time.monotonic() - started_s) * 1000
+        return monotonic_ms() - started_ms
 
     def offer(self, picture: ShownPicture, *, urgent: bool) -> None:
         if skipped := self.waiting.put(picture.stream, _WaitingPicture(picture, self._clock(), urgent)):
@@ -87,9 +86,9 @@ class DetectionWorker:
         self._timed(max(now_ms - offered_ms, 0.0), detections.detect_ms)
 
     def _search(self, picture: ShownPicture) -> pictures_pb2.Detections:
-        started_s = time.monotonic()
+        started_ms = monotonic_ms()
         found = self._detector.detect(picture.rgb)
-        detections = pictures_pb2.Detections(detect_ms=(time.monotonic() - started_s) * 1000)
+        detections = pictures_pb2.Detections(detect_ms=monotonic_ms() - started_ms)
         rows = zip(found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
         for (x1, y1, x2, y2), score, class_id in rows:
             box = pictures_pb2.Box(x1=x1, y1=y1, x2=x2, y2=y2)
