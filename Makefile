@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest test-aarch64 test-all lint protos kernels
+.PHONY: demo test test-slow test-lowest test-wheels test-aarch64 test-all lint protos kernels
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
@@ -15,10 +15,10 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.train
 	$(BIN)/pytest -m slow $(ARGS)
 
-test-lowest test-aarch64: test-%: $(VENV)/.dev
+test-lowest test-wheels test-aarch64: test-%: $(VENV)/.dev
 	PATH="$$PATH:$(abspath $(BIN))" .ci/$* $(ARGS)
 
-test-all: test test-slow test-lowest
+test-all: test test-slow test-lowest test-wheels
 
 lint: $(VENV)/.train
 	$(BIN)/ruff check .
