@@ -89,6 +89,28 @@ async def test_large_frames_arrive_whole_with_shared_memory_and_without(reachabl
     assert len(attached) == 2, "one buffer for the watch, and one for all the frames or the first alone"
 
 
+def refuse(*_):
+    raise OSError("refused")
+
+
+@shared_memory
+@pytest.mark.parametrize(
+    "fault", ["fcntl.F_ADD_SEALS", "fcntl.F_GET_SEALS", "os.memfd_create", "fcntl.fcntl", "mmap.mmap"]
+)
+async def test_shared_memory_never_fails_a_call(fault, monkeypatch):
+    """Some Pythons lack the names, and a sandbox or a limit can refuse the calls."""
+    frame = picture(1, 320, 240)
+    async with rig() as live:
+        client = (await live.sender()).client
+        if ".F_" in fault:
+            monkeypatch.delattr(fault, raising=False)
+        else:
+            monkeypatch.setattr(fault, refuse)
+        watch = await client.watch()
+        await client.publish(frame, depth=1)
+        assert np.array_equal((await take(watch)).rgb, frame)
+
+
 @shared_memory
 def test_a_service_attaches_only_to_a_buffer_whose_key_is_stated(tmp_path):
     buffer = SharedBuffer.create()

@@ -28,6 +28,8 @@ _DATA_OFFSET = 4096
 """The key and the length have the first page to themselves."""
 _FILE_BYTES = _DATA_OFFSET + MAX_MESSAGE_BYTES
 """Only the pages that a picture has touched take memory."""
+_ADD_SEALS, _GET_SEALS, _SEAL_SHRINK = 1033, 1034, 2
+"""From <linux/fcntl.h>. A Python that was built on old headers, as conda-forge's is, lacks their names."""
 
 
 class SharedBuffer:
@@ -40,13 +42,16 @@ class SharedBuffer:
 
     @classmethod
     def create(cls) -> "SharedBuffer | None":
-        """None where the system has no such memory."""
+        """None where the system has no such memory, or refuses it."""
         if sys.platform != "linux" or not hasattr(os, "memfd_create"):
             return None
-        descriptor = os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(descriptor, _FILE_BYTES)
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-        buffer = cls(descriptor)
+        try:
+            with open(os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b") as file:
+                file.truncate(_FILE_BYTES)
+                fcntl.fcntl(file, _ADD_SEALS, _SEAL_SHRINK)
+                buffer = cls(os.dup(file.fileno()))
+        except OSError:
+            return None
         buffer._memory[_KEY] = secrets.token_bytes(_KEY.stop)
         return buffer
 
@@ -65,7 +70,7 @@ class SharedBuffer:
                 buffer = cls(os.open(f"/proc/self/fd/{link}", os.O_RDWR | os.O_NONBLOCK))
             finally:
                 os.close(link)
-            sealed = fcntl.fcntl(buffer._descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            sealed = fcntl.fcntl(buffer._descriptor, _GET_SEALS) & _SEAL_SHRINK
             whole = sealed and os.fstat(buffer._descriptor).st_size >= _FILE_BYTES
         except (OSError, ValueError):
             return None
