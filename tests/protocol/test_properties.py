@@ -1,11 +1,14 @@
 """What holds between the two state machines, whatever becomes of their messages."""
 
+import math
 import random
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
+from roadcast.protocol.receiver.subscription import Subscription
+from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy
 from roadcast.v1 import sender_pb2
@@ -156,3 +159,52 @@ def test_a_silent_receiver_is_dropped_and_comes_back():
     down.drop = up.drop = 0
     sender.play(30)
     assert on_time(receiver.pictures, sender.play(10)) == 1
+
+
+def spoil(message, rng):
+    """Sets one number, at any depth of the message, to an extreme."""
+    field, value = rng.choice(message.ListFields())
+    if field.message_type:
+        inner = value if hasattr(value, "ListFields") else rng.choice(value)
+        if inner.ListFields():
+            spoil(inner, rng)
+    elif isinstance(value, float):
+        setattr(message, field.name, rng.choice([math.nan, math.inf, -math.inf, -1, 0, 1e-30, 1e8, 1e14]))
+    elif type(value) is int:
+        setattr(message, field.name, rng.choice([0, 1, 25, 9000, 2**31 - 1]))
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("end", ["sender", "receiver"])
+def test_nonsense_from_one_end_is_no_fault_in_the_other(kind, end, monkeypatch):
+    """A fault stops the service, so no peer may be able to cause one."""
+    rng = random.Random(0)
+
+    def spoilt(message):
+        (copy := type(message)()).CopyFrom(message)
+        if copy.ListFields() and rng.random() < 0.2:
+            spoil(copy, rng)
+        return copy
+
+    def hear(self, downlink, now_ms, hear=Subscription.hear):
+        try:
+            hear(self, spoilt(downlink), now_ms)
+        except ValueError:
+            world.at(0, peer.call.end)
+
+    def announce(self, announcement, *more, announce=Subscription._announce, **options):
+        announce(self, spoilt(announcement), *more, **options)
+
+    def feedback(self, subscriber, uplink, now_ms, take=SenderProtocol._take_feedback):
+        take(self, subscriber, spoilt(uplink), now_ms)
+
+    sender, receiver = pair(Link(direct=kind != "emulated"), sinr=20.0, datagrams=kind == "unicast")
+    world, peer = sender.world, receiver.peers["sender"]
+    with monkeypatch.context() as patch:
+        if end == "sender":
+            patch.setattr(Subscription, "hear", hear)
+            patch.setattr(Subscription, "_announce", announce)
+        else:
+            patch.setattr(SenderProtocol, "_take_feedback", feedback)
+        sender.play(400)
+    assert len(receiver.pictures) > 5

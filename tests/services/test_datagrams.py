@@ -8,10 +8,12 @@ import pytest
 
 from roadcast.client import Credentials
 from roadcast.client.connection import split_address
+from roadcast.protocol.receiver.subscription import Subscription
+from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.service.access import Access
 from roadcast.service.certs import write_credentials
 from roadcast.service.sender import Datagrams
-from tests.services.rig import picture, relay, rig, take, until
+from tests.services.rig import PATIENCE_S, picture, relay, rig, take, until
 
 
 async def test_frames_go_by_udp_by_default_and_a_stray_datagram_is_counted(codec):
@@ -68,6 +70,18 @@ async def test_datagrams_are_encrypted_where_tls_is_on(tls, tmp_path):
             await sender.client.publish(picture(), depth=1, metadata=b"secret" * 20)
             assert (await take(watch)).metadata == b"secret" * 20
             assert any(b"secret" in each for each in network.datagrams) != tls
+
+
+@pytest.mark.parametrize(
+    ("kind", "entry"), [(SenderProtocol, "receive"), (Subscription, "receive"), (Subscription, "hear")]
+)
+async def test_a_fault_in_a_state_machine_stops_its_service(kind, entry, monkeypatch):
+    """It must not go on half alive, and call itself healthy."""
+    monkeypatch.setattr(kind, entry, lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        async with rig() as live:
+            await live.receiver(await live.sender(), wait=False)
+            await asyncio.sleep(PATIENCE_S)
 
 
 @pytest.mark.slow

@@ -13,6 +13,8 @@ FALL_BACK_MS = 1500.0
 """If no datagram has passed this long after subscribing, each end says that frames go on the gRPC stream."""
 SILENCE_MS = 3000.0
 """Either end of a subscription gives up on the other after this long."""
+FARTHEST_MS = 1e15
+"""No clock reads more, and no age is greater. It keeps out infinity and NaN."""
 
 
 class LimitError(Exception):

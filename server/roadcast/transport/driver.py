@@ -1,8 +1,8 @@
 """Runs a state machine on the event loop's clock."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from typing import Generic, ParamSpec, Protocol, TypeVar
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 P = ParamSpec("P")
 E = TypeVar("E")
@@ -48,6 +48,12 @@ class Driver(Generic[E]):
             give(*arguments, **options)
         except Exception as error:
             self._failures.put_nowait(error)
+
+    def start(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that hands the machine things, and that nobody awaits."""
+        task = asyncio.create_task(job)
+        task.add_done_callback(lambda _: task.cancelled() or self.feed(task.result))
+        return task
 
     def step_soon(self) -> None:
         """One step serves all that arrives in this turn of the loop."""

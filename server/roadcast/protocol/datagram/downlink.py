@@ -7,6 +7,7 @@ from typing import NamedTuple
 from roadcast.protocol.datagram.erasure import MAX_NEEDED, ShardLayout
 from roadcast.protocol.datagram.sealing import KEY_BYTES
 from roadcast.protocol.datagram.wire import PacketError, PacketReader, low_bytes, varint
+from roadcast.protocol.limits import FARTHEST_MS
 
 TOKEN_BYTES = 6
 SHARD_HEADER_BYTES = 8
@@ -104,7 +105,7 @@ def _read_fields(kind: type[Message], reader: PacketReader) -> Message:
         return Challenge(reader.take(TOKEN_BYTES))
     if kind is Pong:
         pong = Pong(reader.fixed(3), *_TIME.unpack(reader.take(_TIME.size)))
-        if not (abs(pong.sender_ms) < 1e15 and 0 <= pong.held_ms < 1e6):
+        if not (abs(pong.sender_ms) < FARTHEST_MS and 0 <= pong.held_ms < 1e6):
             raise PacketError("a pong's times are out of range")
         return pong
     if kind is GroupKeys:

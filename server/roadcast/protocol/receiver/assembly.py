@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from roadcast.codec.stream import StreamError, read_stream
-from roadcast.protocol.limits import MAX_METADATA_BYTES, MAX_STREAMS, checked_name
+from roadcast.codec.stream import StreamError, read_stream, size_fault
+from roadcast.protocol.limits import FARTHEST_MS, MAX_METADATA_BYTES, MAX_STREAMS, checked_name
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
 from roadcast.protocol.route import FrameProgress
@@ -198,7 +198,9 @@ def _is_before(frame: int, other: int) -> bool:
 
 def _check(announcement: link_pb2.Announcement) -> None:
     checked_name("stream", announcement.stream)
+    if fault := size_fault(announcement.width, announcement.height):
+        raise ValueError(fault)
     check_deadline(announcement.deadline_ms)
-    check_range("received_ms", announcement.received_ms, -1e15, 1e15)
-    check_range("age_ms", announcement.age_ms, 0, 1e15)
+    check_range("received_ms", announcement.received_ms, -FARTHEST_MS, FARTHEST_MS)
+    check_range("age_ms", announcement.age_ms, 0, FARTHEST_MS)
     check_range("the length of the metadata", len(announcement.metadata), 0, MAX_METADATA_BYTES)

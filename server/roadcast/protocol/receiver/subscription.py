@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roadcast.clock import RemoteClock
-from roadcast.protocol.limits import FALL_BACK_MS, MAX_STREAMS, SILENCE_MS, checked_name
+from roadcast.protocol.limits import FALL_BACK_MS, FARTHEST_MS, MAX_STREAMS, SILENCE_MS, checked_name
 from roadcast.protocol.receiver.assembly import FrameAssembler
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.events import (
@@ -26,6 +26,7 @@ from roadcast.protocol.receiver.sinr import Sinr
 from roadcast.protocol.receiver.stream_feedback import StreamFeedback
 from roadcast.protocol.route import DatagramEndpoint
 from roadcast.radio import Link
+from roadcast.radio.limits import check_range
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 
 EndpointFactory = Callable[[datagram_pb2.DatagramOffer, RemoteClock, float], DatagramEndpoint]
@@ -109,6 +110,8 @@ class Subscription:
             self._renew_ms = now_ms + _RENEW_MS
             self._parts.emit(Offered(self, downlink.offer))
         if downlink.HasField("pong"):
+            check_range("a pong's ping_ms", downlink.pong.ping_ms, -FARTHEST_MS, now_ms)
+            check_range("a pong's sender_ms", downlink.pong.sender_ms, -FARTHEST_MS, FARTHEST_MS)
             self._assembler.origin.clock.sample(downlink.pong.ping_ms, downlink.pong.sender_ms, now_ms)
             self._feedback.ponged()
         for camera in downlink.cameras:

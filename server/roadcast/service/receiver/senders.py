@@ -67,7 +67,7 @@ class SenderConnection:
         self._sockets: ReceiverSockets | None = None
         self._opening: asyncio.Task[None] | None = None
         self._unsent: deque[bytes] = deque(maxlen=1)
-        self._task = asyncio.create_task(self._calls.run())
+        self._task = driver.start(self._calls.run())
 
     @property
     def problem(self) -> str:
@@ -92,7 +92,7 @@ class SenderConnection:
             self._calls.give_up()
         elif isinstance(news, Offered):
             self._close_sockets()
-            self._opening = asyncio.create_task(self._open_sockets(news.offer))
+            self._opening = self._driver.start(self._open_sockets(news.offer))
         elif isinstance(news, Subscribed):
             self._cause = self._socket_fault = None
             self._close_sockets()
@@ -133,7 +133,8 @@ class SenderConnection:
         self._unsent.clear()
 
     def _receive(self, datagram: bytes, arrived_ms: float, multicast: bool) -> None:
-        self.subscription.receive(datagram, on_clock(arrived_ms, self._clock), multicast=multicast)
+        now_ms = on_clock(arrived_ms, self._clock)
+        self._driver.feed(self.subscription.receive, datagram, now_ms, multicast=multicast)
         self._driver.step_soon()
 
     def _call_ended(self, cause: str) -> None:

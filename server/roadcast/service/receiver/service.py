@@ -253,5 +253,5 @@ class Receiver:
         self._driver.step()
 
     def _detected(self, waited_ms: float, detect_ms: float) -> None:
-        self._protocol.detected(waited_ms)
+        self._driver.feed(self._protocol.detected, waited_ms)
         self._metrics.stages["detect"].observe(detect_ms / 1000)

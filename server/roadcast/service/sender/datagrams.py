@@ -1,16 +1,17 @@
 """Joins the sender's state machine to its UDP socket."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from roadcast.client.connection import split_address
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.route import Address
+from roadcast.protocol.sender.events import SenderEvent
 from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.host import Ports
 from roadcast.service.logs import event
+from roadcast.transport.driver import Driver
 from roadcast.transport.udp import SenderSocket
 
 
@@ -31,12 +32,12 @@ class DatagramPort:
         protocol: SenderProtocol,
         ports: Ports,
         group: Address | None,
-        step: Callable[[], None],
+        driver: Driver[SenderEvent],
         clock: Clock,
     ) -> None:
         def receive(datagram: bytes, source: Address, arrived_ms: float) -> None:
-            protocol.receive(datagram, source, on_clock(arrived_ms, clock))
-            step()
+            driver.feed(protocol.receive, datagram, source, on_clock(arrived_ms, clock))
+            driver.step_soon()
 
         host, port = split_address(ports.listen)
         try:

@@ -120,7 +120,7 @@ class Sender:
             await self._reader.run(warm_up_reading)
             if self._protocol.link.direct and self._datagrams.enabled:
                 self._port = DatagramPort(
-                    self._protocol, ports, self._datagrams.group, self._driver.step_soon, self._clock
+                    self._protocol, ports, self._datagrams.group, self._driver, self._clock
                 )
                 stack.callback(self._port.socket.close)
                 self._metrics.count_datagrams(self._port.route.counts)
