@@ -46,7 +46,7 @@ class SharedBuffer:
         if sys.platform != "linux" or not hasattr(os, "memfd_create"):
             return None
         try:
-            with open(os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b") as file:
+            with os.fdopen(os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b") as file:
                 file.truncate(_FILE_BYTES)
                 fcntl.fcntl(file, _ADD_SEALS, _SEAL_SHRINK)
                 buffer = cls(os.dup(file.fileno()))

@@ -52,7 +52,7 @@ class Driver(Generic[E]):
     def start(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A task that hands the machine things, and that nobody awaits."""
         task = asyncio.create_task(job)
-        task.add_done_callback(lambda _: task.cancelled() or self.feed(task.result))
+        task.add_done_callback(lambda _: None if task.cancelled() else self.feed(task.result))
         return task
 
     def step_soon(self) -> None:
