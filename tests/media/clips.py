@@ -29,7 +29,8 @@ def write(
     ]
     with av.open(str(path), "w", container_options=muxing) as container:
         stream = container.add_stream(codec, FPS, options or {})
-        stream.width, stream.height, stream.pix_fmt = pictures[0].width, pictures[0].height, pixels
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = pictures[0].width, pictures[0].height, pixels
         if prepare:
             prepare(stream)
         for index, frame in enumerate(pictures):

@@ -4,6 +4,7 @@ import itertools
 from fractions import Fraction
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from numpy.typing import NDArray

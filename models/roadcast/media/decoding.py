@@ -15,6 +15,8 @@ from roadcast.media.timeline import MAX_GAP_S, Timeline
 
 Packet: TypeAlias = "av.Packet[Any]"
 
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+"""Earlier PyAV refuses a file with a tag that is not UTF-8. Version 19 reads it, and has no such option."""
 _USUAL_FPS = 25
 """FFmpeg's own guess, for video that states no rate."""
 _IN_DECODING_ORDER = ("avi", "asf")
@@ -33,7 +35,8 @@ def open_input(
     timeout_s: tuple[float, float] | None = None,
 ) -> InputContainer:
     """`kind` is FFmpeg's name for the format; `timeout_s` is for opening, and for each read."""
-    return av.open(address, "r", kind, options, metadata_errors="replace", timeout=timeout_s)
+    container: InputContainer = av.open(address, "r", kind, options, timeout=timeout_s, **_ANY_TAGS)
+    return container
 
 
 def reason(error: Exception) -> str:

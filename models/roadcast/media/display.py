@@ -79,7 +79,7 @@ def _with_square_pixels(width: int, height: int, pixel_aspect: float) -> tuple[i
 def _display_matrix(frame: av.VideoFrame) -> list[int] | None:
     # `frame.side_data` would tie the frame into a cycle, and keep its pixels until the next collection.
     side_data = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
-    return None if side_data is None else np.frombuffer(side_data, np.int32).tolist()
+    return None if side_data is None else np.frombuffer(bytes(side_data), np.int32).tolist()
 
 
 def _complete_tags(frame: av.VideoFrame, from_webcam: bool) -> None:

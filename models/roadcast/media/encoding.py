@@ -35,7 +35,7 @@ class ContainerEncoder:
 
     def write(self, rgb: Rgb, time_s: float | None = None) -> None:
         """Without `time_s`, a frame follows the one before at the encoder's rate."""
-        stream = self._stream
+        context = self._stream.codec_context
         if self._pts is None:
             self._configure(*(self._size or (rgb.shape[1], rgb.shape[0])))
             self._pts = round((time_s or 0) / _TIME_BASE)
@@ -43,17 +43,17 @@ class ContainerEncoder:
             self._pts += self._step
         else:
             self._pts = max(self._pts + 1, round(time_s / _TIME_BASE))
-        frame = _frame(_letterboxed(rgb, stream.width, stream.height))
+        frame = _frame(_letterboxed(rgb, context.width, context.height))
         if not self._is_raw:
             frame = self._scaler.reformat(
                 frame,
-                format=stream.pix_fmt,
+                format=context.pix_fmt,
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
                 threads=1,
             )
         frame.pts, frame.time_base = self._pts, _TIME_BASE
-        self._container.mux(stream.encode(frame))
+        self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
         with self._container:
@@ -61,15 +61,15 @@ class ContainerEncoder:
                 self._container.mux(self._stream.encode())
 
     def _configure(self, width: int, height: int) -> None:
-        stream = self._stream
-        stream.width, stream.height = width, height
+        context = self._stream.codec_context
+        context.width, context.height = width, height
         if self._is_raw:
-            stream.pix_fmt = "rgb24"
+            context.pix_fmt = "rgb24"
         else:
-            stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
+            context.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
             # Untagged, each player would guess the colour matrix from the size.
-            stream.codec_context.colorspace = Colorspace.ITU709
-            stream.codec_context.color_range = ColorRange.MPEG
+            context.colorspace = Colorspace.ITU709
+            context.color_range = ColorRange.MPEG
 
 
 def _frame(rgb: Rgb) -> av.VideoFrame:

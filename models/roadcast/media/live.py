@@ -96,7 +96,7 @@ def _arrivals(
     """Each frame with the moment of its capture, as nearly as that is known."""
     camera = is_camera(source)
     decoder = ContainerDecoder(container, from_webcam=camera)
-    size = decoder.stream.width, decoder.stream.height
+    size = decoder.stream.codec_context.width, decoder.stream.codec_context.height
     if options.size and options.size != size:  # a driver picks the nearest size that it has
         _log.warning("%s has no size of %dx%d, and gives %dx%d", source, *options.size, *size)
     # FFmpeg's own time-out is satisfied by any packet, such as one of sound.
