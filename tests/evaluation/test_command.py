@@ -50,6 +50,7 @@ def test_our_rows_hold_the_real_streams_and_meet_the_peers(data, tmp_path):
         "hevc-roi",
     }
     assert "over depths 2, 4 and 8" in text
+    assert found["comparisons"][0]["support"] == {"objects": 3, "segments": 3}
     page = (tmp_path / "out/report.html").read_text()
     assert page.count('src="data:') == page.count("src=") == 3 * 3
 

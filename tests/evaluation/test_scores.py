@@ -146,6 +146,22 @@ def test_the_headline_is_a_geometric_mean_against_the_plain_peers():
     assert best.headline.value == pytest.approx((1 * 2 * 4) ** (1 / 3))
 
 
+def test_where_scores_saturate_both_sides_are_charged_their_fewest_bytes():
+    ours = curve("roadcast", "focus on", (1, 400, 0.5), (2, 800, 1.0), (4, 2000, 1.0), (8, 4000, 1.0))
+    hevc = curve("hevc", "half", (0, 400, 0.5), (0, 800, 1.0), (0, 4000, 1.0))
+    both_rise = next(compare([*ours, *hevc])).headline
+    assert (both_rise.value, both_rise.bound) == (pytest.approx(1), None)
+    assert next(compare([*ours[1:], *hevc])).headline.bound == "at least"
+    assert next(compare([*ours[1:2], *hevc[1:]])).headline.bound == "roughly"
+
+
+def test_an_object_that_stays_through_a_clip_counts_once(detector):
+    judge, box = Judge(detector), [0, 0, 50, 50]
+    truths = [GroundTruth(np.float32([box] * count), np.full(count, VEHICLE), 0) for count in (1, 2, 2, 1)]
+    matches = [judge.match(np.zeros((0, 6), np.float32), truth) for truth in truths]
+    assert judge.objects(RankedMatches(matches, np.int64([0, 0, 0, 1])), "vehicle").tolist() == [2, 1]
+
+
 def test_on_clips_the_best_peer_includes_x265_video_and_any_depths_give_a_headline():
     ours = curve("roadcast-video", "focus on", (3, 1000, 0.4), (5, 2000, 0.6))
     video = curve("hevc-video", "half", (0, 250, 0.2), (0, 1000, 0.6))

@@ -82,12 +82,14 @@ async def test_a_report_stands_alone_and_reads_at_any_width(page, name, request)
         assert width > 390 or max(layout["figures_right"]) <= width
 
 
-async def test_an_evaluation_opens_with_its_data_and_the_strongest_peer(page, evaluation):
+async def test_an_evaluation_opens_with_its_data_and_each_rival(page, evaluation):
     await page.goto(evaluation.as_uri())
     basis = await page.inner_text("#basis")
     assert f"4 frames of {HOSTILE}.mp4" in basis and "too little to be sure" in basis
-    psnr = await page.locator("#findings li", has_text="on PSNR with focus off.").inner_text()
-    assert "mostly hevc-video" in psnr and "depths 2 and 8" in psnr
+    psnr = await page.locator(
+        "#findings li", has_text="on PSNR with focus off, against hevc-video."
+    ).inner_text()
+    assert "depths 2 and 8" in psnr
     assert await page.locator("#findings .wins, #findings .loses").count() == 0
 
 

@@ -90,7 +90,16 @@ def test_the_verdict_is_against_the_strongest_rival_with_our_deadline(codec, riv
     runs = {label: scoring(ap) for label, ap in scores.items()}
     [finding] = findings(Studies(settings, {"cruise": runs}, {}, {}, None, {}, same_frames))
     assert finding.outcome is Outcome[outcome]
-    assert "HEVC, paper rule" in finding.evidence
+    assert finding.rival == "HEVC" and "HEVC, paper rule" in finding.evidence
+
+
+def test_a_verdict_rests_on_the_trials_that_both_sides_ran(codec):
+    settings = SimulationSettings(SCENARIOS["cruise"], codec, trials=20)
+    weak = replace(codec, menu=replace(codec.menu, quality=codec.menu.quality / 2))
+    runs = {RELIABLE: measure(settings), "JPEG, reliable": measure(replace(settings, codec=weak, trials=3))}
+    [finding] = findings(Studies(settings, {"cruise": runs}, {}, {}, None, {}, True))
+    assert finding.outcome is Outcome.AHEAD
+    assert "in 3 trials" in finding.evidence
 
 
 def test_markdown_report_replaces_only_its_own_part(simulate, tmp_path):

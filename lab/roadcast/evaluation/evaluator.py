@@ -1,5 +1,6 @@
 """Codes every frame with every setting, and measures the decoded pictures."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +15,7 @@ from roadcast.evaluation.judge import FrameMatches, GroundTruth, Judge, RankedMa
 from roadcast.evaluation.material import Material, Segment, SourceFrame, scored
 from roadcast.evaluation.measures import Measure, frechet_distance
 from roadcast.evaluation.ratios import Draws, Point, bootstrap, resampled_mean
-from roadcast.evaluation.results import FOCUS_OFF, DetectionScores, Row
+from roadcast.evaluation.results import FOCUS_OFF, DetectionScores, Row, Support
 from roadcast.evaluation.settings import Setting
 from roadcast.media.labels import ROAD_USERS
 from roadcast.media.progress import progress
@@ -153,11 +154,10 @@ class Evaluator:
     def _point(
         self, setting: Setting, record: _Record, ranks: Mapping[str, RankedMatches], draws: Draws
     ) -> Point:
-        scores = {
-            f"{name}{user}_ap50": self._judges[name].ap50(ranked, user, draws)
-            for name, ranked in ranks.items()
-            for user in ROAD_USERS
-        }
+        scores, support = {}, {}
+        for (name, ranked), user in itertools.product(ranks.items(), ROAD_USERS):
+            scores[f"{name}{user}_ap50"] = self._judges[name].ap50(ranked, user, draws)
+            support[f"{name}{user}_ap50"] = Support.of(self._judges[name].objects(ranked, user) * draws[0])
         if "psnr" in record.values:
             sums = np.bincount(record.segments, np.concatenate(record.values["psnr"]))
             scores["psnr_db"] = resampled_mean(draws, sums, np.bincount(record.segments))
@@ -167,4 +167,4 @@ class Evaluator:
         )
         sizes = resampled_mean(draws, totals, lengths)
         known = {name: values for name, values in scores.items() if not np.isnan(values[0])}
-        return Point(setting.codec, setting.variant, setting.level, sizes, known)
+        return Point(setting.codec, setting.variant, setting.level, sizes, known, support)

@@ -129,6 +129,9 @@ class Judge:
     def ap50(self, ranked: "RankedMatches", user: RoadUser, draws: NDArray[np.int32]) -> NDArray[np.float64]:
         return ranked.average_precision(len(self._names) + ROAD_USERS.index(user), 0, draws)
 
+    def objects(self, ranked: "RankedMatches", user: RoadUser) -> NDArray[np.int64]:
+        return ranked.objects(len(self._names) + ROAD_USERS.index(user))
+
     def scores(self, ranked: "RankedMatches") -> DetectionScores:
         once = np.ones((1, ranked.segment_count), np.int32)
         curves = {
@@ -170,6 +173,14 @@ class RankedMatches:
         self.segment_count = int(segments[-1]) + 1
         self._segments = segments.repeat([len(frame.scores) for frame in matches])[order]
         self._true_segments = segments.repeat([len(frame.true_class_ids) for frame in matches])
+        self._frames = list(zip(segments, matches, strict=True))
+
+    def objects(self, class_id: int) -> NDArray[np.int64]:
+        """For each segment, the most true boxes that any one frame has."""
+        most = np.zeros(self.segment_count, np.int64)
+        for segment, frame in self._frames:
+            most[segment] = max(most[segment], np.count_nonzero(frame.true_class_ids == class_id))
+        return most
 
     def average_precision(self, class_id: int, step: int, draws: NDArray[np.int32]) -> NDArray[np.float64]:
         rows = self.class_ids == class_id

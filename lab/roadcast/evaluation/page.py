@@ -61,7 +61,7 @@ def evaluation_page(report: Report, crops: Iterable[list[Crop]]) -> str:
     definitions |= {LABELS[name]: _MEASURES[name] for name in measures if name in _MEASURES}
     sections.append(Section("What was measured", " ".join(report.notes), definitions=definitions))
     sections += (Section.of(table, folded=True) for table in setting_tables(report))
-    return render_page("roadcast beside other codecs", basis(report), list(findings(report)), sections)
+    return render_page("roadcast beside other codecs", basis(report), findings(report), sections)
 
 
 def _curves(report: Report, measures: list[str]) -> Section:

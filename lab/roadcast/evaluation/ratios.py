@@ -1,8 +1,8 @@
 """How many bytes a rival needs for our score, with a paired bootstrap over segments."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,11 +20,13 @@ from roadcast.evaluation.results import (
     FullSize,
     PsnrGap,
     Ratio,
+    Support,
 )
 
 HEADLINE_DEPTHS = (2, 4, 8)
 FULL_SIZE_DB = (36, 39)
 RESAMPLES = 1000
+_TOP_AP = 1.0
 OUR_VARIANT = {
     "vehicle_ap50": FOCUS_ON,
     "person_ap50": FOCUS_ON,
@@ -48,6 +50,7 @@ class Point:
     level: int | str
     size_bytes: Values
     scores: dict[str, Values]
+    support: dict[str, Support] = field(default_factory=dict)
 
 
 Curve = Sequence[Point]
@@ -173,18 +176,26 @@ def bytes_needed(curves: Sequence[Curve], measure: str, score: Values) -> tuple[
 
 
 def _comparison(ours: Curve, rival: str, curves: list[Curve], measure: str) -> Comparison:
+    """Both sides are charged the fewest bytes at which they reach the score."""
     values, ratios = {}, {}
     for point in sorted(ours, key=lambda point: int(point.level)):
-        depth, score = int(point.level), point.scores[measure]
-        needed, bound = bytes_needed(curves, measure, score)
+        level, score = int(point.level), point.scores[measure]
+        their_bytes, their_bound = bytes_needed(curves, measure, score)
+        our_bytes, our_bound = bytes_needed([ours], measure, score)
+        # Where our curve is flat from its start, still fewer bytes might do, which would raise the ratio.
+        is_flat = our_bound is not None and (point is not ours[0] or score[0] == _TOP_AP)
         # A resample may hold no person at all.
-        values[depth] = np.where(np.isnan(score), np.nan, needed / point.size_bytes)
-        ratios[depth] = _ratio(values[depth], bound)
-    depths = HEADLINE_DEPTHS if set(HEADLINE_DEPTHS) <= set(values) else tuple(values)
-    bounds = {ratios[depth].bound for depth in depths} - {None}
-    mean = np.exp(np.log([values[depth] for depth in depths]).mean(0))
-    headline = _ratio(mean, "roughly" if len(bounds) > 1 else next(iter(bounds), None))
-    return Comparison(ours[0].codec, rival, measure, ratios, headline, depths)
+        values[level] = np.where(np.isnan(score), np.nan, their_bytes / our_bytes)
+        ratios[level] = _ratio(values[level], _combined([their_bound, "at least" if is_flat else None]))
+    levels = HEADLINE_DEPTHS if set(HEADLINE_DEPTHS) <= set(values) else tuple(values)
+    mean = np.exp(np.log([values[level] for level in levels]).mean(0))
+    headline = _ratio(mean, _combined(ratios[level].bound for level in levels))
+    return Comparison(ours[0].codec, rival, measure, ratios, headline, levels, ours[0].support.get(measure))
+
+
+def _combined(bounds: Iterable[Bound | None]) -> Bound | None:
+    kinds = set(bounds) - {None}
+    return "roughly" if len(kinds) > 1 else next(iter(kinds), None)
 
 
 def _ratio(values: Values, bound: Bound | None) -> Ratio:

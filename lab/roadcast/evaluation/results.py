@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 STILLS, VIDEO, LONG_VIDEO = "roadcast", "roadcast-video", "roadcast-video-10s"
 FOCUS_ON, FOCUS_OFF = "focus on", "focus off"
 BEST_PEER = "best peer"
@@ -56,7 +59,21 @@ class Ratio:
     high: float | None
     """None for a single picture or clip, where there is nothing to resample."""
     bound: Bound | None
-    """Set when our score lies outside the rival's curves."""
+    """Set when either side may reach the score beyond the ends of its curves."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """How much stands behind a score."""
+
+    objects: int
+    """In a clip they recur from frame to frame, so it counts the most that any one frame shows."""
+    segments: int
+    """The pictures or clips that hold any."""
+
+    @classmethod
+    def of(cls, by_segment: ArrayLike) -> "Support":
+        return cls(int(np.sum(by_segment)), int(np.count_nonzero(by_segment)))
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,8 @@ class Comparison:
     """The geometric mean over `headline_depths`."""
     headline_depths: tuple[int, ...]
     """Depths 2, 4 and 8 if all three were run, or else all the levels that were."""
+    support: Support | None = None
+    """The vehicles or people that there were to find. None for PSNR."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +145,7 @@ class SceneScore:
     low: float | None
     high: float | None
     """The 95% bootstrap interval of `value - rival_value`."""
+    support: Support
 
 
 @dataclass(frozen=True)

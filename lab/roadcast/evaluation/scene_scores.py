@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from roadcast.evaluation.cache import Cache
 from roadcast.evaluation.coding import Picture, code_segment
@@ -24,7 +25,7 @@ from roadcast.evaluation.ratios import (
     score_at,
     select_curve,
 )
-from roadcast.evaluation.results import FOCUS_ON, SceneScore
+from roadcast.evaluation.results import FOCUS_ON, SceneScore, Support
 from roadcast.evaluation.scene import Staged, Tally, stage_lamps, stage_scene
 from roadcast.evaluation.settings import STEADY, Setting
 from roadcast.media.progress import progress
@@ -37,8 +38,8 @@ _RECIPE = "tallies 1"
 _BYTES = "bytes"
 
 _Stage = Callable[[Segment], Sequence[Staged]]
-_Tallies = dict[str, list[Tally]]
-"""For each measure, and for `_BYTES`, the tally of each segment."""
+_Tallies = dict[str, list[list[Tally]]]
+"""For each measure, and for `_BYTES`: by segment, the tally of each frame."""
 
 
 def score_scene(material: Material, settings: Sequence[Setting], cache: Cache) -> Iterator[SceneScore]:
@@ -92,14 +93,14 @@ def _score(
     draws = bootstrap(len(material.names))
 
     def point(setting: Setting) -> Point:
-        means = {name: resampled_mean(draws, *np.transpose(each)) for name, each in tallies[setting].items()}
+        means = {name: resampled_mean(draws, *_sums(each).T) for name, each in tallies[setting].items()}
         return Point(setting.codec, setting.variant, setting.level, means.pop(_BYTES), means)
 
     rival_points = list(map(point, rivals))
     for setting in ours:
         own, rival = point(setting), HEVC_FOR[setting.codec]
         for name, values in own.scores.items():
-            if samples := round(sum(tally.samples for tally in tallies[setting][name])):
+            if samples := int(_sums(tallies[setting][name])[:, 1].sum()):
                 theirs = score_at(select_curve(rival_points, rival, HALF), name, own.size_bytes)
                 yield SceneScore(
                     setting.codec,
@@ -112,20 +113,26 @@ def _score(
                     rival,
                     None if theirs is None else float(theirs[0]),
                     *((None, None) if theirs is None else interval(values - theirs)),
+                    Support.of([max(one.samples for one in segment) for segment in tallies[setting][name]]),
                 )
+
+
+def _sums(segments: list[list[Tally]]) -> NDArray[np.float64]:
+    return np.array([np.sum(frames, 0) for frames in segments], np.float64)
 
 
 def _count(
     title: str, stage: _Stage, material: Material, settings: Sequence[Setting], cache: Cache
 ) -> dict[Setting, _Tallies]:
-    def kept(frame: SourceFrame, staged: Staged, picture: Picture) -> dict[str, list[float]]:
+    def kept(frame: SourceFrame, staged: Staged, picture: Picture) -> dict[str, Tally]:
         boxes = frame.labels and (
             digest(frame.labels.corners),
             digest(frame.labels.class_ids),
             material.class_names,
         )
         key = f"{_RECIPE} {title} {boxes} {frame.digest} {picture.digest}"
-        return dict(json.loads(cache.get(key, lambda: json.dumps(staged.kept(picture.rgb())).encode())))
+        saved = cache.get(key, lambda: json.dumps(staged.kept(picture.rgb())).encode())
+        return {name: Tally(*pair) for name, pair in json.loads(saved).items()}
 
     tallies: dict[Setting, _Tallies] = {setting: defaultdict(list) for setting in settings}
     for segment in progress(material.segments(), f"Measuring {title}", len(material.names)):
@@ -136,7 +143,7 @@ def _count(
         for setting in settings:
             coded = code_segment(setting, [frame for frame, _ in pairs], cache)
             frames = [kept(*pair, picture) for pair, picture in zip(scored, coded.pictures, strict=True)]
-            tallies[setting][_BYTES].append(Tally(sum(cost.size_bytes for cost in coded.costs), len(segment)))
+            tallies[setting][_BYTES].append([Tally(cost.size_bytes, 1) for cost in coded.costs])
             for name in frames[0]:
-                tallies[setting][name].append(Tally(*np.sum([frame[name] for frame in frames], 0)))
+                tallies[setting][name].append([frame[name] for frame in frames])
     return tallies

@@ -146,6 +146,7 @@ def _ratios(report: Report) -> Table:
             one.codec,
             one.rival,
             _compared(one.measure),
+            f"{one.support.objects:,}" if one.support else "",
             ratio_text(one.headline),
             *(ratio_text(one.by_depth[depth], interval=False) for depth in depths),
         ]
@@ -157,6 +158,7 @@ def _ratios(report: Report) -> Table:
             "Ours",
             "Rival",
             "Same",
+            "Objects",
             "Mean (95%)",
             *(levels_text([depth], are_rates=are_rates).capitalize() for depth in depths),
         ],
@@ -165,7 +167,8 @@ def _ratios(report: Report) -> Table:
         "Above 1, roadcast is ahead. The mean is geometric, over "
         f"{levels_text(depths, are_rates=are_rates)}. The best peer is whichever of the jpeg, hevc, avif, "
         "hevc-video and av1-video that were run needs the fewest bytes. "
-        "≥ and ≤ mark a score beyond the ends of the rival's curves, and ≈ a mean of both kinds.",
+        "Each side is charged the fewest bytes at which it reaches the score. "
+        "≥ and ≤ mark a score beyond the ends of a curve, and ≈ both kinds together.",
     )
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 LEAST_SAMPLES = 8
-"""With fewer pictures, seconds or trials, an interval is much too narrow to decide anything."""
+"""With fewer pictures, clips or trials, an interval is much too narrow to decide anything."""
+_MOST_NAMED = 2  # subjects in one clause of the headline; more are counted, to keep it short
 
 
 class Outcome(Enum):
@@ -31,23 +32,30 @@ class Finding:
     outcome: Outcome
     subject: str
     """Such as "on vehicles" or "in Collision"."""
+    rival: str
     evidence: str
 
     def __str__(self) -> str:
-        return f"roadcast {self.outcome.value} {self.subject}. {self.evidence}"
+        return f"roadcast {self.outcome.value} {self.subject}, against {self.rival}. {self.evidence}"
 
 
 def headline(findings: Sequence[Finding]) -> str:
-    """All the findings in one breath, best first."""
-    groups = {outcome: [one.subject for one in findings if one.outcome is outcome] for outcome in Outcome}
-    clauses = [f"{outcome.value} {_joined(subjects)}" for outcome, subjects in groups.items() if subjects]
-    return f"roadcast {'. It '.join(clauses)}." if clauses else "Nothing was run to compare roadcast with."
+    """One sentence for each rival."""
+    rivals = dict.fromkeys(one.rival for one in findings)
+    sentences = (_verdict(rival, [one for one in findings if one.rival == rival]) for rival in rivals)
+    return " ".join(sentences) or "Nothing was run to compare roadcast with."
 
 
-def _joined(subjects: Sequence[str]) -> str:
-    """A preposition is said once: "on vehicles, people and signs"."""
-    prepositions = [subject.partition(" ")[0] + " " for subject in subjects]
-    return listed(map(str.removeprefix, subjects, ["", *prepositions]))
+def _verdict(rival: str, findings: Sequence[Finding]) -> str:
+    """Only what is sure."""
+    clauses = []
+    for outcome in (Outcome.WINS, Outcome.LOSES):
+        subjects = [one.subject for one in findings if one.outcome is outcome]
+        if len(subjects) > _MOST_NAMED:
+            clauses.append(f"{outcome.value} {len(subjects)} of {len(findings)} comparisons")
+        elif subjects:
+            clauses.append(f"{outcome.value} {listed(subjects)}")
+    return f"Against {rival}, roadcast {', but '.join(clauses) or 'has no sure win or loss'}."
 
 
 def listed(items: Iterable[object]) -> str:

@@ -15,8 +15,8 @@ AP_NOISE = 0.02
 def basis(studies: Studies) -> str:
     base = studies.base
     text = (
-        f"A simulated {'link without loss' if base.link.direct else 'radio link'}, with {base.trials:,} "
-        f"trials for each scenario, seed {base.seed}, coverage "
+        f"A simulated {'link without loss' if base.link.direct else 'radio link'}, "
+        f"with seed {base.seed}, coverage "
         f"{base.link.coverage:g} and target BLER {base.link.target_bler:g}. Timely AP is how well a detector "
         "finds vehicles in the picture that a receiver has by the deadline, with 0 for none. "
         "Each rival has the same link and deadline. "
@@ -49,15 +49,18 @@ def _against_strongest(
         return " against ".join(run.text(measure, interval=False) for run in (ours, theirs))
 
     outcome, evidence = Outcome.UNDECIDED, [f"The strongest rival is {rival}."]
+    trials = min(ours.trials, theirs.trials)  # the two are compared on the trials that they share
     if ratio := ours.ap_over(theirs):
         measure = "timely_agreement" if ours.timely_agreement else "timely_ap"
         times = f"{ratio.value:.2f} times ({ratio.low:.2f} to {ratio.high:.2f})"
-        evidence.append(f"{LABELS[measure]} is {pair(measure)}, or {times}.")
+        evidence.append(
+            f"{LABELS[measure]} is {pair(measure)}, or {times}, in {trials:,} trial{'s' * (trials > 1)}."
+        )
         lead, low, high = ((end - 1) * theirs.timely_quality for end in (ratio.value, ratio.low, ratio.high))
-        if same_frames and ours.trials >= LEAST_SAMPLES:
+        if same_frames and trials >= LEAST_SAMPLES:
             outcome = Outcome.of(lead, low - AP_NOISE, high + AP_NOISE)
         elif same_frames:
             outcome = Outcome.of(lead, None, None)
             evidence.append("The trials are too few to be sure.")
     evidence.append(f"In time for {SCENARIOS[scenario].deadline_ms:g} ms: {pair('deadline_meet_ratio')}.")
-    yield Finding(outcome, f"in {scenario.title()} ({kind})", " ".join(evidence))
+    yield Finding(outcome, f"in {scenario.title()} ({kind})", rival.partition(", ")[0], " ".join(evidence))

@@ -152,6 +152,7 @@ def _print_tables(report: "Report") -> None:
 
     from roadcast.evaluation.findings import basis, findings
     from roadcast.evaluation.tables import setting_tables, summary_tables
+    from roadcast.reporting.findings import headline
 
     # On a narrow terminal a row may wrap, but no figure may be cut short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
@@ -165,5 +166,6 @@ def _print_tables(report: "Report") -> None:
             drawn.add_row(*row)
         console.print("\n".join(filter(None, (table.title, table.caption))), drawn)
     # The findings come last, where a terminal leaves them in sight.
-    for line in (*report.notes, "", basis(report), *findings(report)):
+    found = findings(report)
+    for line in (*report.notes, "", basis(report), *found, "", headline(found)):
         console.print(str(line))
