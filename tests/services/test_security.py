@@ -115,6 +115,19 @@ async def test_strangers_are_turned_away(certs, tmp_path):
                     await client.publish(picture())
 
 
+async def test_localhost_always_gives_the_real_fault_and_is_the_name_that_is_verified(certs):
+    async with rig() as live:
+        plain, secure = await live.sender(), await live.sender(access=serving(certs, "token"))
+        operator = calling(certs, "token", "operator")
+        async with AsyncClient(secure.address.replace("127.0.0.1", "localhost"), operator) as client:
+            assert (await client.configure(flows=2)).flows == 2
+        async with AsyncClient(plain.address.replace("127.0.0.1", "localhost"), operator) as client:
+            for _ in range(10):  # gRPC reconnects between them, and tells of its last failure alone
+                with pytest.raises(Unavailable, match="does not serve TLS"):
+                    await client.sender_status()
+                await asyncio.sleep(0.2)
+
+
 async def test_a_refused_watch_always_says_why(certs):
     """The refusal races with the watch's first request."""
     async with rig() as live:

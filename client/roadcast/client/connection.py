@@ -111,13 +111,13 @@ class Credentials:
 
     def channel(self, address: str) -> grpc.Channel:
         if tls := self._tls_for(address):
-            return grpc.secure_channel(_target(address), tls, _CHANNEL_OPTIONS)
-        return grpc.insecure_channel(_target(address), _CHANNEL_OPTIONS)
+            return grpc.secure_channel(_target(address), tls, _options(address))
+        return grpc.insecure_channel(_target(address), _options(address))
 
     def aio_channel(self, address: str) -> grpc.aio.Channel:
         if tls := self._tls_for(address):
-            return grpc.aio.secure_channel(_target(address), tls, _CHANNEL_OPTIONS)
-        return grpc.aio.insecure_channel(_target(address), _CHANNEL_OPTIONS)
+            return grpc.aio.secure_channel(_target(address), tls, _options(address))
+        return grpc.aio.insecure_channel(_target(address), _options(address))
 
     def _tls_for(self, address: str) -> grpc.ChannelCredentials | None:
         host, _ = split_address(address)
@@ -140,5 +140,14 @@ def _warn_once(warning: str) -> None:
 
 
 def _target(address: str) -> str:
-    """Without the scheme, gRPC would take a host called `unix` or `xds` for one."""
-    return f"dns:///{address}"
+    """Without the scheme, gRPC would take a host called `unix` or `xds` for one.
+
+    For localhost it would try ::1 too, and often report that address's refusal in place of the real fault.
+    """
+    host, port = split_address(address)
+    return f"ipv4:127.0.0.1:{port}" if host.lower() == "localhost" else f"dns:///{address}"
+
+
+def _options(address: str) -> list[tuple[str, int | str]]:
+    """The certificate must be for the name that was given, whatever is dialled."""
+    return [*_CHANNEL_OPTIONS, ("grpc.default_authority", address)]
