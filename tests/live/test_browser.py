@@ -23,7 +23,7 @@ from roadcast.service.tasks import alongside
 from roadcast.service.web import serving
 from tests.live.browser import CHROMIUM, OTHER_SITE, chromium
 from tests.perception.tiny_detector import write_tiny_detector
-from tests.services.rig import PATIENCE_S, ROOMY_MS, Dazzled, rig, until
+from tests.services.rig import PATIENCE_S, ROOMY_MS, Dazzled, picture, rig, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")]
 expect.set_options(timeout=PATIENCE_S * 1000)
@@ -32,12 +32,12 @@ NAME, STREAM, LABEL = '<img src=x onerror="alert(1)">', "<b>rear</b>&", "<i>car<
 TOKEN = "operator-0123456789abcdef"
 
 
-async def camera(sender):
+async def camera(sender, streams=(STREAM, "main")):
     """Red in the top right quarter, where the tiny detector will see cars."""
     rgb = np.full((192, 320, 3), 110, np.uint8)
     rgb[:96, 160:] = 255, 0, 0
     while True:
-        for stream in (STREAM, "main"):
+        for stream in streams:
             with suppress(Unavailable):
                 await sender.client.publish(rgb, stream=stream, focus=False)
         await asyncio.sleep(0.3)
@@ -67,7 +67,10 @@ async def test_a_person_signs_in_watches_and_moves_the_sliders(tmp_path):
             page.on("console", lambda line: "401" in line.text or faults.append(line.text))
             await page.goto(url)
 
-            await page.fill("#token", "wrong")
+            await page.fill("#token", "x" * 9000)
+            await page.press("#token", "Enter")
+            await expect(page.locator("#token:invalid")).to_be_visible()
+            await page.fill("#token", "x" * 8000)
             await page.press("#token", "Enter")
             await expect(page.locator("#sign-in .problem")).to_have_text("the token is not known")
             await page.fill("#token", TOKEN)
@@ -76,7 +79,7 @@ async def test_a_person_signs_in_watches_and_moves_the_sliders(tmp_path):
             await expect(page.locator("figure h2")).to_have_text(["Camera", NAME, "b"])
             await expect(page.locator(".picture > img")).to_have_count(3)
             await expect(page.locator("#cameras option")).to_have_text([STREAM, "main"])
-            await expect(page.locator(".label").first).to_contain_text(LABEL)
+            await expect(page.locator(".label").first).to_have_text(re.compile(rf"^{LABEL} \d+%$"))
             await expect(page.locator("#on-time b")).to_have_text("100%")
             await expect(page.locator("figure").last).to_contain_text("25.0 dB")
             places = await page.evaluate(
@@ -163,9 +166,12 @@ async def opened(link=None, settings=None, sinr=25.0, width=1280, state="Live", 
         page = await new_page(browser)
         await page.set_viewport_size({"width": width, "height": 800})
         await page.goto(url)
-        async with alongside(camera(sender)):
+        streams = [STREAM, "main"]
+        async with alongside(camera(sender, streams)):
             await expect(page.locator("#state")).to_have_text(state)
-            yield SimpleNamespace(page=page, services=services, sender=sender, cars=cars, site=site)
+            yield SimpleNamespace(
+                page=page, services=services, sender=sender, cars=cars, site=site, streams=streams
+            )
 
 
 async def test_an_outage_takes_the_place_of_the_figures_and_goes_with_its_cause():
@@ -176,7 +182,7 @@ async def test_an_outage_takes_the_place_of_the_figures_and_goes_with_its_cause(
 
     async with opened() as live:
         on_time = live.page.locator("#on-time b")
-        await expect(live.page.locator("#loss b")).to_have_text("0%")
+        await expect(live.page.locator("#packet-loss b")).to_have_text("0%")
         await expect(live.page.locator("#rate b")).to_contain_text("bit/s")
         await live.sender.stop()
         await shows("No sender", "nothing is listening there")
@@ -196,6 +202,73 @@ async def test_an_outage_takes_the_place_of_the_figures_and_goes_with_its_cause(
         await live.site.aclose()
         await shows("Disconnected", "the demo has ended")
         await expect(on_time).to_be_hidden()
+
+
+async def test_a_receiver_that_is_subscribed_elsewhere_is_not_shown_as_live():
+    async with opened() as live:
+        other, car = await live.services.sender(), live.cars[1].client
+        await car.add_sender(other.address)
+        await car.drop_sender(live.sender.address)
+        await until(lambda: other.has("b"))
+        await expect(live.page.locator(".notice").last).to_have_text(
+            f"It is not subscribed to {live.sender.address}"
+        )
+        await expect(live.page.locator("#cause")).to_have_text("1 of 2 receivers cannot be shown: b.")
+
+        namesake = await live.services.receiver(live.sender, "b")
+        await expect(live.page.locator(".notice").last).to_contain_text("No picture for")
+        assert await live.page.inner_text("#state") == "Degraded"
+
+        await namesake.stop()
+        await car.add_sender(live.sender.address)
+        await expect(live.page.locator("#state")).to_have_text("Live")
+
+
+async def test_a_dead_camera_is_named_and_a_reload_opens_a_live_one():
+    async with opened() as live:
+        page = live.page
+        await page.select_option("#cameras select", STREAM)
+        live.streams.remove(STREAM)
+        await expect(page.locator("#cause")).to_have_text(
+            re.compile(rf"^The camera {STREAM} has published no frame for \d+ s. Still publishing: main.$")
+        )
+        await page.reload()
+        await expect(page.locator("#state")).to_have_text("Live")
+        assert await page.input_value("#cameras select") == "main"
+
+
+async def test_late_names_the_stage_that_takes_longest():
+    async with opened() as live:
+        live.streams.clear()
+
+        async def stale():
+            while True:
+                await live.sender.client.publish(picture(), stream="old", age_ms=ROOMY_MS - 0.01)
+                await asyncio.sleep(0.3)
+
+        async with alongside(stale()):
+            await live.page.select_option("#cameras select", "old")
+            await expect(live.page.locator("#state")).to_have_text("Late")
+            await expect(live.page.locator("#cause")).to_contain_text(
+                re.compile(
+                    r"is 30000 ms. The longest part is spent from the camera to the sender: 30\d{3} ms"
+                )
+            )
+
+
+async def test_reset_after_a_restart_gives_the_new_senders_deadline():
+    async with opened() as live:
+        deadline = live.page.locator("#deadline_ms + output")
+        await live.page.fill("#deadline_ms", "400")
+        await expect(live.page.locator("#latency span")).to_have_text("deadline 400 ms")
+        await live.sender.stop()
+        await live.services.sender(settings=Settings(deadline_ms=20_000), listen=live.sender.address)
+        await expect(deadline).to_have_text("20000 ms")
+        await live.page.fill("#deadline_ms", "450")
+        await expect(live.page.locator("#latency span")).to_have_text("deadline 450 ms")
+        await live.page.click("#restore")
+        await expect(live.page.locator("#restore")).to_be_disabled()
+        assert (await live.sender.client.sender_status()).settings.deadline_ms == 20_000
 
 
 async def test_a_failed_detector_is_not_shown_as_a_clear_road():
@@ -285,14 +358,20 @@ async def test_nothing_is_cut_or_covered(width, tmp_path):
                     cut: all("body, #reason, #figures .card, .label").filter(isCut).map(edges),
                     picture: edges(picture),
                     labels: all(".label", picture).filter((node) => !node.style.visibility).map(edges),
+                    font_sizes: all("body *").map((node) => parseFloat(getComputedStyle(node).fontSize)),
+                    ids: all("[id]").map((node) => node.id),
+                    slider_labels: all("#controls input").map((node) => node.labels[0]?.textContent),
                     boxes: all(".box", picture).length,
                 };
             }"""
         )
-    picture, labels = np.array(seen["picture"]), np.array(seen["labels"])
-    assert seen["cut"] == [] and picture[3] < 800, "a receiver's picture is on the first screen"
+    assert min(seen["font_sizes"]) >= 12
+    assert len(set(seen["ids"])) == len(seen["ids"])
+    assert seen["slider_labels"] == ["SINR", "Rate", "Loss", "Deadline", "Load"]
+    frame, labels = np.array(seen["picture"]), np.array(seen["labels"])
+    assert seen["cut"] == [] and frame[3] < 800, "a receiver's picture is on the first screen"
     assert 1 < len(labels) < seen["boxes"], "the boxes are too close for all to have a label"
-    assert (labels[:, :2] >= picture[:2] - 1).all() and (labels[:, 2:] <= picture[2:] + 1).all()
+    assert (labels[:, :2] >= frame[:2] - 1).all() and (labels[:, 2:] <= frame[2:] + 1).all()
     overlap = ((labels[:, None, :2] < labels[None, :, 2:]) & (labels[:, None, 2:] > labels[None, :, :2])).all(
         2
     )

@@ -44,7 +44,9 @@ class Controls:
         """With the demo's lossy `channel`, its rate and loss can be set too."""
         self._fleet, self._channel = fleet, channel
         self._first_channel = channel.settings if channel else None
+        self._session: int | None = None
         self._first_deadline_ms: float | None = None
+        """The deadline that the sender's `_session` had before a slider touched it."""
         self._moved: set[tuple[str, str]] = set()
         """Each setting that is not as it was, with its receiver's address if it has one."""
         self.were_used = False
@@ -82,8 +84,9 @@ class Controls:
         if change.deadline_ms is None and change.flows is None:
             return
         async with self._fleet.client(self._fleet.sender) as client:
-            if ("deadline_ms", "") not in self._moved:
-                self._first_deadline_ms = (await client.configure()).deadline_ms
+            status = await client.sender_status()
+            if status.session != self._session:
+                self._session, self._first_deadline_ms = status.session, status.settings.deadline_ms
             deadline_ms = self._first_deadline_ms if change.deadline_ms == "restore" else change.deadline_ms
             await client.configure(deadline_ms=deadline_ms, flows=change.flows)
         self._note("deadline_ms", change.deadline_ms)

@@ -19,6 +19,8 @@ S = TypeVar("S", sender_pb2.SenderStatus, receiver_pb2.ReceiverStatus)
 
 WINDOW_S = 5.0
 """The page's figures cover this long: enough frames for a share, and short enough to follow a slider."""
+_QUIET_S = 3.0
+"""A camera or a receiver that gives nothing for this long has stopped. health.js has the same limit."""
 _KEPT_FRAMES = 300
 """The charts' 100 frames, for three cameras."""
 _RESULTS = {code: name.removeprefix("RESULT_").lower() for name, code in sender_pb2.Result.items() if code}
@@ -90,15 +92,19 @@ class Snapshot:
         self._frames.append((self.sequence, time.monotonic(), frame))
 
     def news(self, after: int, stream: str) -> Json:
-        streams = sorted({*self.source.pictures, *(frame["stream"] for *_, frame in self._frames)})
-        if (stream not in streams and streams) or after > self.sequence:
-            after, stream = 0, stream if stream in streams else next(iter(streams), stream)
         now_s, status = time.monotonic(), self.source.status
+        streams = sorted({*self.source.pictures, *(frame["stream"] for *_, frame in self._frames)})
+        publishing = sorted({frame["stream"] for _, at_s, frame in self._frames if now_s - at_s < _QUIET_S})
+        if streams and stream not in streams:
+            after, stream = 0, (publishing or streams)[0]
+        elif after > self.sequence:
+            after = 0
         return {
             "sequence": self.sequence,
             "window_s": WINDOW_S,
             "stream": stream,
             "streams": streams,
+            "publishing": publishing,
             "sender": status and self._sender(status),
             "source": _tile(self.source, after, stream),
             "receivers": [self._receiver(tile, after, stream) for tile in self.receivers.values()],
@@ -120,16 +126,28 @@ class Snapshot:
         }
 
     def _receiver(self, tile: Tile[receiver_pb2.ReceiverStatus], after: int, stream: str) -> Json:
-        shown = _tile(tile, after, stream) | {"path": self._path({tile.name})}
+        starved = self._is_starved(tile, stream)
+        shown = _tile(tile, after, stream) | {"path": self._path({tile.name}), "starved": starved}
         if status := tile.status:
             first, sender = tile.statuses[0][1], self.source.status
             ours = [each for each in status.senders if sender and each.name == sender.name] or status.senders
             shown["problem"] = shown["problem"] or _subscription_problem(ours)
+            if starved and sender and tile.name not in (each.name for each in sender.receivers):
+                shown["problem"] = shown["problem"] or f"It is not subscribed to {self._sender_address}"
             shown |= {"sinr_db": _optional(status, "sinr_db"), "sinr_source": status.sinr_source}
             if status.has_detector:
                 announced = status.frames_announced - first.frames_announced
                 shown["boxes"] = status.boxes_on_time - first.boxes_on_time, announced
         return shown
+
+    def _is_starved(self, tile: Tile[Any], stream: str) -> bool:
+        """Whether the camera has gone on publishing for a while since the tile's last picture."""
+        last = tile.pictures[stream][0] if stream in tile.pictures else 0
+        times_s = [
+            at_s for number, at_s, frame in self._frames if number > last and frame["stream"] == stream
+        ]
+        # The first may be that picture's own frame, whose outcome waits for the other receivers.
+        return len(times_s) > 1 and times_s[-1] - times_s[1] > _QUIET_S
 
     def _path(self, names: Collection[str]) -> Json | None:
         """The worst that the sender has measured towards these receivers, and their recent repairs."""
@@ -195,9 +213,19 @@ def _frame(outcome: sender_pb2.Outcome, names: Collection[str]) -> Json:
         "group_sinr_db": _optional(receipt, "group_sinr_db"),
         "median_ms": median(latency_ms) if latency_ms else None,
         "slowest_ms": max(latency_ms, default=None),
+        "stages_ms": _stages_ms(outcome),
         **{result: results[result] for result in _RESULTS.values()},
         "causes": sorted({each.cause for each in outcome.deliveries if each.cause}),
         "results": [
             (each.receiver, _RESULTS[each.result]) for each in outcome.deliveries if each.receiver in names
         ],
     }
+
+
+def _stages_ms(outcome: sender_pb2.Outcome) -> dict[str, float] | None:
+    """Where the time went, from capture to the slowest receiver's picture."""
+    if not (decoded := [each for each in outcome.deliveries if each.depth]):
+        return None
+    receipt, slowest = outcome.receipt, max(decoded, key=lambda each: each.latency_ms)
+    timed = {"queue": receipt.queue_ms, "encode": receipt.encode_ms, "decode": slowest.decode_ms}
+    return {"camera": receipt.age_ms, **timed, "link": slowest.latency_ms - sum(timed.values())}

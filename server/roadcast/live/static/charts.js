@@ -15,7 +15,7 @@ function plot(canvas, frames, top, bar, line) {
   const x = (index) => width - (frames.length - index) * step;
   const y = (value) => height - MARGIN - (Math.min(value, top) / top) * (height - 2 * MARGIN);
 
-  Object.assign(pen, { font: `11px ${style.fontFamily}`, textAlign: "right", textBaseline: "middle" });
+  Object.assign(pen, { font: `12px ${style.fontFamily}`, textAlign: "right", textBaseline: "middle" });
   for (const value of [0, top / 2, top]) {
     pen.fillStyle = colour("line");
     pen.fillRect(AXIS, Math.round(y(value)), width, 1);

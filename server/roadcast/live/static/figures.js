@@ -27,8 +27,8 @@ export function showFigures(news, recent) {
   figure("boxes-in-time", percent(Math.min(found, frames), frames), `of ${frames} frames`, grade(found, frames));
 
   const path = last ? news.sender?.path : null;
-  if (news.sender) for (const id of ["#rate", "#loss"]) $(id).parentNode.hidden = news.sender.link === "emulated";
+  if (news.sender) for (const id of ["#rate", "#packet-loss"]) $(id).parentNode.hidden = news.sender.link === "emulated";
   figure("rate", rate(path?.rate_kbps), `delay ${fixed(path?.delay_ms, " ms")}, ${path?.transports.join(" and ")}`);
   const repair = `${path?.frames_mended} mended, ${path?.packets_repaired} resent`;
-  figure("loss", fixed(100 * (path?.loss ?? NaN), "%"), repair);
+  figure("packet-loss", fixed(100 * (path?.loss ?? NaN), "%"), repair);
 }

@@ -28,7 +28,7 @@ function startOver() {
   clearTiles();
 }
 
-async function show(news) {
+async function show(news, asked) {
   if (news.stream !== stream) startOver();
   ({ sequence, stream } = news);
   const now = performance.now(), isRecent = (frame) => now - frame.at < 1000 * news.window_s;
@@ -41,6 +41,7 @@ async function show(news) {
   $("#sign-out").hidden = !token.get();
   $("#cameras").hidden = news.streams.length < 2;
   setOptions(cameras, news.streams.map((name) => [name, name]));
+  if (stream !== asked) cameras.value = stream;
   const { receivers, link, policy } = news.sender ?? {};
   setText($("#about"), news.sender ? `${plural(receivers, "receiver")} · ${news.controls?.channel ? "lossy" : link} link · ${policy} policy` : "");
   await showTiles(news, recent);
@@ -76,7 +77,7 @@ while (true) {
   }
   const paced = sleep(PACE_MS), chosen = cameras.value || stream;
   try {
-    await show(await fetchNews(chosen === stream ? sequence : 0, chosen, boxes));
+    await show(await fetchNews(chosen === stream ? sequence : 0, chosen, boxes), chosen);
   } catch (error) {
     startOver();
     setText($("#about"), "");
@@ -85,6 +86,7 @@ while (true) {
       console.warn(error);
       showState(disconnected());
       $("main").hidden = true;
+      $("#sign-out").hidden = !token.get(); // a proxy may be refusing the token itself
       await sleep(RETRY_MS);
     }
   }

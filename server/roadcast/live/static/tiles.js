@@ -31,7 +31,7 @@ class Tile {
     const surestFirst = picture.detections.sort((a, b) => b.score - a.score);
     const frame = $(".picture", this.node);
     frame.style.setProperty("--aspect", picture.width / picture.height);
-    const labels = surestFirst.map(({ label }) => element("span", label, "label"));
+    const labels = surestFirst.map((found) => element("span", caption(found), "label"));
     frame.replaceChildren(image, ...surestFirst.map((found) => box(found, picture)), ...labels);
     placeLabels(frame);
     this.picture = picture;
@@ -61,11 +61,13 @@ class Tile {
   }
 }
 
-function box({ label, score, box: [x1, y1, x2, y2] }, { width, height }) {
-  const node = element("div", "", "box");
+const caption = ({ label, score }) => `${label} ${percent(score, 1)}`;
+
+function box(found, { width, height }) {
+  const node = element("div", "", "box"), [x1, y1, x2, y2] = found.box;
   const share = (pixels, of) => `${(100 * pixels) / of}%`;
   node.style.inset = [share(y1, height), share(width - x2, width), share(height - y2, height), share(x1, width)].join(" ");
-  node.title = `${label} ${percent(score, 1)}`;
+  node.title = caption(found);
   return node;
 }
 
