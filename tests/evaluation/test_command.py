@@ -64,6 +64,16 @@ def test_a_cached_run_equals_a_fresh_one(data):
     assert [row | untimed for row in fresh["rows"]] == [row | untimed for row in first["rows"]]
 
 
+def test_the_cache_never_hides_a_change_to_our_codec(data, monkeypatch):
+    options = (data, "--depths", "4", "--peers", "none", "--measures", "detection,psnr,scene")
+    before, decode = report(*options), Codec.decode
+    monkeypatch.setattr(Codec, "decode", lambda *arguments: 0 * decode(*arguments))
+    after = report(*options)
+    assert after["rows"][0]["psnr_db"] < before["rows"][0]["psnr_db"] - 3
+    assert after["rows"][0]["vehicle_ap50"] < before["rows"][0]["vehicle_ap50"]
+    assert after["scene"] == report(*options, "--no-cache")["scene"] != before["scene"]
+
+
 def test_an_outside_codec_is_scored_and_its_name_stays_text(data, tmp_path):
     folder = tmp_path / "<b>$x^$"
     for level, shade in (("exact", 1), ("black", 0)):
