@@ -231,6 +231,10 @@ class Peer:
     """The directions, "down" and "up", in which no datagram passes."""
     call: object = None
 
+    @property
+    def source(self):
+        return self.receiver.name, self.subscription.address
+
     def connect(self):
         if self.subscription in self.receiver.protocol.subscriptions.values():
             self.call = Call(self)
@@ -244,7 +248,7 @@ class Peer:
 
     def datagram_up(self, datagram):
         if "up" not in self.udp_faded and self.sender.world.rng.random() >= self.udp_loss:
-            self.sender.protocol.receive(datagram, (self.receiver.name, 1), self.sender.now_ms)
+            self.sender.protocol.receive(datagram, self.source, self.sender.now_ms)
             self.sender.step()
 
 
@@ -313,9 +317,10 @@ class ReceiverNode(Node):
         if detect_ms:
             self.protocol.detected(detect_ms)
 
-    def join(self, sender, down=None, up=None):
-        peer = Peer(sender, self, self.protocol.add(sender.address), down or Path(), up or Path())
-        self.peers[sender.address] = sender.peers[self.name, 1] = peer
+    def join(self, sender, down=None, up=None, address=None):
+        address = address or sender.address
+        peer = Peer(sender, self, self.protocol.add(address), down or Path(), up or Path())
+        self.peers[address] = sender.peers[peer.source] = peer
         peer.connect()
         return peer
 

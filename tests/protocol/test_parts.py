@@ -69,10 +69,18 @@ def test_the_size_forecast_learns_nothing_from_where_max_bytes_stopped_a_stream(
 
 
 def test_histories_go_to_the_streams_that_came_first_until_they_fall_idle():
-    histories = Histories(object)
+    histories = Histories(object, idle_ms=5000)
     first = [histories.of(str(stream), 720, 1280, 0) for stream in range(5)]
     assert [each is not None for each in first] == [True] * 4 + [False]
     assert histories.of("0", 720, 1280, 4000) is first[0]
     assert histories.of("4", 720, 1280, 6000) is not None
     assert histories.of("0", 700, 1280, 6000) not in (None, first[0])
     assert Histories(object).of("4k", 2160, 3840, 0) is None
+
+
+def test_a_receiver_makes_room_by_dropping_the_history_that_has_rested_longest():
+    histories = Histories(object)
+    for now_ms, stream in enumerate("abcdae"):
+        assert histories.of(stream, 720, 1280, now_ms)
+    assert histories.of("4k", 2160, 3840, 9) is None
+    assert [stream for stream in "abcde" if histories.get(stream)] == list("acde")

@@ -1,6 +1,10 @@
-"""What either end remembers of each predicted stream, within one bound on memory for them all."""
+"""What either end remembers of one sender's predicted streams, within one bound on memory for them all.
 
-from collections.abc import Callable, Hashable, Iterator
+The bound is the same at both ends, so a receiver has room for whatever its sender predicts from.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -8,9 +12,6 @@ from roadcast.codec.picture import coded_pixels
 from roadcast.protocol.limits import MAX_PREDICTED_PIXELS, MAX_STREAMS
 
 T = TypeVar("T")
-
-_IDLE_MS = 5000.0
-"""A stream that has had no frame for this long gives up its place."""
 
 
 @dataclass
@@ -21,39 +22,42 @@ class _Place(Generic[T]):
 
 
 class Histories(Generic[T]):
-    """Streams keep their place while they run: if they took turns, none would ever be predicted."""
+    def __init__(self, make: Callable[[], T], idle_ms: float = -math.inf) -> None:
+        """A stream that has had no frame for `idle_ms` gives up its place to one that needs it.
 
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._places: dict[Hashable, _Place[T]] = {}
+        By default any stream does, as a receiver must follow its sender's choice.
+        """
+        self._make, self._idle_ms = make, idle_ms
+        self._places: dict[str, _Place[T]] = {}
+        """The one that has rested longest comes first."""
 
     def __iter__(self) -> Iterator[T]:
         return (place.history for place in self._places.values())
 
-    def get(self, stream: Hashable) -> T | None:
+    def get(self, stream: str) -> T | None:
         place = self._places.get(stream)
         return place.history if place else None
 
-    def of(self, stream: Hashable, height: int, width: int, now_ms: float) -> T | None:
+    def of(self, stream: str, height: int, width: int, now_ms: float) -> T | None:
         """A fresh one for a new stream or a new size; None if there is no room for it."""
-        size = height, width
-        self._places = {
-            name: place
-            for name, place in self._places.items()
-            if (place.size == size if name == stream else now_ms - place.used_ms < _IDLE_MS)
-        }
-        if stream not in self._places:
-            if (
-                _charge(*size) + sum(_charge(*each.size) for each in self._places.values())
-                > MAX_PREDICTED_PIXELS
-            ):
+        place = self._places.pop(stream, None)
+        if place is None or place.size != (height, width):
+            if not self._make_room(_charge(height, width), now_ms):
                 return None
-            self._places[stream] = _Place(self._make(), size)
-        self._places[stream].used_ms = now_ms
-        return self._places[stream].history
+            place = _Place(self._make(), (height, width))
+        self._places[stream], place.used_ms = place, now_ms
+        return place.history
 
-    def drop(self, unwanted: Callable[[Hashable], bool]) -> None:
-        self._places = {name: place for name, place in self._places.items() if not unwanted(name)}
+    def drop(self, stream: str) -> None:
+        self._places.pop(stream, None)
+
+    def _make_room(self, charge: float, now_ms: float) -> bool:
+        kept = dict(self._places)
+        while charge + sum(_charge(*each.size) for each in kept.values()) > MAX_PREDICTED_PIXELS:
+            if not kept or now_ms - kept.pop(next(iter(kept))).used_ms < self._idle_ms:
+                return False
+        self._places = kept
+        return True
 
 
 def _charge(height: int, width: int) -> float:

@@ -8,7 +8,9 @@ MAX_STREAMS = 16
 MAX_NAME_CHARACTERS = 64
 MAX_METADATA_BYTES = 1024
 MAX_PREDICTED_PIXELS = 4 * 640 * 360
-"""As coded, over all predicted streams: four of 720p, whose histories take about 32 MB each at either end."""
+"""As coded, over one sender's predicted streams: four of 720p. Each takes about 32 MB at either end."""
+CAMERAS_KEPT = 16 * MAX_STREAMS
+"""A receiver keeps this many of a sender's calibrations: those with the highest ids."""
 FALL_BACK_MS = 1500.0
 """If no datagram has passed this long after subscribing, each end says that frames go on the gRPC stream."""
 SILENCE_MS = 3000.0

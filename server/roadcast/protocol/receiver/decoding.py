@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roadcast.protocol.costs import CodingCosts
-from roadcast.protocol.histories import Histories
 from roadcast.protocol.limits import MAX_SENDERS, MAX_STREAMS
 from roadcast.protocol.receiver.events import Decode
 from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
@@ -42,7 +41,6 @@ class DecodeScheduler:
         self.answers: list[tuple[IncomingFrame, link_pb2.Ack]] = []
         self.results: Counter[str] = Counter()
         self.drops: Counter[str] = Counter()
-        self._histories = Histories(ReceivedFrames)
         self._waiting: dict[tuple[Origin, str], IncomingFrame] = {}
         self._expected: dict[tuple[Origin, str], IncomingFrame] = {}
         self._work: _Work | None = None
@@ -76,13 +74,9 @@ class DecodeScheduler:
     ) -> None:
         """Whole layers of a frame, whether or not they will be shown."""
         if announcement.keep:
-            key, size = (origin, announcement.stream), (announcement.height, announcement.width)
-            if history := self._histories.get(key) or self._histories.of(key, *size, now_ms):
+            stream, size = announcement.stream, (announcement.height, announcement.width)
+            if history := origin.histories.get(stream) or origin.histories.of(stream, *size, now_ms):
                 history.add(StoredFrame(announcement.frame, data, depth, reference_of(announcement)))
-
-    def forget(self, origin: Origin) -> None:
-        """Frees its place in memory. Frames that wait are still decoded, if they can be."""
-        self._histories.drop(lambda key: isinstance(key, tuple) and key[0] is origin)
 
     def next_work(self, now_ms: float) -> Decode | None:
         if self._work:
@@ -129,7 +123,7 @@ class DecodeScheduler:
             self.lose(frame, link_pb2.Ack.LOSS_UNDECODABLE)
             return None
         size = announcement.height, announcement.width
-        history = self._histories.of(frame.stream, *size, now_ms) if announcement.keep else None
+        history = frame.origin.histories.of(announcement.stream, *size, now_ms) if announcement.keep else None
         if history is None:
             if reference:
                 self.lose(frame, link_pb2.Ack.LOSS_NO_REFERENCE)
@@ -141,7 +135,8 @@ class DecodeScheduler:
 
     def _preparing(self, frame: IncomingFrame) -> _Work | None:
         """Rebuilds a reference that was shown at another depth or a while ago, while the frame arrives."""
-        history, reference = self._histories.get(frame.stream), reference_of(frame.announcement)
+        history = frame.origin.histories.get(frame.announcement.stream)
+        reference = reference_of(frame.announcement)
         if (
             not (history and reference)
             or reference in history.rebuilt

@@ -4,18 +4,21 @@ import math
 from dataclasses import dataclass, field
 
 from roadcast.clock import RemoteClock
+from roadcast.protocol.histories import Histories
+from roadcast.protocol.receiver.received_frames import ReceivedFrames
 from roadcast.radio import Menu
 from roadcast.v1 import link_pb2, pictures_pb2
 
 
 @dataclass(eq=False)
 class Origin:
-    """One session of one sender. Frame numbers, the clock and calibrations hold only within it."""
+    """One session of one sender. Frame numbers, the clock, calibrations and references are its own."""
 
     address: str
     session: int
     clock: RemoteClock = field(default_factory=RemoteClock)
     calibrations: dict[int, pictures_pb2.Calibration] = field(default_factory=dict)
+    histories: Histories[ReceivedFrames] = field(default_factory=lambda: Histories(ReceivedFrames))
 
 
 @dataclass(eq=False)

@@ -7,13 +7,14 @@ Then call `poll` for what to do, and call it again at `wake_ms`.
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import permutations, takewhile
 
 import numpy as np
 
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.limits import MAX_SENDERS, LimitError, checked_name
 from roadcast.protocol.receiver.decoding import DecodedFrame, DecodeScheduler
-from roadcast.protocol.receiver.events import ReceiverEvent
+from roadcast.protocol.receiver.events import ReceiverEvent, Subscribed
 from roadcast.protocol.receiver.sinr import Sinr, SinrSource
 from roadcast.protocol.receiver.subscription import EndpointFactory, ReceiverParts, Subscription
 from roadcast.radio import ProcessingTime, ProcessingTimeEstimator
@@ -43,6 +44,8 @@ class ReceiverProtocol:
         self.subscriptions: dict[str, Subscription] = {}
         self.blocks: Counter[str] = Counter()
         self._events: list[ReceiverEvent] = []
+        self._distinct: set[tuple[Subscription, ...]] = set()
+        """Pairs that have been in different sessions at once, and so are no two addresses of one sender."""
         hello = link_pb2.Hello(
             name=name and checked_name("name", name),
             instance=instance,
@@ -63,12 +66,15 @@ class ReceiverProtocol:
     def drop(self, subscription: Subscription, now_ms: float) -> None:
         subscription.leave(now_ms)
         del self.subscriptions[subscription.address]
+        self._distinct = {pair for pair in self._distinct if subscription not in pair}
 
     def sender_name(self, address: str) -> str:
-        """Its own name, or its address if it has none or shares it with a sender that was added earlier."""
-        name = self.subscriptions[address].sender if address in self.subscriptions else ""
-        first = next((each.address for each in self.subscriptions.values() if each.sender == name), None)
-        return name if name and first == address else address
+        """Its own name, or its address if it has none or shares it with another that was added earlier."""
+        if (own := self.subscriptions.get(address)) is None:
+            return address
+        earlier = takewhile(lambda each: each is not own, self.subscriptions.values())
+        taken = {each.sender for each in earlier if (each, own) in self._distinct}
+        return own.sender if own.sender and own.sender not in taken else address
 
     def decoded(self, size_bytes: int, now_ms: float) -> DecodedFrame | None:
         """`size_bytes` is that of the layers shown. None if the work was only to get a reference ready."""
@@ -96,6 +102,9 @@ class ReceiverProtocol:
         report = self._report(now_ms)
         for subscription in self.subscriptions.values():
             subscription.flush(report, now_ms)
+        if any(isinstance(each, Subscribed) for each in self._events):
+            pairs = permutations((each for each in self.subscriptions.values() if each.subscribed), 2)
+            self._distinct.update((one, other) for one, other in pairs if one.session != other.session)
         events = self._events.copy()
         self._events.clear()
         return events

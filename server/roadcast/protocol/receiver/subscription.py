@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roadcast.clock import RemoteClock
-from roadcast.protocol.limits import FALL_BACK_MS, FARTHEST_MS, MAX_STREAMS, SILENCE_MS, checked_name
+from roadcast.protocol.limits import CAMERAS_KEPT, FALL_BACK_MS, FARTHEST_MS, SILENCE_MS, checked_name
 from roadcast.protocol.receiver.assembly import FrameAssembler
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.events import (
@@ -38,7 +38,6 @@ _LOOK_MS = 100.0
 _RENEW_MS = 10_000.0
 """Datagrams that have not passed for this long start afresh, with a new offer. Packets carry only the low
 bytes of their counters, which the two ends could not agree on after a long outage."""
-_CAMERAS_KEPT = 4 * MAX_STREAMS
 _STILL_REQUEST_GAP_MS = 1000.0
 """Long enough for the still to have come."""
 
@@ -79,6 +78,10 @@ class Subscription:
         self._silent_ms = self._look_ms = self._fall_back_ms = self._renew_ms = math.inf
         self._still_asked_ms = -math.inf
 
+    @property
+    def session(self) -> int | None:
+        return self._assembler.origin.session if self._assembler else None
+
     def call_started(self, now_ms: float) -> None:
         self._feedback, self._welcomed = StreamFeedback(self._hello), False
         self._silent_ms, self._look_ms = now_ms + _WELCOME_MS, now_ms
@@ -93,8 +96,7 @@ class Subscription:
         for datagram in self._endpoint.goodbye(now_ms) if self._endpoint else ():
             self._parts.emit(SendFeedbackDatagram(self, datagram))
         self.call_ended(now_ms, farewell=True)
-        if self._assembler:
-            self._parts.decoder.forget(self._assembler.origin)
+        self._assembler = None
 
     def hear(self, downlink: link_pb2.Downlink, now_ms: float) -> None:
         """Raises ValueError for a message that breaks the protocol."""
@@ -194,8 +196,6 @@ class Subscription:
         welcome, parts = downlink.welcome, self._parts
         if self._assembler is None or welcome.session != self._assembler.origin.session:
             self._end(now_ms)
-            if self._assembler:
-                parts.decoder.forget(self._assembler.origin)
             origin = Origin(self.address, welcome.session)
             self._assembler = FrameAssembler(origin, _link(welcome), parts.decoder, parts.rng, parts.blocks)
         self.sender = checked_name("the sender's name", welcome.sender) if welcome.sender else ""
@@ -254,8 +254,8 @@ class Subscription:
 
 def _keep(camera: link_pb2.Camera, origin: Origin) -> None:
     origin.calibrations[camera.id] = camera.calibration
-    if len(origin.calibrations) > _CAMERAS_KEPT:
-        del origin.calibrations[next(iter(origin.calibrations))]
+    if len(origin.calibrations) > CAMERAS_KEPT:
+        del origin.calibrations[min(origin.calibrations)]
 
 
 def _link(welcome: link_pb2.Welcome) -> Link:

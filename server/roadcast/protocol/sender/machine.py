@@ -344,7 +344,7 @@ class SenderProtocol:
         ]:
             if name not in self.pipeline.waiting:
                 del streams[name]
-                self.pipeline.buffers.drop(name.__eq__)
+                self.pipeline.buffers.drop(name)
 
 
 def _pong(uplink: link_pb2.Uplink, now_ms: float) -> link_pb2.Pong | None:

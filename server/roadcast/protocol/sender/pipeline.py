@@ -8,6 +8,7 @@ import numpy as np
 from roadcast.codec.stream import read_stream
 from roadcast.protocol.costs import CodingCosts, is_filled
 from roadcast.protocol.histories import Histories
+from roadcast.protocol.limits import CAMERAS_KEPT
 from roadcast.protocol.route import CodedFrame
 from roadcast.protocol.sender.audience import Audience
 from roadcast.protocol.sender.chances import ChanceCalibrator
@@ -35,6 +36,11 @@ _LONE_INTERVAL_MS = 1000.0
 _KEEPING_UP = 0.8
 """A receiver whose decoder is busy for more than this share of the time skips frames, so it is not presumed
 to hold any."""
+_IDLE_MS = 5000.0
+"""Streams keep their histories while they run: if they took turns, none would ever be predicted."""
+_CAMERAS_RENEWED = CAMERAS_KEPT // 8
+"""A calibration is sent again, under a new id, once it is this many behind. The rest are for frames on their
+way."""
 
 
 @dataclass
@@ -84,7 +90,7 @@ class FramePipeline:
         self.settings = settings
         self.streams: dict[str, StreamState] = {}
         self.waiting: dict[str, PublishRequest] = {}
-        self.buffers = Histories(ReferenceBuffer)
+        self.buffers = Histories(ReferenceBuffer, _IDLE_MS)
         self.encode_times = {False: ProcessingTimeEstimator(), True: ProcessingTimeEstimator()}
         """For stills, and for predicted frames."""
         self._parts = parts
@@ -222,7 +228,11 @@ class FramePipeline:
         )
         if request.calibration is None:
             return announcement
-        if stream.camera is None or stream.camera.calibration != request.calibration:
+        if (
+            stream.camera is None
+            or stream.camera.calibration != request.calibration
+            or self._cameras - stream.camera.id >= _CAMERAS_RENEWED
+        ):
             self._cameras += 1
             camera = link_pb2.Camera(id=self._cameras, calibration=request.calibration)
             stream.set_camera(camera, audience.served, now_ms)

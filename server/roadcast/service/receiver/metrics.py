@@ -51,7 +51,9 @@ class ReceiverMetrics(Metrics):
         yield self.levels("watchers", "Callers watching its pictures.", {(): self._pictures.watchers})
         yield self.levels("sinr_db", "Its own SINR.", {(): protocol.sinr.db(now_ms)})
 
-        senders = {protocol.sender_name(address): each for address, each in protocol.subscriptions.items()}
+        # Of one sender's addresses, the one that is subscribed comes last, and counts.
+        subscriptions = sorted(protocol.subscriptions.values(), key=lambda each: each.subscribed)
+        senders = {protocol.sender_name(each.address): each for each in subscriptions}
         subscribed = {name: each.subscribed for name, each in senders.items()}
         yield self.levels("subscribed", "1 while it hears a sender.", {(): any(subscribed.values())})
         yield self.levels("sender_subscribed", "1 while it hears this sender.", subscribed, "sender")

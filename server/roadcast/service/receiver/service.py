@@ -99,8 +99,7 @@ class Receiver:
                 yield
                 await self._driver.until(lambda: self._protocol.decoder.idle)
             finally:
-                for address in list(self._connections):
-                    await self._drop(address)
+                await self._drop(list(self._connections))
 
     @allow(Role.RECEIVER)
     async def ReportSinr(self, call: Call[receiver_pb2.SinrReport]) -> receiver_pb2.ReceiverStatus:
@@ -139,15 +138,14 @@ class Receiver:
     @allow()
     async def DropSender(self, call: Call[receiver_pb2.SenderAddress]) -> receiver_pb2.ReceiverStatus:
         wanted = (await call.request()).address
-        addresses = {self._protocol.sender_name(each): each for each in self._connections}
-        address = wanted if wanted in self._connections else addresses.get(wanted)
+        names = {address: self._protocol.sender_name(address) for address in self._connections}
+        addresses = [address for address, name in names.items() if wanted in (address, name)]
         with refusing():
-            if address is None:
-                raise ValueError(
-                    f"address: {wanted!r} is not among the senders ({', '.join(addresses) or 'none'})"
-                )
-        await self._drop(address)
-        event("sender dropped", by=call.identity.name, sender=address)
+            if not addresses:
+                known = ", ".join(dict.fromkeys(names.values())) or "none"
+                raise ValueError(f"address: {wanted!r} is not among the senders ({known})")
+        await self._drop(addresses)
+        event("sender dropped", by=call.identity.name, sender=", ".join(addresses))
         return self._status()
 
     @allow(Role.VIEWER, Role.MONITOR)
@@ -206,12 +204,11 @@ class Receiver:
             subscription, self._upstream.credentials, self._clock, self._driver
         )
 
-    async def _drop(self, address: str) -> None:
-        connection = self._connections[address]
-        self._protocol.drop(connection.subscription, self._clock())
+    async def _drop(self, addresses: list[str]) -> None:
+        for address in addresses:
+            self._protocol.drop(self._connections[address].subscription, self._clock())
         self._driver.step()
-        del self._connections[address]
-        await connection.close()
+        await asyncio.gather(*[self._connections.pop(address).close() for address in addresses])
 
     def _ask_for_still(self, address: str) -> None:
         for subscription in self._protocol.subscriptions.values():
