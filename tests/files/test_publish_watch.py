@@ -233,6 +233,24 @@ def test_watch_writes_a_video_file(link, tmp_path):
     assert ([frame.rgb.shape for frame in played], faults) == ([(96, 160, 3)] * 5, [])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "words"), [("a.mp4", []), ("a.mkv", ["--overwrite"]), ("a.rcs", ["--overwrite"])]
+)
+def test_of_two_watchers_with_one_file_one_records_and_the_other_fails(link, tmp_path, name, words):
+    command = watch(link, name, "-o", tmp_path / name, *words)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with running(command, **pipes) as first, running(command, **pipes) as second, camera(link, name):
+        lines = {each: each.stdout.readline() for each in (first, second)}
+        loser, winner = sorted(lines, key=lines.get)
+        assert loser.wait() == 1 and "is being written by another process" in loser.stderr.read()
+        winner.terminate()
+        printed = 1 + len(winner.stdout.readlines())
+        assert winner.wait() == 0
+    stored = recording.Reader((tmp_path / name).read_bytes()) if name == "a.rcs" else read(tmp_path / name)[0]
+    assert len(list(stored)) >= printed
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".ts"])
 def test_a_video_file_plays_while_it_is_being_written(tmp_path, suffix):
     with closing(LiveOutput(str(tmp_path / f"a{suffix}"))) as output:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
 from roadcast.codec.jit import telling_of_compiling
+from roadcast.files.claims import check_free, sole_writer
 from roadcast.media.bags import is_bag
 from roadcast.media.pictures import by_stem, list_files
 
@@ -56,8 +57,8 @@ class Drafts:
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """No interruption comes between the renames made inside it, and none are made after one."""
-        with self._committing:
+        """No interruption and no other writer comes between its renames, and none follow an interruption."""
+        with self._committing, sole_writer(self.out):
             self._check()
             yield
 
@@ -74,8 +75,9 @@ class Drafts:
 
 
 def put_in_place(draft: Path, output: Path) -> None:
-    if output.exists():  # a power cut must leave one of the two
-        with draft.open("rb+") as file:
+    if output.exists():
+        check_free(output, overwrite=True)
+        with draft.open("rb+") as file:  # a power cut must leave one of the two
             os.fsync(file.fileno())
     draft.replace(output)
 

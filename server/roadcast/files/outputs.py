@@ -4,13 +4,15 @@ import base64
 import json
 import logging
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from roadcast.client import Picture
+from roadcast.files.claims import check_free, new_file
 from roadcast.files.recorder import Recorder
-from roadcast.media.pictures import safe_name, write_picture
+from roadcast.media.pictures import png_bytes, safe_name
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +32,10 @@ class Output:
 
 
 def open_output(target: str | None, overwrite: bool) -> Output:
-    """By the look of `target`: a recording, a video, a pipe, a URL, or else a folder."""
+    """By the look of `target`: a recording, a video, a pipe, a URL, or else a folder.
+
+    An old file is refused at once, and even with `overwrite` it stays until there is a picture.
+    """
     if target is None:
         return Output()
     from roadcast.media.bags import is_bag
@@ -38,14 +43,13 @@ def open_output(target: str | None, overwrite: bool) -> Output:
 
     path = Path(target)
     if target == "-" or "://" in target or path.is_fifo():
-        return _Video(target, None)
+        return _Video(target, None, overwrite)
     if path.is_dir() or not (path.suffix.lower() == ".rcs" or is_video(path) or is_bag(path)):
-        return _Folder(path)
+        return _Folder(path, overwrite)
     if is_bag(path):
         raise ValueError("record to a .rcs file, and export that with `roadcast decode --mcap`")
-    output = (
-        _Video(target, _NewFile(path, overwrite)) if is_video(path) else _Recording(_NewFile(path, overwrite))
-    )
+    check_free(path, overwrite)
+    output = _Video(target, path, overwrite) if is_video(path) else _Recording(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     return output
 
@@ -62,23 +66,6 @@ def picture_json(picture: Picture) -> str:
     return json.dumps(values, default=plain)
 
 
-class _NewFile:
-    """An old file is refused at once, and even with `overwrite` it stays until there is a picture."""
-
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        self._path, self._overwrite = path, overwrite
-        self._check()
-
-    def make_way(self) -> Path:
-        self._check()
-        self._path.unlink(missing_ok=True)
-        return self._path
-
-    def _check(self) -> None:
-        if self._path.exists() and not self._overwrite:
-            raise ValueError(f"{self._path} exists: choose another name, or --overwrite")
-
-
 def _captured_s(picture: Picture) -> float:
     """On this machine's clock, whatever the clocks of the senders say."""
     return time.monotonic() - picture.age_ms / 1000
@@ -87,28 +74,29 @@ def _captured_s(picture: Picture) -> float:
 class _Folder(Output):
     encoding = "raw"
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, overwrite: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
+        self._folder, self._overwrite = folder, overwrite
 
     def write(self, picture: Picture) -> None:
         stem = f"{safe_name(picture.stream)}-{picture.session:014x}-{picture.frame:06d}"
-        write_picture(self._folder / f"{stem}.png", picture.rgb)
-        (self._folder / f"{stem}.json").write_text(picture_json(picture) + "\n")
+        with new_file(self._folder / f"{stem}.png", self._overwrite) as file:
+            file.write(png_bytes(picture.rgb))
+            (self._folder / f"{stem}.json").write_text(picture_json(picture) + "\n")
 
 
 class _Recording(Output):
     encoding = "coded"
 
-    def __init__(self, file: _NewFile) -> None:
-        self._file = file
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self._path, self._overwrite = path, overwrite
         self._recorder: Recorder | None = None
         self._start_s = 0.0
 
     def write(self, picture: Picture) -> None:
         captured_s = _captured_s(picture)
         if self._recorder is None:
-            self._recorder, self._start_s = Recorder(self._file.make_way()), captured_s
+            self._recorder, self._start_s = Recorder(self._path, self._overwrite), captured_s
         self._recorder.write(captured_s - self._start_s, bytes(picture.data), picture.message)
 
     def close(self) -> None:
@@ -122,10 +110,12 @@ class _Video(Output):
     encoding = "raw"
     keeps_boxes = False
 
-    def __init__(self, target: str, file: _NewFile | None) -> None:
+    def __init__(self, target: str, path: Path | None, overwrite: bool) -> None:
+        """`path` is None for a pipe or a URL."""
         from roadcast.media.live_output import LiveOutput
 
-        self._output, self._file = LiveOutput(target), file
+        self._output, self._path, self._overwrite = LiveOutput(target), path, overwrite
+        self._claim = ExitStack()
         self._cameras: list[tuple[str, str]] = []
 
     def write(self, picture: Picture) -> None:
@@ -135,11 +125,12 @@ class _Video(Output):
                 _log.warning(
                     "leaving out %r from %r: choose a camera with --stream and --from", *camera[::-1]
                 )
-            elif self._file:
-                self._file.make_way()
+            elif self._path:
+                self._claim.enter_context(new_file(self._path, self._overwrite))
             self._cameras.append(camera)
         if camera == self._cameras[0]:
             self._output.write(picture.rgb, captured_s)
 
     def close(self) -> None:
-        self._output.close()
+        with self._claim:
+            self._output.close()

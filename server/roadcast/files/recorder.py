@@ -7,6 +7,7 @@ from pathlib import Path
 from typing_extensions import Self
 
 from roadcast.codec import read_stream, recording
+from roadcast.files.claims import new_file
 from roadcast.v1.pictures_pb2 import Calibration, Picture
 
 _SYNC_EVERY_S = 2.0
@@ -16,10 +17,10 @@ _IN_THE_STREAM = ("data", "encoding", "width", "height", "size_bytes", "predicte
 
 
 class Recorder:
-    """The file must not exist. A calibration is stored with each still, and else only when it changes."""
+    """A calibration is stored with each still, and else only when it changes."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("xb")
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self._file = new_file(path, overwrite)
         self._writer = recording.Writer(self._file)
         self._cameras: dict[tuple[str, str], int] = {}
         self._calibrations: dict[int, Calibration] = {}
