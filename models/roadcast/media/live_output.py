@@ -41,8 +41,10 @@ _BY_SUFFIX = {
 _BY_SCHEME = {
     **dict.fromkeys(("rtsp", "rtsps"), _Format("rtsp", {"rtsp_transport": "tcp", "timeout": _TIMEOUT_US})),
     **dict.fromkeys(("rtmp", "rtmps"), _Format("flv", {"rw_timeout": _TIMEOUT_US})),
-    "udp": _Format("mpegts", {"pkt_size": "1316"}),  # seven MPEG-TS packets, which fit an Ethernet frame
+    "udp": _Format("mpegts", {}),
 }
+_UDP_PACKET_SIZE = "pkt_size=1316"
+"""Seven MPEG-TS packets, which fit an Ethernet frame. PyAV 17 passes a protocol only what is in its URL."""
 _PIPE = _Format("nut", {})
 """Of the formats that FFmpeg recognises in a pipe, the one that holds bare RGB with timestamps."""
 
@@ -63,9 +65,7 @@ class LiveOutput:
             if kind.lower() not in formats:
                 raise VideoError(f"cannot write {self._name}: {kind} is none of {', '.join(formats)}")
             self._format = formats[kind.lower()]
-        self._address = (
-            "pipe:1" if target == "-" else target if self._is_url else str(Path(target).absolute())
-        )
+        self._address = _address(target)
         self._encoder: ContainerEncoder | None = None
         self._start_s = 0.0
         self._has_written = False
@@ -111,3 +111,12 @@ class LiveOutput:
         return ContainerEncoder(
             container, "libx264", _H264, _NOMINAL_FPS, (width + width % 2, height + height % 2)
         )
+
+
+def _address(target: str) -> str:
+    """As FFmpeg takes it."""
+    if "://" not in target:
+        return "pipe:1" if target == "-" else str(Path(target).absolute())
+    if target.startswith("udp://") and "pkt_size=" not in target:
+        return f"{target}{'&' if '?' in target else '?'}{_UDP_PACKET_SIZE}"
+    return target
