@@ -1,19 +1,23 @@
 """Cameras, network streams and pipes."""
 
 import os
+import re
 import socket
+import struct
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from itertools import count, cycle
 
 import av
 import numpy as np
 import pytest
 
 from roadcast.media import live
+from roadcast.media.live_output import LiveOutput
 from roadcast.media.reading import SourceOptions
 from roadcast.media.sources import frames
-from tests.media.clips import FPS, packets, read, scene, write
+from tests.media.clips import FPS, packets, read, red_box, scene, write
 
 needs_fifo = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 
@@ -93,6 +97,59 @@ def test_a_camera_is_asked_for_its_size_and_stamps_its_frames(tmp_path, monkeypa
 def test_a_size_is_refused_where_it_would_do_nothing(tmp_path):
     with pytest.raises(ValueError, match="for a camera or a pipe"):
         read(write(tmp_path / "a.mp4", 1), options=SourceOptions((64, 48)))
+
+
+@contextmanager
+def rtp_camera(video):
+    """Sends each NAL unit in a packet of its own, as RFC 6184 allows. Gives the port that they go to."""
+    with socket.socket(type=socket.SOCK_DGRAM) as free:
+        free.bind(("127.0.0.1", 0))
+        address = free.getsockname()
+    done, numbers = threading.Event(), count()
+
+    def send():
+        with socket.socket(type=socket.SOCK_DGRAM) as link:
+            for index, picture in enumerate(cycle(video)):
+                for unit in (units := re.split(b"\0\0\0?\1", picture)[1:]):
+                    kind = 96 | 128 * (unit is units[-1])
+                    link.sendto(
+                        struct.pack(">BBHII", 128, kind, next(numbers), index * 3000, 1) + unit, address
+                    )
+                if done.wait(1 / FPS):
+                    return
+
+    threading.Thread(target=send, daemon=True).start()
+    try:
+        yield address[1]
+    finally:
+        done.set()
+
+
+@pytest.mark.parametrize("as_url", [False, True])
+def test_plain_rtp_is_read_by_its_sdp_file(tmp_path, as_url):
+    sdp = tmp_path / "drone link.sdp"
+    with rtp_camera(packets(write(tmp_path / "a.h264", 5, options={"tune": "zerolatency"}))) as port:
+        sdp.write_text(f"v=0\nc=IN IP4 127.0.0.1\nm=video {port} RTP/AVP 96\na=rtpmap:96 H264/90000\n")
+        with closing(frames(sdp.as_uri() if as_url else str(sdp))) as played:
+            assert red_box(next(played).rgb) == pytest.approx((24, 24), abs=1)
+
+
+def test_an_sdp_file_that_is_missing_or_describes_nothing_is_named(tmp_path):
+    (tmp_path / "notes.sdp").write_text("notes")
+    for name in ("notes.sdp", "absent.sdp"):
+        with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+            read(tmp_path / name)
+
+
+@pytest.mark.parametrize(("query", "most"), [("", 1316), ("?ttl=1", 1316), ("?pkt_size=376", 376)])
+def test_each_datagram_of_mpeg_ts_holds_whole_packets(query, most):
+    with socket.socket(type=socket.SOCK_DGRAM) as player:
+        player.bind(("127.0.0.1", 0))
+        with closing(LiveOutput(f"udp://127.0.0.1:{player.getsockname()[1]}{query}")) as output:
+            output.write(scene(0, (160, 96)), 0)
+        player.settimeout(30)
+        datagrams = [player.recv(2000) for _ in range(3)]
+    assert max(map(len, datagrams)) == most and {byte for each in datagrams for byte in each[::188]} == {0x47}
 
 
 def feed(path, chunks, step_s=0.0):

@@ -1,10 +1,14 @@
+import struct
 from types import SimpleNamespace
 
 import av
+import cv2
 import numpy as np
 import pytest
 
-from roadcast.media.ros_images import image_rgb
+from roadcast.media.levels import Levels
+from roadcast.media.pictures import read_pixels
+from roadcast.media.ros_images import compressed_pixels, image_rgb, is_plain_file, is_rectified
 
 RGB = np.zeros((16, 24, 3), np.uint8)
 RGB[:8], RGB[8:] = (220, 40, 10), (20, 120, 250)
@@ -74,3 +78,57 @@ def test_a_bad_image_is_refused_with_the_cause():
         image_rgb(image("jpeg", RGB))
     with pytest.raises(ValueError, match="step of 72 are no 24x16 image"):
         image_rgb(image("rgb8", RGB[:15]))
+
+
+@pytest.mark.parametrize("yuv", ["bt601", "bt709", "bt601-full", "bt709-full"])
+def test_yuv_is_read_as_the_caller_says(yuv):
+    frame = av.VideoFrame.from_ndarray(RGB, format="rgb24").reformat(
+        format="nv12", dst_colorspace=f"ITU{yuv[2:5]}", dst_color_range="JPEG" if "full" in yuv else "MPEG"
+    )
+    rgb = image_rgb(image("nv12", frame.to_ndarray()), yuv=yuv)
+    np.testing.assert_allclose(rgb[AWAY_FROM_EDGES], RGB[AWAY_FROM_EDGES], atol=3)
+
+
+def compressed(form, values, header=b""):
+    suffix, settings = (".jpg", [cv2.IMWRITE_JPEG_QUALITY, 100]) if "jpeg" in form else (".png", [])
+    return SimpleNamespace(format=form, data=header + cv2.imencode(suffix, values, settings)[1].tobytes())
+
+
+@pytest.mark.parametrize("order", ["rggb", "bggr", "gbrg", "grbg"])
+@pytest.mark.parametrize(
+    ("form", "scale"),
+    [
+        ("8; jpeg compressed ", np.uint8(1)),
+        ("8; png compressed mono8", np.uint8(1)),
+        ("16; png", np.uint16(16)),
+    ],
+)
+def test_a_compressed_mosaic_gives_the_same_colours(order, form, scale):
+    message = compressed(f"bayer_{order}{form}", mosaic(order) * scale)
+    rgb = Levels().rgb(compressed_pixels(message, read_pixels))
+    np.testing.assert_allclose(rgb[AWAY_FROM_EDGES], RGB[AWAY_FROM_EDGES], atol=3)
+    assert not is_plain_file(message)
+
+
+def test_a_mosaic_that_its_publisher_has_turned_into_colours_is_left_so():
+    message = compressed("bayer_rggb8; png compressed bgr8", RGB[..., ::-1])
+    assert (compressed_pixels(message, read_pixels) == RGB).all()
+
+
+def test_compressed_depth():
+    stored = np.array([[0, 150, 550]], np.uint16)
+    header = struct.pack("<iff", 0, 1000, 50)
+    assert (
+        compressed_pixels(compressed("16UC1; compressedDepth png", stored, header), read_pixels) == stored
+    ).all()
+    metres = compressed_pixels(compressed("32FC1; compressedDepth", stored, header), read_pixels)
+    np.testing.assert_array_equal(metres, [[np.nan, 10, 2]])
+    with pytest.raises(ValueError, match="compressedDepth rvl' is not read"):
+        compressed_pixels(compressed("16UC1; compressedDepth rvl", stored, header), read_pixels)
+
+
+def test_a_topics_name_says_whether_it_is_rectified():
+    assert all(
+        map(is_rectified, ["/front/image_rect_color", "/left/rect/image", "/rgb/image_rectified/compressed"])
+    )
+    assert not any(map(is_rectified, ["/front/image_raw", "/direct/image", "/stereo/unrectified"]))

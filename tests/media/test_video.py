@@ -150,6 +150,12 @@ def test_untagged_video_has_the_colours_of_its_size(tmp_path, size, kr, kb):
     np.testing.assert_allclose(read(path)[0][0].rgb[9, 9], [25, 204, 51], atol=3)
 
 
+@pytest.mark.parametrize(("yuv", "rgb"), [("bt709", [25, 204, 51]), ("bt709-full", [38, 191, 60])])
+def test_the_user_may_say_how_yuv_is_coded(tmp_path, yuv, rgb):
+    path = write(tmp_path / "a.mp4", [flat_yuv((64, 64), (0.1, 0.8, 0.2), 0.2126, 0.0722)])
+    np.testing.assert_allclose(read(path, options=SourceOptions(yuv=yuv))[0][0].rgb[9, 9], rgb, atol=3)
+
+
 def test_a_reserved_colour_tag_counts_as_none():
     frame = flat_yuv((1280, 720), (0.1, 0.8, 0.2), 0.2126, 0.0722)
     frame.colorspace = frame.color_trc = frame.color_primaries = 3

@@ -10,7 +10,7 @@ from av.container import InputContainer
 
 from roadcast.codec.stream import MAX_PIXELS, size_fault
 from roadcast.media.display import display_rgb
-from roadcast.media.reading import LazyFrame, VideoError
+from roadcast.media.reading import LazyFrame, SourceOptions, VideoError
 from roadcast.media.timeline import MAX_GAP_S, Timeline
 
 Packet: TypeAlias = "av.Packet[Any]"
@@ -46,15 +46,14 @@ def reason(error: Exception) -> str:
 
 class ContainerDecoder:
     def __init__(
-        self, container: InputContainer, fps: float | None = None, *, from_webcam: bool = False
+        self, container: InputContainer, options: SourceOptions, *, from_webcam: bool = False
     ) -> None:
-        """`fps` is for frames that have no timestamps."""
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             raise VideoError("it holds no video")
         stream.codec_context.options["max_pixels"] = str(MAX_PIXELS)
         self.stream = stream
-        self.step_s = 1 / float(fps or stream.guessed_rate or _USUAL_FPS)
+        self.step_s = 1 / float(options.fps or stream.guessed_rate or _USUAL_FPS)
         self.count = 0
         """Frames so far."""
         self.damaged: list[range] = []
@@ -63,7 +62,8 @@ class ContainerDecoder:
         """The last frame's own timestamp."""
         self.end_byte = 0
         """Where the last packet ends, where the format tells."""
-        self._container, self._from_webcam = container, from_webcam
+        self._container = container
+        self._display = partial(display_rgb, from_webcam=from_webcam, yuv=options.yuv)
         self.format_name = container.format.name
         self._timeline = Timeline(self.step_s)
         self._first_codec_aspect = stream.codec_context.sample_aspect_ratio
@@ -138,7 +138,7 @@ class ContainerDecoder:
             changed = context.sample_aspect_ratio != self._first_codec_aspect
             self._pixel_aspect = context.sample_aspect_ratio if changed else self._container_aspect
         self.stamp_s = self._seconds(frame.dts if self.format_name in _IN_DECODING_ORDER else frame.pts)
-        load = partial(display_rgb, frame, float(self._pixel_aspect or 1), from_webcam=self._from_webcam)
+        load = partial(self._display, frame, float(self._pixel_aspect or 1))
         return LazyFrame(load, self._timeline.place(self.stamp_s))
 
     def _seconds(self, ticks: int | None) -> float | None:

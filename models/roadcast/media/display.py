@@ -1,16 +1,20 @@
 """A decoded video frame as a player shows it: upright, with square pixels, in ordinary colours."""
 
 import threading
+from typing import TYPE_CHECKING
 
 import av
 import av.filter
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from roadcast.codec.stream import size_fault
-from roadcast.media.levels import Rgb, eight_bit_rgb
+from roadcast.media.levels import Pixels
 from roadcast.media.reading import VideoError
+
+if TYPE_CHECKING:
+    from roadcast.client.pixels import YuvCoding
 
 # Colour tags, by their numbers in ITU-T H.273.
 _BT709, _UNSPECIFIED, _BT601, _BT2020 = 1, 2, 6, 9
@@ -24,8 +28,8 @@ _WIDE_PRIMARIES = (_BT2020, 11, 12)
 _TO_BT709 = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 """Keeps every colour that BT.709 can show. The perceptual intent would dim white to two thirds."""
 
-_SENSOR_FORMATS = ("gray14", "gray16", "grayf32")
-"""Thermal and machine-vision cameras fill only part of their range."""
+_SENSOR_FORMATS = {"gray14": "gray16le", "gray16": "gray16le", "grayf32": "grayf32le"}
+"""Thermal and machine-vision cameras fill only part of their range. The keys lack the byte order."""
 
 
 class _PerThread(threading.local):
@@ -40,20 +44,27 @@ class _PerThread(threading.local):
 _thread = _PerThread()
 
 
-def display_rgb(frame: av.VideoFrame, pixel_aspect: float = 1.0, *, from_webcam: bool = False) -> Rgb:
-    """`pixel_aspect` is a pixel's width over its height."""
+def display_rgb(
+    frame: av.VideoFrame,
+    pixel_aspect: float = 1.0,
+    *,
+    from_webcam: bool = False,
+    yuv: "YuvCoding | None" = None,
+) -> Pixels:
+    """`pixel_aspect` is a pixel's width over its height. A sensor's deep grey stays so, for `Levels`."""
     width, height = _with_square_pixels(frame.width, frame.height, pixel_aspect)
     if fault := size_fault(width, height):
         raise VideoError(fault)
     matrix = _display_matrix(frame)
-    if frame.format.name.startswith(_SENSOR_FORMATS):
-        grey = frame.to_ndarray(format="grayf32le" if "f32" in frame.format.name else "gray16le")
-        frame = av.VideoFrame.from_ndarray(eight_bit_rgb(grey), format="rgb24")
+    shown_as = _SENSOR_FORMATS.get(frame.format.name[:-2], "rgb24")
+    if yuv and not frame.format.is_rgb and len(frame.format.components) >= 3:
+        frame.colorspace = _BT709 if yuv.startswith("bt709") else _BT601
+        frame.color_range = ColorRange.JPEG if yuv.endswith("full") else ColorRange.MPEG
     _complete_tags(frame, from_webcam)
     try:
         if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries in _WIDE_PRIMARIES:
             frame = _in_bt709(frame)
-        rgb = _thread.scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+        rgb = _thread.scaler.reformat(frame, width, height, shown_as, threads=1).to_ndarray()
     except av.FFmpegError as error:
         raise VideoError(
             f"its {frame.format.name} frames cannot be turned into RGB: {error.strerror}"
@@ -64,7 +75,7 @@ def display_rgb(frame: av.VideoFrame, pixel_aspect: float = 1.0, *, from_webcam:
         if abs(b) > abs(a):
             rgb, a, d = rgb.swapaxes(0, 1), c, b
         rgb = rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-    return np.ascontiguousarray(rgb, np.uint8)
+    return np.ascontiguousarray(rgb)
 
 
 def _with_square_pixels(width: int, height: int, pixel_aspect: float) -> tuple[int, int]:

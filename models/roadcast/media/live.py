@@ -8,6 +8,8 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import av
 from av.container import InputContainer
@@ -23,6 +25,8 @@ QUICK_START = {"analyzeduration": "500000"}
 _log = logging.getLogger(__name__)
 _CAMERA_NUMBER = re.compile(r"(?:camera:)?(\d{1,3})")
 _RETRY_S = 0.5
+_PLAIN_RTP = {"protocol_whitelist": "file,udp,rtp", "listen_timeout": str(round(FIRST_FRAME_S))}
+"""FFmpeg lets a file open no socket unless it is told to, and would wait only 10 s for the first packet."""
 _MOST_DRIVER_DELAY_S = 1.0
 """A camera's stamp that is no older than this is taken to be on the monotonic clock, as V4L2's are."""
 
@@ -38,7 +42,12 @@ def is_camera(source: str) -> bool:
 
 
 def is_live(source: str) -> bool:
-    return "://" in source or is_camera(source)
+    return "://" in source or is_camera(source) or is_sdp_file(source)
+
+
+def is_sdp_file(source: str) -> bool:
+    """It describes a stream of plain RTP, which does not name its own codec."""
+    return source.lower().endswith(".sdp") and ("://" not in source or source.startswith("file://"))
 
 
 def shown(source: str) -> str:
@@ -69,17 +78,21 @@ def live_frames(
         except (av.FFmpegError, ValueError) as error:
             cause = reason(error)
         if start_s is None:
-            raise VideoError(f"cannot read {shown(source)}: {cause}")
+            hint = ". RTP that holds no MPEG-TS needs an .sdp file" * source.startswith("rtp://")
+            raise VideoError(f"cannot read {shown(source)}: {cause}{hint}")
         if connected:
             _log.warning("lost %s (%s); reconnecting", shown(source), cause)
         unwanted.wait(_RETRY_S)
 
 
 def _open(source: str, options: SourceOptions, timeout_s: float) -> InputContainer:
+    timeouts_s = max(FIRST_FRAME_S, timeout_s), timeout_s
+    if is_sdp_file(source):
+        path = Path(url2pathname(urlsplit(source).path) if "://" in source else source)
+        return open_input(str(path.absolute()), "sdp", QUICK_START | _PLAIN_RTP, timeouts_s)
     if not is_camera(source):
         # RTSP over UDP loses packets in silence.
-        network = QUICK_START | {"rtsp_flags": "prefer_tcp"}
-        return open_input(source, None, network, (max(FIRST_FRAME_S, timeout_s), timeout_s))
+        return open_input(source, None, QUICK_START | {"rtsp_flags": "prefer_tcp"}, timeouts_s)
     number = _CAMERA_NUMBER.fullmatch(source)
     if sys.platform == "darwin":
         return open_input(
@@ -95,7 +108,7 @@ def _arrivals(
 ) -> Iterator[tuple[float, LazyFrame]]:
     """Each frame with the moment of its capture, as nearly as that is known."""
     camera = is_camera(source)
-    decoder = ContainerDecoder(container, from_webcam=camera)
+    decoder = ContainerDecoder(container, options, from_webcam=camera)
     size = decoder.stream.codec_context.width, decoder.stream.codec_context.height
     if options.size and options.size != size:  # a driver picks the nearest size that it has
         _log.warning("%s has no size of %dx%d, and gives %dx%d", source, *options.size, *size)

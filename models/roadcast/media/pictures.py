@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from roadcast.codec.stream import MAX_PIXELS, size_fault
+from roadcast.media.levels import Levels, Pixels
 from roadcast.media.levels import Rgb as Rgb
-from roadcast.media.levels import eight_bit_rgb
 
 PICTURE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -36,13 +36,18 @@ class PictureError(ValueError):
 
 def read_picture(source: Path | bytes, *, max_pixels: int = MAX_PIXELS) -> Rgb:
     """Decode a picture of any depth or colour model. Transparency is dropped."""
+    return Levels().rgb(read_pixels(source, max_pixels=max_pixels))
+
+
+def read_pixels(source: Path | bytes, *, max_pixels: int = MAX_PIXELS) -> Pixels:
+    """Upright, with grey as one channel and deep values as they are stored."""
     with _opened(source) as file:
         image = _checked_header(file, max_pixels)
         if image is None or _is_deep_colour(image):
             return _read_deep(file)
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode[0] in "IF":  # grey of 16 or 32 bits, which `convert` would clip
-            return eight_bit_rgb(np.asarray(image))
+        if image.mode == "L" or image.mode[0] in "IF":  # grey of 8, 16 or 32 bits
+            return np.asarray(image)
         image.info.pop("transparency", None)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
@@ -183,11 +188,11 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return image.format in ("PNG", "TIFF") and image.mode[:3] == "RGB" and ";16" in str(tiles[:1])
 
 
-def _read_deep(file: BinaryIO) -> Rgb:
+def _read_deep(file: BinaryIO) -> Pixels:
     import cv2
 
     file.seek(0)
     values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if values is None:
         raise ValueError("it is damaged, or holds a type of number that cannot be read")
-    return eight_bit_rgb(values if values.ndim == 2 else values[..., 2::-1])
+    return values if values.ndim == 2 else values[..., 2::-1]

@@ -43,7 +43,7 @@ def piped_frames(
         with open_input(
             address, options.size and "rawvideo", _QUICK_PROBE | options.for_ffmpeg()
         ) as container:
-            decoder = ContainerDecoder(container, options.fps)
+            decoder = ContainerDecoder(container, options)
             kind = container.format.name
             timed = bool(options.fps) or kind == "yuv4mpegpipe" or not kind.endswith(_WITHOUT_TIMESTAMPS)
             yield from _paced(decoder, timed, unwanted)

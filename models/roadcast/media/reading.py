@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from roadcast.media.levels import Rgb
+from roadcast.media.levels import Pixels
 
 if TYPE_CHECKING:
+    from roadcast.client.pixels import YuvCoding
     from roadcast.v1.pictures_pb2 import Picture
 
 _MOST_RANGES_NAMED = 20
@@ -32,6 +33,8 @@ class SourceOptions:
     """Asked of a camera, or the rate of video that has no timestamps."""
     topic: str | None = None
     """Which camera of a bag or a recording."""
+    yuv: "YuvCoding | None" = None
+    """The colour matrix and range of YUV pixels, in place of any that the source names."""
 
     def __post_init__(self) -> None:
         if self.fps is not None:
@@ -50,7 +53,7 @@ class SourceOptions:
 class LazyFrame:
     """A frame whose pixels cost nothing unless it is kept."""
 
-    load: Callable[[], Rgb]
+    load: Callable[[], Pixels]
     time_s: float
     name: str = ""
     info: "Picture | None" = None

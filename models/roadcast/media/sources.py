@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from roadcast.media.bags import is_bag
+from roadcast.media.levels import Levels, Pixels
 from roadcast.media.live import is_camera, is_live, live_frames, shown
 from roadcast.media.newest import newest_frames
-from roadcast.media.pictures import PictureError, Rgb, is_picture, list_files, read_picture
+from roadcast.media.pictures import PictureError, Rgb, is_picture, list_files, read_pixels
 from roadcast.media.pipes import is_pipe, piped_frames
 from roadcast.media.reading import DamageError, LazyFrame, SourceOptions, VideoError, check_fps
 from roadcast.media.video import is_video, read_video
@@ -54,7 +55,7 @@ def frames(
     options: SourceOptions | None = None,
     readers: Mapping[str, Reader] | None = None,
 ) -> Generator[Frame, None, None]:
-    """Frames of a path, a pipe (`-`), a camera (`0`, `/dev/video0`) or a URL (`rtsp://...`).
+    """Frames of a path, a pipe (`-`), a camera (`0`, `/dev/video0`) or a stream (`rtsp://...`, `a.sdp`).
 
     fps: thins video to this rate, and spaces pictures (10 a second by default).
     paced: files play by their timestamps, and a slow consumer gets the newest frame, as from a camera.
@@ -89,12 +90,13 @@ def frames(
         pending = _thin(pending, fps)
     if paced and not (live or piped):
         pending = _pace(pending, stop)
+    levels = Levels()
     try:
         for item in pending:
             if stop.is_set():
                 return
-            if (rgb := faults.load(item)) is not None:
-                yield Frame(rgb, item.time_s, item.name, item.info, item.captured_s)
+            if (pixels := faults.load(item)) is not None:
+                yield Frame(levels.rgb(pixels), item.time_s, item.name, item.info, item.captured_s)
     except DamageError as error:
         faults.report(error)
 
@@ -111,9 +113,9 @@ class _Faults:
         self._on_skip, self._hold = on_skip, hold
         self._told: set[str] = set()
 
-    def load(self, frame: LazyFrame) -> Rgb | None:
+    def load(self, frame: LazyFrame) -> Pixels | None:
         try:
-            rgb = frame.load()
+            pixels = frame.load()
         except PictureError as error:
             self.report(error)
             return None
@@ -123,7 +125,7 @@ class _Faults:
         self.loaded, self.in_a_row = self.loaded + 1, 0
         while self.held:
             self._tell(self.held.pop(0))
-        return rgb
+        return pixels
 
     def report(self, error: ValueError) -> None:
         self.in_a_row += not isinstance(error, DamageError)
@@ -169,7 +171,7 @@ def _read_bag(file: Path, options: SourceOptions) -> Iterator[LazyFrame]:
 
 
 def _read_still(file: Path, _: SourceOptions) -> Iterator[LazyFrame]:
-    yield LazyFrame(partial(read_picture, file), 0.0, file.stem)
+    yield LazyFrame(partial(read_pixels, file), 0.0, file.stem)
 
 
 def _refuse(file: Path, _: SourceOptions) -> Iterator[LazyFrame]:
@@ -211,8 +213,8 @@ def _play(
 def _from_first_readable(pending: Iterator[LazyFrame], faults: _Faults) -> Iterator[LazyFrame]:
     """Loads the first frame before any clock starts, since it may take far longer than the rest."""
     for item in pending:
-        if (rgb := faults.load(item)) is not None:
-            yield replace(item, load=partial(np.asarray, rgb))
+        if (pixels := faults.load(item)) is not None:
+            yield replace(item, load=partial(np.asarray, pixels))
             yield from pending
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -57,7 +58,7 @@ def _index_suffices(path: Path) -> bool:
 @contextmanager
 def _whole(path: Path, options: SourceOptions) -> Iterator[ContainerDecoder]:
     with open_input(str(path.absolute()), None, options.for_ffmpeg()) as container:
-        yield ContainerDecoder(container, options.fps)
+        yield ContainerDecoder(container, options)
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def _without_index(path: Path, options: SourceOptions) -> Iterator[ContainerDeco
             bare = Path(folder) / "bare"
             unindexed.write_bare_stream(path, settings, bare, most_units)
             with open_input(str(bare), settings.codec, {}) as container:
-                yield ContainerDecoder(container, options.fps or settings.fps)
+                yield ContainerDecoder(container, replace(options, fps=options.fps or settings.fps))
 
     def fits(settings: unindexed.TrackSettings) -> bool:
         with suppress(av.FFmpegError, VideoError), opened(settings, _TRIAL_UNITS) as trial:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roadcast.cli.options import Model, Provider, ProviderName, no_thread_pools
+from roadcast.cli.options import Model, Provider, ProviderName, Yuv, no_thread_pools
 
 if TYPE_CHECKING:
     from roadcast.files.batch import FileResult, Work
@@ -45,6 +45,7 @@ def encode(
         float | None,
         typer.Option(help="The rate of video without timestamps, such as .mjpeg. By default, 25."),
     ] = None,
+    yuv: Yuv = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a file even if it holds something else.")
     ] = False,
@@ -59,7 +60,8 @@ def encode(
     from roadcast.files.encoding import Encoding, chosen_focus
     from roadcast.media.reading import SourceOptions
 
-    codec, source = Codec.load(model, provider=provider.value), SourceOptions(fps=source_fps, topic=topic)
+    codec = Codec.load(model, provider=provider.value)
+    source = SourceOptions(fps=source_fps, topic=topic, yuv=yuv.value if yuv else None)
     work = Encoding(
         codec, depth, max_bytes, chosen_focus(focus, box, mask), fps, key_interval, source, overwrite
     )

@@ -25,6 +25,13 @@ class Provider(StrEnum):
     cuda = "cuda"
 
 
+class YuvName(StrEnum):
+    bt601 = "bt601"
+    bt709 = "bt709"
+    bt601_full = "bt601-full"
+    bt709_full = "bt709-full"
+
+
 class LinkKind(StrEnum):
     direct = "direct"
     emulated = "emulated"
@@ -44,6 +51,7 @@ Config = Annotated[
 SenderAddress = Annotated[str, option("sender", "The sender's address.", metavar="HOST:PORT")]
 PolicyName = Annotated[str | None, option("policy", "reliable (the default), paper or fixed.")]
 Depth = Annotated[int | None, option("depth", "A fixed depth, from 1 to 24.")]
+Yuv = Annotated[YuvName | None, option("yuv", "The colour matrix and range of a source's YUV pixels.")]
 Flows = Annotated[int | None, option("flows", "Flows that share the channel, in place of the scenario's.")]
 DetectorPath = Annotated[
     str | None,

@@ -33,11 +33,20 @@ def publish(
         str | None,
         option(
             "mount",
-            "The camera on the body that --pose is of, in metres and radians. Without it, --pose is the "
-            "camera's own.",
+            "The camera on the body that --pose is of, in metres and radians, with z its height above the "
+            "road. Without it, --pose is the camera's own.",
             metavar="X,Y,Z,ROLL,PITCH,YAW",
         ),
     ] = None,
+    rectified: Annotated[
+        bool | None,
+        typer.Option(
+            "--rectified/--no-rectified",
+            help="Whether the images are rectified. By default, if the topic is named as image_rect is.",
+            envvar="ROADCAST_RECTIFIED",
+        ),
+    ] = None,
+    yuv: options.Yuv = None,
     sender: options.SenderAddress = "127.0.0.1:50051",
     stream: Annotated[str, option("stream", "The camera's name.")] = "main",
     fps: Annotated[float, option("fps", "The most frames a second.", min=0.01)] = 10.0,
@@ -57,13 +66,12 @@ def publish(
     """Give a sender a camera topic's frames, with their stamps, calibration and poses."""
     _prepare()
     from roadcast.client import Client, Pose
-    from roadcast.ros import poses
     from roadcast.ros.camera import CameraBridge
     from roadcast.ros.node import running_node
 
     if mount is not None and not pose:
         raise ValueError("--mount needs --pose")
-    track = poses.PoseTrack(None if mount is None else Pose.mounted(*_six_numbers(mount)))
+    mounted = None if mount is None else Pose.mounted(*_six_numbers(mount))
     credentials = options.credentials(ca, tls, cert, key, token_file, insecure)
     with (
         Client(sender, credentials) as client,
@@ -73,7 +81,15 @@ def publish(
             client.publish, stream=stream, deadline_ms=deadline_ms, depth=depth, max_bytes=max_bytes
         )
         bridge = CameraBridge(
-            node, send, topic, info_topic=camera_info, pose_topic=pose, poses=track, fps=fps
+            node,
+            send,
+            topic,
+            info_topic=camera_info,
+            pose_topic=pose,
+            mount=mounted,
+            rectified=rectified,
+            yuv=yuv.value if yuv else None,
+            fps=fps,
         )
         bridge.run(frames)
 

@@ -33,7 +33,7 @@ def publish(
     source: Annotated[
         str,
         typer.Argument(
-            help="A picture, folder, video, recording, bag, camera (0), RTSP address, or - for a pipe.",
+            help="A picture, folder, video, recording, bag, camera (0), URL, .sdp file, or - for a pipe.",
             envvar="ROADCAST_SOURCE",
         ),
     ],
@@ -66,6 +66,7 @@ def publish(
     source_fps: Annotated[
         float | None, option("source-fps", "To ask of a camera, or of video without timestamps.", _SOURCE)
     ] = None,
+    yuv: options.Yuv = None,
     topic: Annotated[str | None, option("topic", "Which camera of a bag or a recording.", _SOURCE)] = None,
     model: Annotated[
         Path | None, option("model", "The model folder that decodes a .rcs file.", _SOURCE)
@@ -87,7 +88,7 @@ def publish(
     from roadcast.media.reading import SourceOptions
 
     _prepare_process()
-    source_options = SourceOptions(_size(size), pixel_format, source_fps, topic)
+    source_options = SourceOptions(_size(size), pixel_format, source_fps, topic, yuv.value if yuv else None)
     publisher = Publisher(source, source_options, fps, loop, model, partial(say, err=True))
     settings = {
         "stream": stream,

@@ -107,6 +107,9 @@ def _is_moving(path: Path) -> bool:
     if is_picture(path):
         return False
     from roadcast.media.bags import is_bag
+    from roadcast.media.live import is_sdp_file
     from roadcast.media.video import is_video  # FFmpeg takes a while to load
 
+    if is_sdp_file(str(path)):
+        raise ValueError("it describes a live stream, which `roadcast publish` takes")
     return is_video(path) or is_bag(path)

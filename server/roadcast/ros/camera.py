@@ -9,12 +9,17 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+import cv2
+import numpy as np
 import rclpy
 from rclpy.qos import QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from roadcast.client import Calibration, InvalidRequest, OverLimit, Receipt, Unavailable
-from roadcast.media.ros_images import image_rgb
+from roadcast.client import Calibration, InvalidRequest, OverLimit, Pose, Receipt, Unavailable
+from roadcast.client.geometry import check_geometry
+from roadcast.client.pixels import YuvCoding
+from roadcast.media.levels import Levels, Pixels, Rgb
+from roadcast.media.ros_images import compressed_pixels, image_rgb, is_plain_file, is_rectified
 from roadcast.ros.node import LARGE_IMAGES_PROFILE, NS_PER_S, REPEAT_WARNING_S, stamp_ns
 from roadcast.ros.poses import PoseTrack
 
@@ -44,7 +49,7 @@ def _is_reliable(publisher: Any) -> bool:
 
 def camera_info_topic(image_topic: str) -> str:
     """ROS keeps it beside the image's topic."""
-    return re.sub(r"[^/]*(/compressed)?$", "camera_info", image_topic, count=1)
+    return re.sub(r"[^/]*(/compressed(Depth)?)?$", "camera_info", image_topic, count=1)
 
 
 class CameraBridge:
@@ -58,12 +63,16 @@ class CameraBridge:
         *,
         info_topic: str | None = None,
         pose_topic: str | None = None,
-        poses: PoseTrack | None = None,
+        mount: Pose | None = None,
+        rectified: bool | None = None,
+        yuv: YuvCoding | None = None,
         fps: float = 10.0,
     ) -> None:
         self._node, self._publish, self._interval_s = node, publish, 1 / fps
-        self._poses = (poses or PoseTrack()) if pose_topic else None
-        self._calibration: Calibration | None = None
+        self._poses = PoseTrack(mount) if pose_topic else None
+        self._mount, self._yuv, self._levels = mount, yuv, Levels()
+        self._rectified = is_rectified(image_topic) if rectified is None else rectified
+        self._calibration = Calibration()
         self._newest: tuple[Any, float] | None = None
         self._due_s = -math.inf
         self._reliable: tuple[str, Any] | None = None
@@ -123,7 +132,12 @@ class CameraBridge:
             self._node.get_logger().warning(waiting, throttle_duration_sec=REPEAT_WARNING_S)
 
     def _take_info(self, info: Any) -> None:
-        self._calibration = Calibration.from_camera_info(info)
+        try:
+            calibration = Calibration.from_camera_info(info, rectified=self._rectified)
+            check_geometry("a camera info was passed over", calibration.message())
+            self._calibration = calibration
+        except ValueError as error:  # the sender would refuse each frame that bore it
+            self._node.get_logger().warning(str(error), throttle_duration_sec=REPEAT_WARNING_S)
         self._infos += 1
         if self._infos == _COUNTED_INFOS:
             if self._images < self._infos / 2 and not self._unsubscribed:
@@ -163,13 +177,31 @@ class CameraBridge:
             log.warning("a frame has no pose near its stamp", throttle_duration_sec=REPEAT_WARNING_S)
         try:
             self._publish(
-                bytes(image.data) if isinstance(image, CompressedImage) else image_rgb(image),
+                self._picture(image),
                 captured_at_ns=stamp_ns(image),
                 age_ms=(time.monotonic() - captured_s) * 1000,
                 pose=pose,
-                calibration=replace(self._calibration or Calibration(), frame_id=image.header.frame_id),
+                calibration=replace(self._calibration, frame_id=image.header.frame_id, mount=self._mount),
             )
         except (ValueError, InvalidRequest, OverLimit, Unavailable) as error:
             log.warning(f"a frame was not sent: {error}", throttle_duration_sec=REPEAT_WARNING_S)
             return False
         return True
+
+    def _picture(self, image: Any) -> Rgb | bytes:
+        if not isinstance(image, CompressedImage):
+            return image_rgb(image, self._levels, self._yuv)
+        return (
+            bytes(image.data) if is_plain_file(image) else self._levels.rgb(compressed_pixels(image, _decode))
+        )
+
+
+def _decode(data: bytes) -> Pixels:
+    """By OpenCV, since the bridge has no Pillow."""
+    try:
+        values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    except cv2.error:
+        values = None
+    if values is None:
+        raise ValueError("it holds no picture file that can be read")
+    return values if values.ndim == 2 else values[..., 2::-1]

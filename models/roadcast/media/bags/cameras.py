@@ -16,7 +16,7 @@ from roadcast.media.bags.storage import Bag, Message
 from roadcast.media.display import display_rgb
 from roadcast.media.pictures import PictureError, Rgb, read_picture
 from roadcast.media.reading import DamageError, LazyFrame, SourceOptions, VideoError, name_frames
-from roadcast.media.ros_images import image_rgb
+from roadcast.media.ros_images import image_pixels
 from roadcast.media.timeline import Timeline
 from roadcast.v1 import pictures_pb2
 
@@ -171,6 +171,6 @@ def _rgb(image: Any, name: str) -> Rgb:
             return read_picture(bytes(image.data))
         if fault := size_fault(image.width, image.height):
             raise ValueError(fault)
-        return image_rgb(image)
+        return image_pixels(image)
     except ValueError as error:
         raise PictureError(f"{name}: {error}") from None

@@ -1,6 +1,6 @@
 """Turns a published message into a request for the state machine, or refuses it."""
 
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from roadcast.client.connection import MAX_FRAME_PIXELS
 from roadcast.client.geometry import check_geometry
 from roadcast.client.wire import ZeroCopyMessage
-from roadcast.media.pictures import Rgb, picture_bytes, read_picture
+from roadcast.media.levels import Levels
+from roadcast.media.pictures import Rgb, picture_bytes, read_picture, read_pixels
 from roadcast.protocol.sender.events import PublishRequest
-from roadcast.service.limits import MAX_FOCUS_BOXES, over_limit
+from roadcast.service.limits import MAX_FOCUS_BOXES, MAX_NAME_CHARACTERS, MAX_STREAMS, over_limit
 from roadcast.service.pixels import to_rgb
 from roadcast.service.worker import Worker
 from roadcast.v1 import pictures_pb2, sender_pb2
@@ -25,10 +26,24 @@ class SourcePicture(NamedTuple):
     focus: bool | NDArray[Any]
 
 
+class FileReader:
+    """Decodes picture files on a worker. Those of one stream share their `Levels`, lest 16 bits flicker."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._levels = lru_cache(MAX_STREAMS)(lambda stream: Levels())
+
+    async def read(self, data: bytes, stream: str | None) -> Rgb:
+        """`stream` is None for a single request."""
+        levels = self._levels(stream[:MAX_NAME_CHARACTERS]) if stream else Levels()
+        return await self._worker.run(lambda: levels.rgb(read_pixels(data, max_pixels=MAX_FRAME_PIXELS)))
+
+
 async def read_request(
-    message: ZeroCopyMessage[sender_pb2.Frame], received_ms: float, reader: Worker, *, streamed: bool
+    message: ZeroCopyMessage[sender_pb2.Frame], received_ms: float, reader: FileReader, *, streamed: bool
 ) -> PublishRequest:
     frame, data = message.message, message.data
+    is_video = streamed or bool(frame.stream) or frame.predict
     if not data:
         raise ValueError("data is empty")
     check_geometry("pose", frame.pose)
@@ -36,7 +51,7 @@ async def read_request(
     if frame.encoding == pictures_pb2.ENCODING_RAW or (not frame.encoding and (frame.width or frame.height)):
         rgb = to_rgb(frame, data)
     elif frame.encoding in _FILE_ENCODINGS:
-        rgb = await reader.run(partial(read_picture, bytes(data), max_pixels=MAX_FRAME_PIXELS))
+        rgb = await reader.read(bytes(data), (frame.stream or DEFAULT_STREAM) if is_video else None)
     else:
         raise ValueError("encoding must be raw, JPEG or PNG")
     optional = "deadline_ms", "depth", "max_bytes", "sinr_db", "captured_at_ns", "pose", "calibration"
@@ -47,7 +62,7 @@ async def read_request(
         received_ms,
         SourcePicture(rgb, _focus(frame, rgb)),
         frame.age_ms,
-        predict=frame.predict if frame.HasField("predict") else streamed or bool(frame.stream),
+        predict=frame.predict if frame.HasField("predict") else is_video,
         metadata=frame.metadata,
         **{field.name: value for field, value in frame.ListFields() if field.name in optional},
     )

@@ -44,7 +44,7 @@ from roadcast.service.rpc import Call, allow
 from roadcast.service.sender import link as link_service
 from roadcast.service.sender.datagrams import DatagramPort, Datagrams
 from roadcast.service.sender.encoding import EncodeWorker
-from roadcast.service.sender.intake import read_request, warm_up_reading
+from roadcast.service.sender.intake import FileReader, read_request, warm_up_reading
 from roadcast.service.sender.kernels import compile_kernels
 from roadcast.service.sender.metrics import SenderMetrics
 from roadcast.service.sender.outcomes import OutcomeFeed
@@ -96,6 +96,7 @@ class Sender:
         self._metrics = SenderMetrics(self._protocol, clock, **self._info)
         self._pictures, self._outcomes = pictures.PictureService(clock), OutcomeFeed()
         self._reader, self._uploads, self._owners = Worker("read"), UploadLimiter(MAX_UPLOADS), StreamOwners()
+        self._files = FileReader(self._reader)
         self._answers: dict[PublishRequest, Answer] = {}
         self._reading_bytes = self._publish_streams = 0
         self._draining = False
@@ -238,7 +239,7 @@ class Sender:
         self._reading_bytes += size_bytes
         try:
             with refusing():
-                request = await read_request(message, received_ms, self._reader, streamed=streamed)
+                request = await read_request(message, received_ms, self._files, streamed=streamed)
         finally:
             self._reading_bytes -= size_bytes
         self._check_room(request.picture.rgb.nbytes)  # a small file can hold a large picture
