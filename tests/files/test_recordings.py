@@ -15,7 +15,7 @@ from tests.media.bags import START_NS, STEP_NS, write_bag
 from tests.media.clips import read, scene
 
 LENSES = (
-    [Calibration(fx=500, fy=500, frame_id="front")] * 3
+    [Calibration(fx=500, fy=500, distortion_model="equidistant", frame_id="front")] * 3
     + [Calibration(fx=800, fy=800, frame_id="front")] * 2
     + [None]
 )
@@ -106,7 +106,8 @@ def test_the_export_has_foxgloves_types_on_one_stamp(recorded, decode, tmp_path)
     calibration, pose, image, boxes, known = topics.values()
     stamped = (calibration, pose, image, boxes.points[0], boxes.texts[0])
     assert {each.timestamp.ToNanoseconds() for each in stamped} == {START_NS + STEP_NS}
-    assert calibration.frame_id == pose.child_frame_id == image.frame_id == "front"
+    assert calibration.frame_id == pose.child_frame_id == image.frame_id == "lead car/front/front"
+    assert calibration.distortion_model == "kannala_brandt"
     assert (len(calibration.K), len(calibration.R), len(calibration.P)) == (9, 9, 12)
     assert (pose.parent_frame_id, pose.translation.x, known.metadata) == ("map", 1, b"\1\xff")
     assert [(each.x, each.y) for each in boxes.points[0].points] == [(4, 16), (28, 16), (28, 40), (4, 40)]

@@ -40,13 +40,16 @@ async def ros_program(*arguments, log_folder):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not ROS_PYTHON, reason="needs ros-python on PATH")
-@pytest.mark.parametrize("kind", ["raw", "compressed"])
-async def test_a_camera_topic_becomes_boxes_with_poses(kind, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "pose_frame", "parent"),
+    [("raw", "map", "map"), ("compressed", "odom", "lead/odom"), ("mosaic", "map", "map")],
+)
+async def test_a_camera_topic_becomes_boxes_with_poses(kind, pose_frame, parent, tmp_path):
     detector = Detector.load(write_tiny_detector(tmp_path / "tiny.onnx", names=("person", "car")))
-    topic = "/front/image_raw" + "/compressed" * (kind == "compressed")
+    topic = "/front/image_raw" + "/compressed" * (kind != "raw")
     bridge = ("-m", "roadcast.cli", "ros")
     async with rig() as live:
-        sender = await live.sender()
+        sender = await live.sender(name="lead")
         receiver = await live.receiver(sender, detector=detector)
         publish = (topic, f"--sender={sender.address}", "--stream=front-left", "--depth=8")
         poses = ("--pose=/pose", "--mount=2,0,1.5,0,0,0")
@@ -54,15 +57,16 @@ async def test_a_camera_topic_becomes_boxes_with_poses(kind, tmp_path):
         async with (
             ros_program(*bridge, "publish", *publish, *poses, log_folder=tmp_path) as publishing,
             ros_program(*bridge, "watch", *watch, log_folder=tmp_path) as watching,
-            ros_program(ROOT / "tests/ros/vehicle.py", kind, log_folder=tmp_path) as vehicle,
+            ros_program(ROOT / "tests/ros/vehicle.py", kind, pose_frame, log_folder=tmp_path) as vehicle,
         ):
             got = json.loads((await vehicle.communicate())[0])
     assert (publishing.returncode, watching.returncode) == (0, 0), "SIGTERM stops both in good order"
     assert got["stamp_is_original"] and got["error"] < 8
     assert got["frames"] == {
-        **dict.fromkeys(("image_raw", "camera_info", "detections"), "front_optical"),
-        "pose": "map",
+        **dict.fromkeys(("image_raw", "camera_info", "detections"), "lead/front-left/front_optical"),
+        **dict.fromkeys(("pose", "tf"), parent),
     }
+    assert got["tf_child"] == got["frames"]["detections"] and got["tf"] == pytest.approx(got["pose"])
     assert (got["k"], got["d"]) == ([300, 0, 160, 0, 310, 96, 0, 0, 1], [0.1, 0, 0, 0, 0])
     assert got["pose"] == pytest.approx([102, 50, 1.5, -0.5, 0.5, -0.5, 0.5])
     assert got["labels"] == ["car"]

@@ -23,23 +23,27 @@ _TOLERANCE = 1e-6
 """In focal lengths, so about a thousandth of a pixel."""
 
 
+def is_fisheye(model: str) -> bool:
+    return model.lower() in _FISHEYE_MODELS
+
+
 def ray(x: float, y: float, model: str, parameters: Sequence[float]) -> Vector | None:
     """The direction in the camera's axes. `x` and `y` are in focal lengths from the principal point.
 
     None where the model maps no direction to that point, as outside a fisheye's circle.
     """
-    is_fisheye = model.lower() in _FISHEYE_MODELS
-    if not is_fisheye and model.lower() not in _PINHOLE_MODELS:
+    fisheye = is_fisheye(model)
+    if not fisheye and model.lower() not in _PINHOLE_MODELS:
         known = ", ".join(filter(None, _PINHOLE_MODELS + _FISHEYE_MODELS))
         raise ValueError(f"the distortion model {model!r} is none of {known}")
-    count = _FISHEYE_PARAMETERS if is_fisheye else PINHOLE_PARAMETERS
+    count = _FISHEYE_PARAMETERS if fisheye else PINHOLE_PARAMETERS
     if any(parameters[count:]):
         raise ValueError(f"the distortion model {model!r} has at most {count} parameters")
     padded = [*parameters, *[0.0] * count][:count]
-    point = _invert(partial(_fisheye if is_fisheye else _pinhole, padded), np.array([x, y]))
+    point = _invert(partial(_fisheye if fisheye else _pinhole, padded), np.array([x, y]))
     if point is None:
         return None
-    if not is_fisheye:
+    if not fisheye:
         return np.append(point, 1.0)
     angle = math.hypot(*point)
     return np.append(point * np.sinc(angle / math.pi), math.cos(angle)) if angle < math.pi else None

@@ -102,6 +102,15 @@ def watch(
     topics: Annotated[
         str, option("topics", "Where each camera's topics go.", metavar="PREFIX")
     ] = "/roadcast/{sender}/{stream}",
+    shared_frames: Annotated[
+        str | None,
+        option(
+            "shared-frames",
+            "Coordinate frames that mean the same on every vehicle; by default earth,map. Others get the "
+            "sender's name.",
+            metavar="FRAME,...",
+        ),
+    ] = None,
     sender_name: Annotated[str, option("sender-name", "Only this sender's cameras.")] = "",
     stream: Annotated[str, option("stream", "Only this camera.")] = "",
     detections: Annotated[
@@ -116,9 +125,10 @@ def watch(
     token_file: options.TokenFile = None,
     insecure: options.Insecure = False,
 ) -> None:
-    """Publish a receiver's pictures, calibrations, poses and boxes as topics."""
+    """Publish a receiver's pictures, calibrations, poses and boxes as topics, and the poses to tf2."""
     _prepare()
     from roadcast.client import Client, Unavailable
+    from roadcast.client.frame_ids import SHARED_FRAMES
     from roadcast.ros.node import REPEAT_WARNING_S, allow_large_images, running_node
     from roadcast.ros.pictures import PictureTopics
 
@@ -128,7 +138,8 @@ def watch(
         if detections and not find_spec("vision_msgs"):
             detections = False
             node.get_logger().warning("no boxes are published: install ROS's package vision_msgs")
-        out, given = PictureTopics(node, topics), 0
+        shared = SHARED_FRAMES if shared_frames is None else shared_frames.replace(",", " ").split()
+        out, given = PictureTopics(node, topics, shared), 0
         while True:
             try:
                 for picture in client.watch(stream, sender=sender_name, detections=detections):

@@ -17,9 +17,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from mcap.writer import CompressionType
 from mcap_protobuf.writer import Writer
 
+from roadcast.client import Calibration
+from roadcast.client.frame_ids import SHARED_FRAMES, camera_frame, pose_frame
+from roadcast.client.lens import is_fisheye
 from roadcast.files.playback import RecordedFrame
 from roadcast.media.pictures import picture_bytes, safe_name
-from roadcast.v1.pictures_pb2 import Calibration, Picture
+from roadcast.v1.pictures_pb2 import Picture
 
 _GREEN, _RED, _BLACK = Color(g=0.9, b=0.3, a=1), Color(r=1, g=0.3, b=0.3, a=1), Color(a=0.7)
 _LINE_PIXELS, _TEXT_PIXELS = 2, 14
@@ -36,20 +39,21 @@ def write_mcap(path: Path, frames: Iterable[RecordedFrame], mark: str) -> None:
             info = frame.info
             camera = "/".join(safe_name(name) for name in (info.sender, info.stream) if name) or "camera"
             time_ns = info.captured_at_ns if info.captured_at_ns > 0 else round(frame.time_s * 1e9)
-            for topic, message in _messages(frame, info.calibration.frame_id or camera, time_ns):
+            for topic, message in _messages(frame, time_ns):
                 writer.write_message(f"/{camera}/{topic}", message, time_ns, time_ns, frame.number)
 
 
-def _messages(frame: RecordedFrame, frame_id: str, time_ns: int) -> Iterator[tuple[str, Message]]:
+def _messages(frame: RecordedFrame, time_ns: int) -> Iterator[tuple[str, Message]]:
     info, stamp = frame.info, Timestamp()
     stamp.FromNanoseconds(time_ns)
+    frame_id = camera_frame(info)
     if info.calibration.fx:
         yield "calibration", _calibration(info, stamp, frame_id)
     if info.HasField("pose"):
         pose = info.pose
         transform = FrameTransform(
             timestamp=stamp,
-            parent_frame_id=pose.frame_id or "world",
+            parent_frame_id=pose_frame(info, SHARED_FRAMES),
             child_frame_id=frame_id,
             translation=Vector3(x=pose.x, y=pose.y, z=pose.z),
             rotation=Quaternion(x=pose.qx, y=pose.qy, z=pose.qz, w=pose.qw),
@@ -62,18 +66,17 @@ def _messages(frame: RecordedFrame, frame_id: str, time_ns: int) -> Iterator[tup
 
 
 def _calibration(info: Picture, stamp: Timestamp, frame_id: str) -> CameraCalibration:
-    camera: Calibration = info.calibration
-    rows: list[list[float]] = [[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]
+    camera = Calibration.of(info.calibration).as_published()
     return CameraCalibration(
         timestamp=stamp,
         frame_id=frame_id,
         width=camera.width or info.width,
         height=camera.height or info.height,
-        distortion_model=camera.distortion_model,
+        distortion_model="kannala_brandt" if is_fisheye(camera.distortion_model) else camera.distortion_model,
         D=camera.distortion,
-        K=[value for row in rows for value in row],
-        R=camera.rectification or [1, 0, 0, 0, 1, 0, 0, 0, 1],
-        P=camera.projection or [value for row in rows for value in (*row, 0)],
+        K=camera.matrix.ravel().tolist(),
+        R=camera.rectification,
+        P=camera.projection,
     )
 
 

@@ -1,25 +1,32 @@
-"""Gives a receiver's pictures, calibrations, poses and boxes to ROS topics."""
+"""Gives a receiver's pictures, calibrations, poses and boxes to ROS topics, and the poses to tf2."""
 
 import re
 from array import array
+from collections.abc import Callable, Collection
+from importlib.util import find_spec
 from typing import Any
 
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PoseStamped, TransformStamped
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from roadcast.client import Calibration, Picture, Pose
+from roadcast.client.frame_ids import camera_frame, pose_frame
+from roadcast.client.lens import is_fisheye
 from roadcast.ros.node import NS_PER_S
 
 _MAX_TOPICS = 256
 """Senders and streams come and go. Past this the topic that has rested longest is closed."""
+_TF_DEPTH = 100
+"""As tf2's own broadcaster has it. A depth alone means reliable, which tf2's listeners demand."""
 
 
 class PictureTopics:
-    def __init__(self, node: Any, prefix: str) -> None:
+    def __init__(self, node: Any, prefix: str, shared_frames: Collection[str]) -> None:
         """`prefix` may hold {sender} and {stream}."""
-        self._node, self._prefix = node, prefix
+        self._node, self._prefix, self._shared_frames = node, prefix, shared_frames
+        self._broadcast = _tf_broadcaster(node)
         self._publishers: dict[str, Any] = {}
         try:
             node.resolve_topic_name(self._topic("a", "b", "image_raw"))
@@ -28,11 +35,14 @@ class PictureTopics:
 
     def publish(self, picture: Picture) -> None:
         """The small messages go first, since a planner waits for the boxes."""
-        calibration = picture.calibration or Calibration()
-        header = _header(picture, calibration.frame_id or _token(picture.stream))
+        calibration = (picture.calibration or Calibration()).as_published()
+        header = _header(picture, camera_frame(picture.message))
         messages = {}
-        if picture.pose:
-            messages["pose"] = _pose(picture.pose, _header(picture, picture.pose.frame_id))
+        if pose := picture.pose:
+            parent = _header(picture, pose_frame(picture.message, self._shared_frames))
+            messages["pose"] = _pose(pose, parent)
+            if any((pose.qx, pose.qy, pose.qz, pose.qw)):
+                self._broadcast(_transform(pose, parent, header.frame_id))
         messages["camera_info"] = _camera_info(calibration, picture, header)
         if picture.detect_ms is not None:
             messages["detections"] = _detections(picture, header)
@@ -54,6 +64,16 @@ class PictureTopics:
             self._node.get_logger().info(f"publishing {topic}")
         self._publishers[topic] = publisher
         return publisher
+
+
+def _tf_broadcaster(node: Any) -> Callable[[Any], None]:
+    if not find_spec("tf2_msgs"):  # as in PyPI's build of ROS
+        node.get_logger().warning("no transforms are published: install ROS's package tf2_msgs")
+        return lambda _: None
+    from tf2_msgs.msg import TFMessage
+
+    publisher = node.create_publisher(TFMessage, "/tf", _TF_DEPTH)
+    return lambda transform: publisher.publish(TFMessage(transforms=[transform]))
 
 
 def _token(name: str) -> str:
@@ -82,18 +102,17 @@ def _image(picture: Picture, header: Any) -> Any:
 
 def _camera_info(calibration: Calibration, picture: Picture, header: Any) -> Any:
     """With its matrices left at zero, ROS takes a camera to be uncalibrated."""
+    model = calibration.distortion_model
     info = CameraInfo(
         header=header,
         width=calibration.width or picture.width,
         height=calibration.height or picture.height,
-        distortion_model=calibration.distortion_model,
+        distortion_model="equidistant" if is_fisheye(model) else model,
         d=list(calibration.distortion),
     )
     if calibration.fx:
-        rows = calibration.matrix.tolist()
-        info.k = [value for row in rows for value in row]
-        info.r = list(calibration.rectification or (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0))
-        info.p = list(calibration.projection or (value for row in rows for value in (*row, 0.0)))
+        info.k = calibration.matrix.ravel().tolist()
+        info.r, info.p = list(calibration.rectification), list(calibration.projection)
     return info
 
 
@@ -102,6 +121,14 @@ def _pose(pose: Pose, header: Any) -> Any:
     place, turn = message.pose.position, message.pose.orientation
     place.x, place.y, place.z = pose.x, pose.y, pose.z
     turn.x, turn.y, turn.z, turn.w = pose.qx, pose.qy, pose.qz, pose.qw
+    return message
+
+
+def _transform(pose: Pose, header: Any, child_frame_id: str) -> Any:
+    message = TransformStamped(header=header, child_frame_id=child_frame_id)
+    place, turn = message.transform.translation, message.transform.rotation
+    place.x, place.y, place.z = pose.x, pose.y, pose.z
+    turn.x, turn.y, turn.z, turn.w = pose.quaternion.tolist()  # tf2 drops one that is not of length 1
     return message
 
 
