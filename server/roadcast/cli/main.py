@@ -25,7 +25,7 @@ from roadcast.cli import (
 )
 
 _EXTRAS = {
-    "bags": ("foxglove_schemas_protobuf", "mcap", "mcap_protobuf", "rosbags"),
+    "bags": ("foxglove_schemas_protobuf", "lz4", "mcap", "mcap_protobuf", "rosbags", "zstandard"),
     "eval": ("skimage",),
     "train": (
         "huggingface_hub",

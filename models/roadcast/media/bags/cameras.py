@@ -1,98 +1,76 @@
 """The frames of a bag's camera topic, with their stamps and the camera's calibration."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import av
+import numpy as np
 
 from roadcast.client import Calibration
+from roadcast.client.geometry import MAX_FRAME_ID_CHARACTERS, check_geometry
+from roadcast.client.lens import is_fisheye
 from roadcast.codec.stream import MAX_PIXELS, size_fault
-from roadcast.media.bags.storage import Bag, Message
+from roadcast.media.bags.message_types import deserialize
+from roadcast.media.bags.records import Message
+from roadcast.media.bags.storage import Bag, by_log_time
+from roadcast.media.bags.topics import calibration_topic, camera_topic
+from roadcast.media.decoding import reason
 from roadcast.media.display import display_rgb
-from roadcast.media.pictures import PictureError, Rgb, read_picture
+from roadcast.media.levels import Pixels
+from roadcast.media.pictures import PictureError, read_pixels
 from roadcast.media.reading import DamageError, LazyFrame, SourceOptions, VideoError, name_frames
-from roadcast.media.ros_images import image_pixels
+from roadcast.media.ros_images import compressed_pixels, image_pixels, is_rectified
 from roadcast.media.timeline import Timeline
 from roadcast.v1 import pictures_pb2
 
-_PICTURE_TYPES = ("Image", "RawImage", "CompressedImage", "CompressedVideo")
-_CALIBRATION_TYPES = ("CameraInfo", "CameraCalibration")
-_VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
-"""FFmpeg's decoder for each format that a compressed message may name."""
+_VIDEO_DECODERS = {r"[hx]\.?264": "h264", r"[hx]\.?265|hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
+"""FFmpeg's, by what a message calls its format or its encoder, such as h264, libx264 or hevc_nvenc."""
 _USUAL_STEP_S = 0.1
+_WRONG_FIELDS = ValueError, AttributeError, TypeError
+"""What a message raises if its values are nonsense, or if its type shares only a name with a known one."""
 
 
 def read_bag(path: Path, options: SourceOptions) -> Iterator[LazyFrame]:
     """Every frame that can be read, and then a `DamageError` if that was not all."""
-    bag = Bag(path)
-    types = bag.topics()
-    try:
-        topic = _camera_topic(types, options.topic)
-    except ValueError as error:
-        raise VideoError(f"cannot read {path}: {'; '.join(sorted(bag.faults)) or error}") from None
-    camera = _Camera(path)
-    calibration_topics = _calibration_topics(types, topic)
-    # A camera's first CameraInfo is often logged just after its first picture.
-    first_calibration = (
-        [each for each in [next(bag.messages(calibration_topics), None)] if each]
-        if calibration_topics
-        else []
-    )
-    for message in chain(first_calibration, bag.messages([topic, *calibration_topics])):
-        if message.topic == topic:
-            yield from camera.frames(message)
-        else:
-            camera.calibrate(message)
-    yield from camera.decoded(None)
-    faults = sorted(bag.faults) + camera.faults()
+    with ExitStack() as resources:
+        bag = Bag(path, resources)
+        channels = bag.channels()
+        try:
+            topic = camera_topic(channels, options.topic)
+        except ValueError as error:
+            raise VideoError(f"cannot read {path}: {'; '.join([*bag.faults, str(error)])}") from None
+        camera = _Camera(path, topic, options)
+        info_topics = list(filter(None, [calibration_topic(channels, topic)]))
+        # A camera's first CameraInfo is often logged just after its first picture.
+        first_info = list(islice(bag.messages(info_topics), len(info_topics)))
+        for message in chain(first_info, by_log_time(bag.messages([topic, *info_topics]))):
+            if message.channel.topic == topic:
+                yield from camera.frames(message)
+            else:
+                camera.calibrate(message)
+        yield from camera.decoded(None)
+    faults = bag.faults + camera.faults()
     if not camera.count:
-        raise VideoError(f"cannot read {path}: {'; '.join(faults) or f'{topic} holds no frames'}")
+        empty = f"{topic} ({channels[topic].type_name}) holds no frames that can be read"
+        raise VideoError(f"cannot read {path}: {'; '.join([empty, *faults])}")
     if faults:
         raise DamageError(f"{path}: {'; '.join(faults)}; {camera.count:,} frames were read")
 
 
-def _camera_topic(types: dict[str, str], wanted: str | None) -> str:
-    cameras = sorted(topic for topic, name in types.items() if name in _PICTURE_TYPES)
-    if not cameras:
-        raise ValueError("it has no topic of pictures")
-    if wanted is not None:
-        chosen = [topic for topic in cameras if topic.strip("/") == wanted.strip("/")]
-        if not chosen:
-            raise ValueError(f"it has no pictures on {wanted}, only on {', '.join(cameras)}")
-    else:  # image_transport repeats a camera's topic as TOPIC/compressed and so on
-        chosen = [topic for topic in cameras if topic.rpartition("/")[0] not in cameras]
-        if len(chosen) > 1:
-            raise ValueError(f"choose one of its cameras with --topic: {', '.join(cameras)}")
-    return chosen[0]
-
-
-def _calibration_topics(types: dict[str, str], camera: str) -> list[str]:
-    """The one in the nearest namespace around the camera's topic, or none."""
-    namespace = camera
-    while namespace:
-        namespace = namespace.rpartition("/")[0]
-        found = [
-            topic
-            for topic, name in types.items()
-            if name in _CALIBRATION_TYPES and topic.rpartition("/")[0] == namespace
-        ]
-        if found:
-            return found if len(found) == 1 else [each for each in found if each.endswith("/camera_info")]
-    return []
-
-
 class _Camera:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, topic: str, options: SourceOptions) -> None:
         self.count = 0
         """Frames so far."""
-        self._path = path
+        self._name, self._rectified, self._yuv = f"{topic} in {path}", is_rectified(topic), options.yuv
         self._timeline = Timeline(_USUAL_STEP_S)
         self._calibration = pictures_pb2.Calibration()
+        self._calibration_fault = ""
         self._number = 0
         self._unreadable: list[range] = []
         self._first_cause = ""
@@ -100,36 +78,42 @@ class _Camera:
         self._in_decoder: dict[int, pictures_pb2.Picture] = {}
 
     def faults(self) -> list[str]:
-        return [f"{name_frames(self._unreadable)} lost ({self._first_cause})"] if self._unreadable else []
+        lost = f"{name_frames(self._unreadable)} lost ({self._first_cause})" if self._unreadable else ""
+        return list(filter(None, [lost, self._calibration_fault]))
 
     def calibrate(self, message: Message) -> None:
-        with suppress(Exception):  # it is sent again with every picture, so the last one serves
-            info = message.read()
-            if message.type_name == "CameraCalibration":  # Foxglove's has only some of ROS's fields
-                names = ("width", "height", "distortion_model", "D", "K", "R", "P")
-                fields = {name: getattr(info, name, getattr(info, name.lower(), None)) for name in names}
-                whole = SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0)
-                info = SimpleNamespace(header=info, binning_x=1, binning_y=1, roi=whole, **fields)
-            self._calibration = Calibration.from_camera_info(info).message()
+        """One that is nonsense leaves the last in force. A sender would refuse each frame that bore it."""
+        try:
+            info = deserialize(message)
+            is_foxgloves = message.channel.kind == "CameraCalibration"
+            calibration = _foxglove_calibration(info) if is_foxgloves else Calibration.from_camera_info(info)
+            checked = replace(calibration, rectified=self._rectified).message()
+            check_geometry(message.channel.topic, checked)
+            self._calibration = checked
+        except _WRONG_FIELDS as error:
+            self._calibration_fault = self._calibration_fault or f"a calibration was passed over ({error})"
 
     def frames(self, message: Message) -> list[LazyFrame]:
         self._number += 1
         try:
-            image = message.read()
+            image = deserialize(message)
             info = self._info(image, message.log_time_ns)
-            codec = _VIDEO_CODECS.get(getattr(image, "format", "").lower())
-        except Exception as error:  # the deserializers raise all sorts
+            decoder = _video_decoder(image, message.channel.kind)
+            if not len(image.data):  # a video decoder would take it for the end
+                raise ValueError("its data is empty")
+        except _WRONG_FIELDS as error:
             self._lose(error)
             return []
-        if codec is None:
-            return [self._frame(partial(_rgb, image, f"frame {self._number} of {self._path}"), info)]
-        if self._decoder is None:
-            self._decoder = av.CodecContext.create(codec, "r")  # type: ignore[assignment]
-            assert self._decoder is not None
+        if decoder is None:
+            return [self._frame(partial(self._pixels, image, self._number), info)]
+        frames = []
+        if self._decoder is None or self._decoder.name != decoder:
+            frames = self.decoded(None)
+            self._decoder = cast(av.VideoCodecContext, av.CodecContext.create(decoder, "r"))
             self._decoder.options["max_pixels"] = str(MAX_PIXELS)
         packet = av.Packet(bytes(image.data))
         packet.pts, self._in_decoder[self._number] = self._number, info
-        return self.decoded(packet)
+        return frames + self.decoded(packet)
 
     def decoded(self, packet: Any) -> list[LazyFrame]:
         """The video frames that this packet completes. None gives those that the decoder still holds."""
@@ -140,7 +124,7 @@ class _Camera:
                 self._lose(error)
             return []
         return [
-            self._frame(partial(display_rgb, frame), self._in_decoder.pop(frame.pts))
+            self._frame(partial(display_rgb, frame, yuv=self._yuv), self._in_decoder.pop(frame.pts))
             for frame in frames
             if frame.pts in self._in_decoder
         ]
@@ -149,28 +133,48 @@ class _Camera:
         header = getattr(image, "header", image)
         stamp = header.stamp if header is not image else image.timestamp
         seconds, nanos = (stamp.sec, stamp.nanosec) if hasattr(stamp, "sec") else (stamp.seconds, stamp.nanos)
-        # Some drivers leave the stamp at zero.
-        info = pictures_pb2.Picture(captured_at_ns=seconds * 10**9 + nanos or log_time_ns)
+        # Some drivers leave the stamp at zero, or fill it with what is no time.
+        times_ns = [seconds * 10**9 + nanos] * (0 <= nanos < 10**9) + [log_time_ns]
+        info = pictures_pb2.Picture(captured_at_ns=next((each for each in times_ns if 0 < each < 2**63), 0))
         if header.frame_id or self._calibration.ByteSize():
             info.calibration.CopyFrom(self._calibration)
-            info.calibration.frame_id = header.frame_id or self._calibration.frame_id
+            info.calibration.frame_id = (
+                header.frame_id[:MAX_FRAME_ID_CHARACTERS] or self._calibration.frame_id
+            )
         return info
 
-    def _frame(self, load: Callable[[], Rgb], info: pictures_pb2.Picture) -> LazyFrame:
+    def _frame(self, load: Callable[[], Pixels], info: pictures_pb2.Picture) -> LazyFrame:
         self.count += 1
         return LazyFrame(load, self._timeline.place(info.captured_at_ns / 1e9), info=info)
 
+    def _pixels(self, image: Any, number: int) -> Pixels:
+        try:
+            if hasattr(image, "format"):
+                return compressed_pixels(image, read_pixels)
+            if fault := size_fault(image.width, image.height):
+                raise ValueError(fault)
+            return image_pixels(image, self._yuv)
+        except _WRONG_FIELDS as error:
+            form = f" of the format {image.format!r}" if hasattr(image, "format") else ""
+            raise PictureError(f"frame {number}{form} on {self._name}: {error}") from None
+
     def _lose(self, error: Exception) -> None:
-        self._first_cause = self._first_cause or str(error)
+        self._first_cause = self._first_cause or reason(error)
         self._unreadable.append(range(self._number, self._number + 1))
 
 
-def _rgb(image: Any, name: str) -> Rgb:
-    try:
-        if hasattr(image, "format"):
-            return read_picture(bytes(image.data))
-        if fault := size_fault(image.width, image.height):
-            raise ValueError(fault)
-        return image_pixels(image)
-    except ValueError as error:
-        raise PictureError(f"{name}: {error}") from None
+def _video_decoder(image: Any, kind: str) -> str | None:
+    """None for a picture that stands alone."""
+    form = image.encoding if kind == "FFMPEGPacket" else getattr(image, "format", "")
+    decoder = next((name for mark, name in _VIDEO_DECODERS.items() if re.search(mark, form.lower())), None)
+    if decoder is None and kind == "FFMPEGPacket":
+        raise ValueError(f"the encoding {form!r} is none of H.264, H.265, VP9 and AV1")
+    return decoder
+
+
+def _foxglove_calibration(info: Any) -> Calibration:
+    """Its matrices are in capitals, except in ROS 2, and any may be empty."""
+    d, k, r, p = (list(getattr(info, each if hasattr(info, "k") else each.upper())) for each in "dkrp")
+    (fx, _, cx), (_, fy, cy), _ = np.reshape(k or [0] * 9, (3, 3)).tolist()
+    model = "equidistant" if is_fisheye(info.distortion_model) else info.distortion_model
+    return Calibration(info.width, info.height, fx, fy, cx, cy, model, d, r, p, info.frame_id)
