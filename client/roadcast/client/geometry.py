@@ -16,7 +16,7 @@ from roadcast.v1 import pictures_pb2
 MAX_FRAME_ID_CHARACTERS = 128
 _OPTICAL_AXES = np.array([-0.5, 0.5, -0.5, 0.5])
 """Turns a camera's axes (x right, y down, z forward) into a body's (x forward, y left, z up): REP 103."""
-_SAME_SHAPE = 0.02
+SAME_SHAPE = 0.02
 """Scaling to whole or even sides changes a picture's aspect ratio by less than this."""
 
 
@@ -138,7 +138,7 @@ class Calibration:
         if not (camera.fx > 0 and camera.fy > 0):
             raise ValueError("the camera is not calibrated: its focal lengths are not above 0")
         scale_x, scale_y = (self.width or size[0]) / size[0], (self.height or size[1]) / size[1]
-        if not math.isclose(scale_x, scale_y, rel_tol=_SAME_SHAPE):
+        if not math.isclose(scale_x, scale_y, rel_tol=SAME_SHAPE):
             raise ValueError(
                 f"the calibration is for {self.width}x{self.height}, and a {size[0]}x{size[1]} picture has "
                 "another shape"

@@ -26,7 +26,9 @@ _SHARED = (
     *("model", "provider", "threads", "log-json", "log-level"),
 )
 """These may also stand above the tables, for every command that has them."""
-_MAY_NAME_FILES = ("source", "detector", "scenario")
+_MAY_NAME_FILES = ("source", "detector", "scenario", "privacy-mask")
+_PER_STREAM = ("privacy-mask",)
+"""Their values are STREAM=VALUE."""
 
 
 def apply_config(context: typer.Context, file: Path | None) -> Path | None:
@@ -112,7 +114,8 @@ class _Defaults(Mapping[str, object]):
         items = value if isinstance(value, list) else [value]
         if any(isinstance(each, dict | list) for each in items):
             raise self._fault(f"{key} takes a value, and not a table")
-        texts = [self._located(key, str(each)) for each in items]
+        parts = [str(each).partition("=") if key in _PER_STREAM else ("", "", str(each)) for each in items]
+        texts = [stream + sign + self._located(key, text) for stream, sign, text in parts]
         return texts if self._parameters[key].multiple else ",".join(texts)
 
     def _located(self, key: str, text: str) -> str:

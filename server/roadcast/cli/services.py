@@ -53,6 +53,14 @@ def sender(
         float | None, option("max-kbps", "The most to send, headers and parity included.")
     ] = None,
     datagrams: UseDatagrams = True,
+    privacy_mask: Annotated[
+        list[str] | None,
+        option(
+            "privacy-mask",
+            "Black out where this picture is not black. Repeat it for each stream; PICTURE may be none.",
+            metavar="STREAM=PICTURE",
+        ),
+    ] = None,
     policy: options.PolicyName = None,
     depth: options.Depth = None,
     scenario: Annotated[
@@ -103,6 +111,7 @@ def sender(
         from roadcast.radio import Link, Policy
         from roadcast.scenarios.scenario_file import find_scenario
         from roadcast.service.sender import Datagrams, Sender, Settings
+        from roadcast.service.sender.privacy import PrivacyMasks
         from roadcast.service.tuning import usable_cores
         from roadcast.transport.udp import parse_group
 
@@ -128,6 +137,7 @@ def sender(
             settings,
             name=name,
             datagrams=udp,
+            masks=PrivacyMasks(privacy_mask or ()),
             predict=predict,
             encoders=encoders or max(min(usable_cores() // threads, 4), 1),
             provider=provider.value,

@@ -14,6 +14,7 @@ from roadcast.media.pictures import Rgb, picture_bytes, read_picture, read_pixel
 from roadcast.protocol.sender.events import PublishRequest
 from roadcast.service.limits import MAX_FOCUS_BOXES, MAX_NAME_CHARACTERS, MAX_STREAMS, over_limit
 from roadcast.service.pixels import to_rgb
+from roadcast.service.sender.privacy import PrivacyMasks
 from roadcast.service.worker import Worker
 from roadcast.v1 import pictures_pb2, sender_pb2
 
@@ -40,10 +41,15 @@ class FileReader:
 
 
 async def read_request(
-    message: ZeroCopyMessage[sender_pb2.Frame], received_ms: float, reader: FileReader, *, streamed: bool
+    message: ZeroCopyMessage[sender_pb2.Frame],
+    received_ms: float,
+    reader: FileReader,
+    masks: PrivacyMasks,
+    *,
+    streamed: bool,
 ) -> PublishRequest:
     frame, data = message.message, message.data
-    is_video = streamed or bool(frame.stream) or frame.predict
+    stream, is_video = frame.stream or DEFAULT_STREAM, streamed or bool(frame.stream) or frame.predict
     if not data:
         raise ValueError("data is empty")
     check_geometry("pose", frame.pose)
@@ -51,12 +57,13 @@ async def read_request(
     if frame.encoding == pictures_pb2.ENCODING_RAW or (not frame.encoding and (frame.width or frame.height)):
         rgb = to_rgb(frame, data)
     elif frame.encoding in _FILE_ENCODINGS:
-        rgb = await reader.read(bytes(data), (frame.stream or DEFAULT_STREAM) if is_video else None)
+        rgb = await reader.read(bytes(data), stream if is_video else None)
     else:
         raise ValueError("encoding must be raw, JPEG or PNG")
+    rgb = masks.apply(stream, rgb)
     optional = "deadline_ms", "depth", "max_bytes", "sinr_db", "captured_at_ns", "pose", "calibration"
     return PublishRequest(
-        frame.stream or DEFAULT_STREAM,
+        stream,
         rgb.shape[1],
         rgb.shape[0],
         received_ms,

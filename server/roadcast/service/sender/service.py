@@ -48,6 +48,7 @@ from roadcast.service.sender.intake import FileReader, read_request, warm_up_rea
 from roadcast.service.sender.kernels import compile_kernels
 from roadcast.service.sender.metrics import SenderMetrics
 from roadcast.service.sender.outcomes import OutcomeFeed
+from roadcast.service.sender.privacy import PrivacyMasks
 from roadcast.service.sender.uploads import UploadLimiter
 from roadcast.service.tasks import alongside
 from roadcast.service.worker import Worker
@@ -71,6 +72,7 @@ class Sender:
         *,
         name: str = "",
         datagrams: Datagrams | None = None,
+        masks: PrivacyMasks | None = None,
         predict: bool = True,
         encoders: int = 1,
         provider: str = "cpu",
@@ -96,7 +98,7 @@ class Sender:
         self._metrics = SenderMetrics(self._protocol, clock, **self._info)
         self._pictures, self._outcomes = pictures.PictureService(clock), OutcomeFeed()
         self._reader, self._uploads, self._owners = Worker("read"), UploadLimiter(MAX_UPLOADS), StreamOwners()
-        self._files = FileReader(self._reader)
+        self._files, self._masks = FileReader(self._reader), masks or PrivacyMasks()
         self._answers: dict[PublishRequest, Answer] = {}
         self._reading_bytes = self._publish_streams = 0
         self._draining = False
@@ -239,7 +241,9 @@ class Sender:
         self._reading_bytes += size_bytes
         try:
             with refusing():
-                request = await read_request(message, received_ms, self._files, streamed=streamed)
+                request = await read_request(
+                    message, received_ms, self._files, self._masks, streamed=streamed
+                )
         finally:
             self._reading_bytes -= size_bytes
         self._check_room(request.picture.rgb.nbytes)  # a small file can hold a large picture
