@@ -103,7 +103,7 @@ def test_the_documented_file_serves_its_five_commands(parsed, tmp_path, monkeypa
     assert (sender["listen"], receiver["listen"]) == ("0.0.0.0:50051", "127.0.0.1:50052")
     assert list(receiver["sender"]) == ["car-1.example:50051", "car-3.example:50051"]
     assert (front["pose"], rear["source"], rear["fps"]) == ("/localization/pose", "/dev/video0", 5)
-    assert Path(sender["tokens"]) == tmp_path / "certs/tokens.toml"
+    assert Path(sender["tls_key"]) == Path(rear["key"]) == tmp_path / "certs/car-2.key"
 
     monkeypatch.setenv("ROADCAST_RECEIVER_LISTEN", "127.0.0.1:7")
     assert [parsed(text, each)["listen"] for each in ("sender", "receiver")] == [

@@ -201,6 +201,7 @@ async def relay(address, *, udp):
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         near = server.sockets[0].getsockname()
+        state.hang_up = lambda: [each.close() for each in closing if isinstance(each, asyncio.StreamWriter)]
         state.address = f"127.0.0.1:{near[1]}"
         if udp:
             transport, _ = await loop.create_datagram_endpoint(Forwarder, near)

@@ -10,6 +10,7 @@ import stat
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 import grpc
@@ -23,6 +24,7 @@ from roadcast.service import certs as issuing
 from roadcast.service import expiry
 from roadcast.service.access import Access
 from roadcast.service.certs import write_credentials
+from roadcast.v1 import session_pb2, session_pb2_grpc
 from tests.services.rig import COMMAND, Child, picture, rig, run, status_of, subscriber, take, until
 
 
@@ -225,18 +227,12 @@ def test_the_receiver_command_applies_that_rule_to_a_token_in_the_environment():
 
 def issued(folder, **days):
     """A set of credentials, with these days left on the server's and the publisher's certificates."""
-    authority = issuing._Authority(90)
-    (folder / "ca.pem").write_bytes(authority.certificate)
-    hosts = x509.SubjectAlternativeName([issuing._host("127.0.0.1")])
-    uses = issuing.ExtendedKeyUsageOID
-    for stem, *about in (
-        ("server", "roadcast", uses.SERVER_AUTH, hosts),
-        ("publisher", "publisher:x", uses.CLIENT_AUTH),
-    ):
-        authority._days = days.get(stem, 90)
-        certificate, key = authority.issue(*about)
-        (folder / f"{stem}.pem").write_bytes(certificate)
-        (folder / f"{stem}.key").write_bytes(key)
+    authority = issuing._Authority.new("authority", 90)
+    files = {"ca.pem": authority.pem}
+    files |= authority.issue("server", "roadcast", days.get("server", 90), [issuing._SERVER], ["127.0.0.1"])
+    files |= authority.issue("publisher", "publisher:x", days.get("publisher", 90), [issuing._CLIENT])
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
     return serving(folder, "certificate"), calling(folder, "certificate", "publisher")
 
 
@@ -290,9 +286,24 @@ async def test_both_ends_warn_ahead_of_expiry(tmp_path, caplog):
 
 async def test_a_running_service_logs_the_moment_of_expiry(tmp_path, caplog):
     access, _ = issued(tmp_path, server=1 / 86400)
-    reporting = asyncio.create_task(expiry.report_expiry(access.certificates()))
+    reporting = asyncio.create_task(expiry.report_expiry(access.certificates))
     await until(lambda: "certificate expired" in caplog.messages)
     reporting.cancel()
+
+
+async def test_a_call_ends_when_its_certificate_expires(tmp_path, monkeypatch):
+    access, credentials = issued(tmp_path)
+    async with rig() as live:
+        sender = await live.sender(access=access)
+        async with credentials.aio_channel(sender.address) as channel:
+            held = session_pb2_grpc.SessionStub(channel).HoldStreams(session_pb2.HoldStreamsRequest())
+            await until(lambda: access._admitted)
+            later = datetime.now(timezone.utc) + timedelta(days=91)
+            monkeypatch.setattr("roadcast.service.access.time", SimpleNamespace(time=later.timestamp))
+            monkeypatch.setattr(
+                "roadcast.transport.authorities.datetime", SimpleNamespace(now=lambda _: later)
+            )
+            assert "publisher:x has expired" in (await status_of(held))[1]
 
 
 def free_port():

@@ -81,12 +81,13 @@ class Credentials:
     """Use TLS with the public authorities."""
     insecure: bool = False
     """Allow plain text beyond this machine."""
+    token_file: Path | str | None = None
+    """In place of `token`. Like the other files, it is read for each new client or subscription."""
 
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise ValueError("a client certificate and its key go together: give both or neither")
-        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
-            raise ValueError("a token is printable ASCII with no spaces")
+        _ = self.metadata
 
     @property
     def uses_tls(self) -> bool:
@@ -94,7 +95,7 @@ class Credentials:
 
     @property
     def has_identity(self) -> bool:
-        return bool(self.token or self.cert)
+        return bool(self.token or self.token_file or self.cert)
 
     @property
     def certificates(self) -> list[Validity]:
@@ -102,12 +103,24 @@ class Credentials:
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+        token = Path(self.token_file).read_text("utf-8-sig").strip() if self.token_file else self.token
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
+            raise ValueError("a token is printable ASCII with no spaces")
+        return (("authorization", f"Bearer {token}"),) if token else ()
 
     def warn_of_expiry(self) -> None:
         for certificate in self.certificates:
             if warning := certificate.warning():
                 _warn_once(warning)
+
+    def check(self, address: str) -> None:
+        """Raises unless these credentials may be used towards `address`."""
+        host, _ = split_address(address)
+        if not (self.uses_tls or self.insecure or is_loopback(host)):
+            raise ValueError(
+                f"{address} is not on this machine: give the authority of its TLS certificate (ca), "
+                "or allow plain text (insecure)"
+            )
 
     def channel(self, address: str) -> grpc.Channel:
         if tls := self._tls_for(address):
@@ -119,19 +132,24 @@ class Credentials:
             return grpc.aio.secure_channel(_target(address), tls, _options(address))
         return grpc.aio.insecure_channel(_target(address), _options(address))
 
+    def pinned_channel(self, address: str, certificate: bytes, name: str) -> grpc.aio.Channel:
+        """To the holder of this very certificate, which is in PEM form and valid for `name`."""
+        tls = grpc.ssl_channel_credentials(certificate, _read(self.key), _read(self.cert))
+        options = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", name)]
+        return grpc.aio.secure_channel(_target(address), tls, options)
+
     def _tls_for(self, address: str) -> grpc.ChannelCredentials | None:
-        host, _ = split_address(address)
-        if self.uses_tls:
-            files = (self.ca, self.key, self.cert)
-            return grpc.ssl_channel_credentials(
-                *(Path(file).read_bytes() if file else None for file in files)
-            )
-        if not (self.insecure or is_loopback(host)):
-            raise ValueError(
-                f"{address} is not on this machine: give the authority of its TLS certificate (ca), "
-                "or allow plain text (insecure)"
-            )
-        return None
+        self.check(address)
+        if not self.uses_tls:
+            return None
+        authorities = _read(self.ca)
+        if authorities and b"BEGIN X509 CRL" in authorities and not is_loopback(split_address(address)[0]):
+            _warn_once(f"{address} is not checked against the revocation list in {self.ca}")
+        return grpc.ssl_channel_credentials(authorities, _read(self.key), _read(self.cert))
+
+
+def _read(file: Path | str | None) -> bytes | None:
+    return Path(file).read_bytes() if file else None
 
 
 @cache

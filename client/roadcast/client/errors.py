@@ -51,18 +51,20 @@ _KINDS: dict[grpc.StatusCode, type[RoadcastError]] = {
     grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
 }
 _CONNECTION_FAULTS = {
-    "Connection refused|actively refused": "nothing is listening there",
+    "Connection ?[Rr]efused|actively refused": "nothing is listening there",
     "WRONG_VERSION_NUMBER": "it does not serve TLS",
     "certificate has expired": "its certificate has expired",
     "certificate is not yet valid": "its certificate is not valid yet: check both machines' clocks",
     "CERTIFICATE_VERIFY_FAILED": "its certificate is not from the authority that is trusted here",
     "Hostname Verification|not in peer certificate": "its certificate is for another name",
-    "DNS|errors resolving|address lookup": "its name does not resolve",
+    "DNS|errors resolving|address lookup|gaierror": "its name does not resolve",
     "No route to host|unreachable": "there is no route to it",
     "Deadline Exceeded|timed out|[Tt]imeout": "it does not answer",
 }
 """gRPC's words for a fault, as a pattern, and ours."""
-_HUNG_UP = "Socket closed|Connection reset|Broken pipe|End of TCP|Cancelling all calls|GOAWAY|Stream removed"
+_HUNG_UP = (
+    "Socket closed|Connection ?[Rr]eset|Broken pipe|End of TCP|Cancelling all calls|GOAWAY|Stream removed"
+)
 
 
 @contextmanager
@@ -78,16 +80,22 @@ def invalid_request(message: str) -> InvalidRequest:
     return InvalidRequest(message, grpc.StatusCode.INVALID_ARGUMENT)
 
 
+def unreachable(
+    address: str, details: str, credentials: Credentials, code: grpc.StatusCode = grpc.StatusCode.UNAVAILABLE
+) -> RoadcastError:
+    """`details` are gRPC's or the system's words for the fault."""
+    for certificate in credentials.certificates if code is grpc.StatusCode.UNAVAILABLE else ():
+        if fault := certificate.fault():
+            return NotAllowed(f"cannot reach {address}: {fault}", grpc.StatusCode.UNAUTHENTICATED)
+    return Unavailable(f"cannot reach {address}: {_connection_fault(details, credentials)}", code)
+
+
 def _typed(error: grpc.RpcError, address: str, credentials: Credentials) -> RoadcastError:
     code, details = error.code(), error.details() or "no details"
     kind = _KINDS.get(code, RoadcastError)
-    if code is grpc.StatusCode.UNAVAILABLE:
-        for certificate in credentials.certificates:
-            if fault := certificate.fault():
-                return NotAllowed(f"cannot reach {address}: {fault}", grpc.StatusCode.UNAUTHENTICATED)
     if kind is Unavailable:
-        details = f"cannot reach {address}: {_connection_fault(details, credentials)}"
-    elif code is grpc.StatusCode.UNIMPLEMENTED:
+        return unreachable(address, details, credentials, code)
+    if code is grpc.StatusCode.UNIMPLEMENTED:
         details = f"{address} does not serve this call: check which is the sender and which the receiver"
     return kind(details, code)
 

@@ -77,8 +77,8 @@ def credentials(
     """No option takes the token itself, since anyone on the machine can read a command line."""
     from roadcast.client import Credentials
 
-    token = token_file.read_text("utf-8-sig") if token_file else os.environ.get("ROADCAST_TOKEN") or None
-    return Credentials(ca, cert, key, token and token.strip(), tls, insecure)
+    token = os.environ.get("ROADCAST_TOKEN") or None
+    return Credentials(ca, cert, key, token and token.strip(), tls, insecure, token_file)
 
 
 def no_thread_pools() -> None:

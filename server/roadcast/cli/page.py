@@ -51,7 +51,7 @@ def page(
 
     async def serve() -> None:
         stop = asyncio.Event()
-        with on_stop_signal(stop.set):
+        with on_stop_signal(stop.set, reloads=access.has_files):
             async with live_page(fleet, http, access, Controls(fleet) if controls else None) as url:
                 event("ready", service="page", url=url)
                 await stop.wait()

@@ -29,7 +29,12 @@ Http = Annotated[
 ]
 TlsCert = Annotated[Path | None, option("tls-cert", "Serve TLS with this certificate.", SERVING)]
 TlsKey = Annotated[Path | None, option("tls-key", "Its key.", SERVING)]
-ClientCa = Annotated[Path | None, option("client-ca", "Demand certificates from this authority.", SERVING)]
+ClientCa = Annotated[
+    Path | None,
+    option(
+        "client-ca", "Demand certificates from this authority, less those on its revocation lists.", SERVING
+    ),
+]
 Tokens = Annotated[Path | None, option("tokens", "Accept the bearer tokens in this file.", SERVING)]
 Threads = Annotated[int, option("threads", "For each picture's coding or detection.", RUNTIME, min=1)]
 LogJson = Annotated[bool, option("log-json", "Log each event as a JSON object.", RUNTIME)]
@@ -45,7 +50,9 @@ UntilStdin = Annotated[bool, option("until-stdin-closes", "Stop with the parent 
 def sender(
     listen: Listen = "127.0.0.1:50051",
     link: Annotated[LinkKind, option("link", "emulated loses blocks as a radio would.")] = LinkKind.direct,
-    name: Annotated[str, option("name", "What pictures name it by. By default, its address.")] = "",
+    name: Annotated[
+        str, option("name", "What pictures name it by. By default its vehicle, or its address.")
+    ] = "",
     multicast: Annotated[
         str | None, option("multicast", "Send each datagram once, to this IPv4 group.", metavar="GROUP:PORT")
     ] = None,
@@ -115,6 +122,10 @@ def sender(
         from roadcast.service.tuning import usable_cores
         from roadcast.transport.udp import parse_group
 
+        if (vehicle := ports.access.vehicle) and name not in ("", vehicle):
+            raise ValueError(
+                f"--name is {name}, but receivers take the name in {tls_cert}, which is {vehicle}"
+            )
         scene = find_scenario(scenario) if scenario else None
         settings = Settings(
             Policy(options.policy_name(policy, depth), depth),
@@ -135,7 +146,7 @@ def sender(
             codec,
             radio,
             settings,
-            name=name,
+            name=name or vehicle,
             datagrams=udp,
             masks=PrivacyMasks(privacy_mask or ()),
             predict=predict,
@@ -228,13 +239,26 @@ def certs(
     receiver: Annotated[
         list[str] | None, typer.Option(help="A receiver's name. By default, one for any.")
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        typer.Option(help="Enrol this vehicle, or ROLE:NAME, in the folder's fleet.", metavar="NAME"),
+    ] = None,
+    revoke: Annotated[
+        list[str] | None, typer.Option(help="Revoke the certificate of one that was added.", metavar="NAME")
+    ] = None,
     days: Annotated[int, typer.Option(help="How long they hold.", min=1, max=3650)] = 90,
 ) -> None:
-    """Make certificates and tokens for development, one of each for every role."""
-    from roadcast.service.certs import write_credentials
+    """Make certificates and tokens for development, or add and revoke the vehicles of a trial fleet."""
+    from roadcast.service.certs import add_members, revoke_members, write_credentials
 
-    for path in write_credentials(folder, host or (), receiver or (), days):
-        typer.echo(path)
+    if receiver and (add or revoke):
+        raise ValueError("--receiver is not for a fleet: use --add NAME, or --add receiver:NAME")
+    if revoke:
+        typer.echo(revoke_members(folder, revoke))
+    if add:
+        typer.echo("\n".join(map(str, add_members(folder, add, host or (), days))))
+    if not (add or revoke):
+        typer.echo("\n".join(map(str, write_credentials(folder, host or (), receiver or (), days))))
 
 
 def _prepare(

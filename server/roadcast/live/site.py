@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.resources import files
 
 from aiohttp import web
@@ -47,8 +48,11 @@ async def live_page(
     for file in (files(__package__) / "static").iterdir():
         handler = _fixed(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
         app.router.add_get("/" + file.name.removesuffix("index.html"), handler)
-    expiry = report_expiry(access.certificates(fleet.credentials))
-    async with alongside(boxed.run(), plain.run(), expiry), serving(app, address, access) as port:
+    expiry = report_expiry(partial(access.certificates, fleet.credentials))
+    async with (
+        alongside(boxed.run(), plain.run(), expiry, access.follow()),
+        serving(app, address, access) as port,
+    ):
         yield f"{'https' if access.cert else 'http'}://{address.rpartition(':')[0]}:{port}/"
 
 

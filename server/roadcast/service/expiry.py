@@ -3,36 +3,43 @@
 import asyncio
 import logging
 import math
-from collections.abc import Sequence
-from datetime import datetime, timezone
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Gauge
 
 from roadcast.client.certificates import Validity
+from roadcast.service.clocks import monotonic_ms
 from roadcast.service.logs import event
 
-_REMINDER_S = 24 * 3600.0
+_LOOK_S = 2.0
+"""The files may be replaced at any time."""
+_REMINDER_MS = 24 * 3_600_000
 
 
-def export_expiry(certificates: Sequence[Validity], registry: CollectorRegistry) -> None:
+async def report_expiry(
+    read: Callable[[], Sequence[Validity]], registry: CollectorRegistry | None = None
+) -> None:
+    """At each change, and then once a day. Until cancelled."""
     gauge = Gauge(
         "roadcast_certificate_expiry_timestamp_seconds",
         "When a certificate that the service uses expires; never, if it uses none.",
         ["file"],
         registry=registry,
     )
-    ends_s = {str(each.file): each.ends.timestamp() for each in certificates}
-    for file, end_s in (ends_s or {"": math.inf}).items():
-        gauge.labels(file).set(end_s)
-
-
-async def report_expiry(certificates: Sequence[Validity]) -> None:
-    """Once a day, and at the moment that one expires. Until cancelled."""
-    while True:
-        for each in dict.fromkeys(certificates):
-            if fault := each.fault():
-                event("certificate expired", logging.ERROR, cause=fault)
-            elif warning := each.warning():
-                event("certificate expires soon", logging.WARNING, cause=warning)
-        left_s = [(each.ends - datetime.now(timezone.utc)).total_seconds() + 1 for each in certificates]
-        await asyncio.sleep(min([_REMINDER_S, *(each for each in left_s if each > 1)]))
+    told_ms: dict[str, float] = {}
+    if not (certificates := read()):
+        gauge.labels("").set(math.inf)
+    while certificates:
+        for each in certificates:
+            gauge.labels(str(each.file)).set(each.ends.timestamp())
+            cause = each.fault() or each.warning()
+            if cause and monotonic_ms() - told_ms.get(cause, -math.inf) > _REMINDER_MS:
+                told_ms[cause] = monotonic_ms()
+                if each.fault():
+                    event("certificate expired", logging.ERROR, cause=cause)
+                else:
+                    event("certificate expires soon", logging.WARNING, cause=cause)
+        await asyncio.sleep(_LOOK_S)
+        with suppress(ValueError, OSError):  # whatever reloads that file says why it is unusable
+            certificates = read()

@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import grpc
@@ -20,7 +21,7 @@ from roadcast.client.connection import SERVER_OPTIONS, Credentials, split_addres
 from roadcast.codec.jit import telling_of_compiling
 from roadcast.service import session, tuning
 from roadcast.service.access import Access
-from roadcast.service.expiry import export_expiry, report_expiry
+from roadcast.service.expiry import report_expiry
 from roadcast.service.logs import event
 from roadcast.service.rpc import Dispatcher
 from roadcast.service.signals import on_stop_signal
@@ -59,8 +60,6 @@ async def hosted(service: Service, ports: Ports, calling: Credentials | None = N
     """Yields the addresses in use, with any port 0 filled in. `calling` is what the service shows others."""
     ports.check(calling)
     _check_free(ports.listen)
-    certificates = ports.access.certificates(calling)
-    export_expiry(certificates, service.registry)
     server = grpc.aio.server(options=SERVER_OPTIONS)
     dispatcher, sessions = Dispatcher(ports.access, service.registry), session.Session()
     servicers = {**service.servicers, session.SERVICE: sessions}
@@ -88,7 +87,8 @@ async def hosted(service: Service, ports: Ports, calling: Credentials | None = N
             raise OSError(f"cannot listen on {ports.listen}") from None
         stack.push_async_callback(server.stop, _GRACE_S)
         stack.callback(sessions.close)
-        await stack.enter_async_context(alongside(report_expiry(certificates)))
+        expiry = report_expiry(partial(ports.access.certificates, calling), service.registry)
+        await stack.enter_async_context(alongside(expiry, ports.access.follow()))
         bound = Ports(_at(ports.listen, port), http, ports.access)
         await stack.enter_async_context(service.running(bound))
         for name in ("", *names):
@@ -109,7 +109,7 @@ def run(
 
     async def serve() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        with on_stop_signal(stop.set):
+        with on_stop_signal(stop.set, reloads=ports.access.has_files or bool(calling and calling.uses_tls)):
             if until_stdin_closes:
                 _follow_parent(lambda: loop.call_soon_threadsafe(stop.set))
             ports.check(calling)

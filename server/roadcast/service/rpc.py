@@ -16,15 +16,17 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 import prometheus_client
+from cryptography import x509
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError
 
+from roadcast.backports import timeout
 from roadcast.client import shared_memory
 from roadcast.client.clock import monotonic_ms
 from roadcast.client.shared_memory import SharedBuffer
 from roadcast.client.wire import ZeroCopyMessage, pack, unpack
-from roadcast.service.access import Access, Identity, Role
+from roadcast.service.access import Access, Identity, Proof, Role
 from roadcast.service.limits import MAX_STREAMS, RateLimit, Refusal
 from roadcast.service.logs import event
 from roadcast.v1 import sender_pb2, session_pb2
@@ -32,6 +34,7 @@ from roadcast.v1 import sender_pb2, session_pb2
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 Context = grpc.aio.ServicerContext[bytes, bytes]
+OnWithdrawal = Callable[[Callable[[Refusal], object]], Callable[[], object]]
 _MAX_RATE_LIMITS = 4096
 """Twice the most receivers. Past it the oldest caller's is forgotten."""
 _REFUSALS_LOGGED_PER_S = 10
@@ -76,6 +79,8 @@ class Call(Generic[R]):
     """The caller's address and port."""
     is_connected: Callable[[str], bool]
     """Whether a connection has a call open."""
+    on_withdrawal: OnWithdrawal
+    """The call itself ends when its credential is withdrawn. This is for what outlives the call."""
     _context: Context
     _attach: Callable[[], SharedBuffer | None]
     _parse: Callable[[bytes], R]
@@ -201,9 +206,9 @@ class Dispatcher:
         self, context: Context, roles: tuple[Role, ...], parse: Callable[[bytes], R]
     ) -> AsyncIterator[Call[R]]:
         metadata: dict[str, Any] = dict(iter(context.invocation_metadata() or ()))
-        names = context.auth_context().get("x509_common_name", ()) if self._access.client_ca else ()
-        common_name = next((name.decode(errors="replace") for name in names), None)
-        identity = self._access.identify(metadata.get("authorization"), common_name)
+        shown = context.auth_context().get("x509_pem_cert", ()) if self._access.client_ca else ()
+        proof = Proof(metadata.get("authorization"), next(map(x509.load_pem_x509_certificate, shown), None))
+        identity = self._access.identify(proof)
         identity.require(*roles)
         connection = context.peer()
         caller = identity, connection.rpartition(":")[0]
@@ -211,9 +216,12 @@ class Dispatcher:
             del self._rates[next(iter(self._rates))]
         rate = self._rates.setdefault(caller, RateLimit())
         attach = partial(self._buffers.attach, metadata.get(shared_memory.METADATA_KEY, ""))
+        on_withdrawal = partial(self._access.on_withdrawal, proof, identity)
         self._open_calls[connection] += 1
         try:
-            yield Call(identity, rate, connection, self._open_calls.__contains__, context, attach, parse)
+            async with _until_withdrawn(on_withdrawal):
+                is_connected = self._open_calls.__contains__
+                yield Call(identity, rate, connection, is_connected, on_withdrawal, context, attach, parse)
         finally:
             self._open_calls[connection] -= 1
             if not self._open_calls[connection]:
@@ -235,6 +243,26 @@ class Dispatcher:
         if self._log_rate.take():
             event("refused", logging.WARNING, method=method, peer=context.peer(), code=code.name, cause=cause)
         await context.abort(code, cause[:_MAX_CAUSE_CHARACTERS])
+
+
+@asynccontextmanager
+async def _until_withdrawn(on_withdrawal: OnWithdrawal) -> AsyncIterator[None]:
+    refusals: list[Refusal] = []
+
+    def end(refusal: Refusal) -> None:
+        refusals.append(refusal)
+        scope.reschedule(0)
+
+    cancel = on_withdrawal(end)
+    try:
+        async with timeout(None) as scope:
+            yield
+    except TimeoutError:
+        if refusals:
+            raise refusals[0] from None
+        raise
+    finally:
+        cancel()
 
 
 def _invalid(cause: str) -> Refusal:

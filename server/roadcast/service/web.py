@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 import grpc
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from cryptography import x509
 from prometheus_client import CollectorRegistry, generate_latest
 
 from roadcast.client.connection import is_loopback, split_address
-from roadcast.service.access import Access, Role
+from roadcast.service.access import Access, Proof, Role
 from roadcast.service.limits import Refusal
 from roadcast.service.rpc import allow
 
@@ -40,10 +41,13 @@ def guarded(access: Access, *, any_host: bool = False) -> web.Application:
         if getattr(request.match_info.handler, "public", False):
             return await handler(request)
         _check_site(request)
-        subject = (request.get_extra_info("peercert") or {}).get("subject", ())
-        common_name = next((value for part in subject for key, value in part if key == "commonName"), None)
+        tls = request.get_extra_info("ssl_object")
+        shown = tls.getpeercert(binary_form=True) if tls else None
+        proof = Proof(
+            request.headers.get("Authorization"), x509.load_der_x509_certificate(shown) if shown else None
+        )
         try:
-            identity = access.identify(request.headers.get("Authorization"), common_name)
+            identity = access.identify(proof)
             identity.require(*getattr(request.match_info.handler, "roles", ()))
             return await handler(request)
         except Refusal as refusal:
@@ -109,7 +113,7 @@ async def serving(app: web.Application, address: str, access: Access) -> AsyncIt
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *split_address(address), ssl_context=access.ssl_context).start()
+            await web.TCPSite(runner, *split_address(address), ssl_context=access.ssl_context()).start()
         except OSError as error:
             raise OSError(f"cannot listen on {address} for HTTP: {error.strerror}") from None
         yield int(runner.addresses[0][1])

@@ -7,11 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 import grpc
+from cryptography import x509
 
 from roadcast.client.connection import Credentials
 from roadcast.client.errors import InvalidRequest, NotAllowed, RoadcastError, typed_errors
 from roadcast.protocol.limits import LimitError
 from roadcast.protocol.receiver.subscription import Subscription
+from roadcast.transport.authorities import Authorities, common_name, read_certificate, vehicle_name
+from roadcast.transport.handshake import certificate_at, channel_to
 from roadcast.v1 import link_pb2, link_pb2_grpc
 
 _MOST_WAITING = 4096
@@ -65,11 +68,15 @@ class SubscriptionCalls:
         self,
         subscription: Subscription,
         credentials: Credentials,
+        authorities: Callable[[], Authorities | None],
         clock: Callable[[], float],
         step: Callable[[], None],
         ended: Callable[[str], None],
     ) -> None:
-        """`ended` is told why each call ended."""
+        """`authorities` gives what `credentials.ca` holds now. `ended` is told why each call ended."""
+        self._authorities = authorities
+        self._certificate: x509.Certificate | None = None
+        """The sender's, when it was last called."""
         self._subscription, self._credentials = subscription, credentials
         self._clock, self._step, self._ended = clock, step, ended
         self._uplinks: asyncio.Queue[link_pb2.Uplink] = asyncio.Queue()
@@ -83,25 +90,51 @@ class SubscriptionCalls:
         if self._silence and not self._silence.done():
             self._silence.set_result(None)
 
+    def review(self) -> None:
+        """Ends the call and the datagrams, if the sender's certificate is no longer to be believed."""
+        if self._fault():
+            self.give_up()
+            self._subscription.call_ended(self._clock(), farewell=True)
+            self._step()
+
     async def run(self) -> None:
         """Until cancelled."""
-        address = self._subscription.address
+        address, refusals = self._subscription.address, 0
         while True:
-            pause_s, cause, farewell = _RETRY_S, "the sender ended the subscription", False
+            cause, farewell, refused = "the sender ended the subscription", False, False
             try:
                 # A new connection each time: after an outage, TCP's own back-off can last many seconds.
-                async with self._credentials.aio_channel(address) as channel:
+                async with await self._channel() as channel:
                     with typed_errors(address, self._credentials):
                         farewell = await self._call(channel)
-                cause = cause if farewell else "the sender is silent"
+                cause = cause if farewell else self._fault() or "the sender is silent"
             except (RoadcastError, ValueError, OSError) as error:
-                cause = str(error)
-                if isinstance(error, NotAllowed | InvalidRequest):
-                    pause_s = _REFUSED_RETRY_S
+                cause, refused = str(error), isinstance(error, NotAllowed | InvalidRequest)
             self._subscription.call_ended(self._clock(), farewell=farewell)
             self._ended(cause)
             self._step()
-            await asyncio.sleep(pause_s)
+            refusals = refused * (refusals + 1)  # after the first, a renewed credential may be waiting
+            await asyncio.sleep(_REFUSED_RETRY_S if refusals > 1 else _RETRY_S)
+
+    async def _channel(self) -> grpc.aio.Channel:
+        subscription, credentials = self._subscription, self._credentials
+        if not credentials.ca:
+            return credentials.aio_channel(subscription.address)
+        certificate = await certificate_at(subscription.address, credentials)
+        if certificate != self._certificate:  # datagrams under the last one's keys must not pass for its
+            subscription.call_ended(self._clock(), farewell=True)
+            self._certificate = certificate
+        if fault := self._fault():
+            raise NotAllowed(fault, grpc.StatusCode.UNAUTHENTICATED)
+        name, in_fleet = vehicle_name(certificate), vehicle_name(read_certificate(credentials.cert))
+        subscription.certified_name = name if name or in_fleet else None
+        return channel_to(subscription.address, credentials, certificate)
+
+    def _fault(self) -> str | None:
+        certificate, authorities = self._certificate, self._authorities()
+        if certificate and authorities and (fault := authorities.fault(certificate)):
+            return f"the sender's certificate, of {common_name(certificate)}, {fault}"
+        return None
 
     async def _call(self, channel: grpc.aio.Channel) -> bool:
         """Whether the sender ended it in good order."""

@@ -61,6 +61,8 @@ class Subscription:
         self.name = parts.hello.name
         """The receiver's own, as this sender knows it."""
         self.sender = ""
+        self.certified_name: str | None = None
+        """The name that the sender has proved, if only by having none. None to take its word."""
         self.subscribed = self.on_datagrams = False
         self.missing_models: list[str] = []
         self._parts, self._hello = parts, link_pb2.Hello()
@@ -198,7 +200,8 @@ class Subscription:
             self._end(now_ms)
             origin = Origin(self.address, welcome.session)
             self._assembler = FrameAssembler(origin, _link(welcome), parts.decoder, parts.rng, parts.blocks)
-        self.sender = checked_name("the sender's name", welcome.sender) if welcome.sender else ""
+        name = welcome.sender if self.certified_name is None else self.certified_name
+        self.sender = name and checked_name("the sender's name", name)
         self.name, self._welcomed = welcome.name, True
         self.missing_models = sorted(set(welcome.models) - set(parts.hello.models or welcome.models))
         if downlink.HasField("offer"):

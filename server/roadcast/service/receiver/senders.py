@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from roadcast.client.connection import SENDER_ADDRESS, Credentials
@@ -20,6 +20,7 @@ from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.limits import checked_name
 from roadcast.service.logs import event
+from roadcast.transport.authorities import Authorities
 from roadcast.transport.driver import Driver
 from roadcast.transport.grpc_stream import SubscriptionCalls
 from roadcast.transport.udp import ReceiverSockets
@@ -48,7 +49,7 @@ class Upstream:
         for stream in self.streams:
             checked_name("stream", stream)
         for address in self.addresses:
-            self.credentials.channel(address).close()
+            self.credentials.check(address)
 
 
 class SenderConnection:
@@ -56,11 +57,14 @@ class SenderConnection:
         self,
         subscription: Subscription,
         credentials: Credentials,
+        authorities: Callable[[], Authorities | None],
         clock: Clock,
         driver: Driver[ReceiverEvent],
     ) -> None:
         self.subscription = subscription
-        self._calls = SubscriptionCalls(subscription, credentials, clock, driver.step, self._call_ended)
+        self._calls = SubscriptionCalls(
+            subscription, credentials, authorities, clock, driver.step, self._call_ended
+        )
         self._clock, self._driver = clock, driver
         self._cause: str | None = None
         self._socket_fault: str | None = None
@@ -76,6 +80,9 @@ class SenderConnection:
                 f"this receiver lacks the sender's model ({', '.join(missing)}): give both the same --model"
             )
         return "" if self.subscription.subscribed else self._cause or "it has not answered yet"
+
+    def review(self) -> None:
+        self._calls.review()
 
     async def close(self) -> None:
         self._close_sockets()

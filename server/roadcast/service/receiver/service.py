@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 from roadcast.codec import Codec, MissingReferenceError
 from roadcast.perception import Detector
@@ -17,7 +18,7 @@ from roadcast.protocol.receiver.machine import ReceiverProtocol
 from roadcast.protocol.receiver.sinr import Measurement, SinrSource
 from roadcast.radio import SCENARIOS
 from roadcast.service import pictures
-from roadcast.service.access import Role
+from roadcast.service.access import Role, read_authorities
 from roadcast.service.clocks import Clock, monotonic_ms
 from roadcast.service.host import Ports
 from roadcast.service.limits import RateLimit
@@ -27,8 +28,10 @@ from roadcast.service.receiver.detection import DetectionWorker
 from roadcast.service.receiver.metrics import ReceiverMetrics
 from roadcast.service.receiver.senders import SenderConnection, Upstream
 from roadcast.service.refusals import refusing
+from roadcast.service.reloading import Reloading
 from roadcast.service.rpc import Call, allow
 from roadcast.service.tasks import alongside
+from roadcast.transport.authorities import Authorities
 from roadcast.transport.driver import Driver
 from roadcast.v1 import link_pb2, receiver_pb2
 
@@ -48,6 +51,10 @@ class Receiver:
         upstream.check()
         self._info = {"provider": provider, "detector": detector.path.name if detector else "none"}
         self._upstream, self._first_sinr, self._clock = upstream, sinr, clock
+        ca = upstream.credentials.ca
+        self._authorities = Reloading[Authorities | None](
+            [ca], lambda earlier: read_authorities(Path(ca), earlier) if ca else None
+        )
         packets = ReceiverCounts()
         self._protocol = ReceiverProtocol(
             CodingCosts.of(codec),
@@ -92,7 +99,7 @@ class Receiver:
             if self._detection:
                 await stack.enter_async_context(self._detecting(self._detection))
             await stack.enter_context(self._decoder.thread).run(self._decoder.warm_up)
-            await stack.enter_async_context(alongside(self._driver.run()))
+            await stack.enter_async_context(alongside(self._driver.run(), self._review_senders()))
             try:
                 for address in self._upstream.addresses:
                     self._add(address)
@@ -130,7 +137,7 @@ class Receiver:
         address = (await call.request()).address
         if address not in self._connections:
             with refusing():
-                self._upstream.credentials.channel(address).close()
+                self._upstream.credentials.check(address)
                 self._add(address)
             event("sender added", by=call.identity.name, sender=address)
         return self._status()
@@ -201,7 +208,11 @@ class Receiver:
     def _add(self, address: str) -> None:
         subscription = self._protocol.add(address)
         self._connections[address] = SenderConnection(
-            subscription, self._upstream.credentials, self._clock, self._driver
+            subscription,
+            self._upstream.credentials,
+            lambda: self._authorities.value,
+            self._clock,
+            self._driver,
         )
 
     async def _drop(self, addresses: list[str]) -> None:
@@ -209,6 +220,11 @@ class Receiver:
             self._protocol.drop(self._connections[address].subscription, self._clock())
         self._driver.step()
         await asyncio.gather(*[self._connections.pop(address).close() for address in addresses])
+
+    async def _review_senders(self) -> None:
+        async for _ in self._authorities.looks():
+            for connection in list(self._connections.values()):
+                connection.review()
 
     def _ask_for_still(self, address: str) -> None:
         for subscription in self._protocol.subscriptions.values():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 import grpc
 
@@ -11,7 +12,7 @@ from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.service.access import ANY_NAME, Identity, Role
 from roadcast.service.clocks import Clock
-from roadcast.service.limits import RateLimit, checked_name
+from roadcast.service.limits import RateLimit, Refusal, checked_name
 from roadcast.service.logs import event
 from roadcast.service.refusals import refusing
 from roadcast.service.rpc import Call, allow
@@ -25,6 +26,8 @@ class LinkService:
     def __init__(self, protocol: SenderProtocol, step: Callable[[], None], clock: Clock) -> None:
         self._protocol, self._step, self._clock = protocol, step, clock
         self._queues: dict[Subscriber, DownlinkQueue] = {}
+        self._releases: dict[Subscriber, Callable[[], object]] = {}
+        """Each ends the watch on a subscriber's credential. Its datagrams can outlive its call."""
 
     def handle(self, news: SendDownlink | TransportChanged | Left) -> None:
         if isinstance(news, SendDownlink):
@@ -34,6 +37,7 @@ class LinkService:
         elif isinstance(news, Left):
             if queue := self._queues.pop(news.subscriber, None):
                 queue.end(news.error)
+            self._releases.pop(news.subscriber)()
             level, receivers = (
                 logging.WARNING if news.error else logging.INFO,
                 len(self._protocol.registry.by_name),
@@ -51,6 +55,9 @@ class LinkService:
         call.rate = RateLimit()  # many receivers may share one credential and one host
         with refusing():
             subscriber = self._protocol.subscribe(_name(first, call.identity), first, self._clock())
+        if release := self._releases.get(subscriber):
+            release()
+        self._releases[subscriber] = call.on_withdrawal(partial(self._expel, subscriber))
         if earlier := self._queues.get(subscriber):
             earlier.end()
         else:
@@ -86,6 +93,10 @@ class LinkService:
             return
         except Exception as error:  # it becomes the call's status
             self._protocol.unsubscribe(subscriber, str(error), error)
+        self._step()
+
+    def _expel(self, subscriber: Subscriber, refusal: Refusal) -> None:
+        self._protocol.unsubscribe(subscriber, str(refusal), refusal)
         self._step()
 
     def _log_joining(self, subscriber: Subscriber) -> None:
