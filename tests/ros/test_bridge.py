@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
@@ -13,7 +14,7 @@ import pytest
 
 from roadcast.perception import Detector
 from tests.perception.tiny_detector import write_tiny_detector
-from tests.services.rig import rig, run
+from tests.services.rig import Dazzled, rig, run
 
 ROOT = Path(__file__).parents[2]
 ROS_PYTHON = shutil.which("ros-python")
@@ -71,6 +72,30 @@ async def test_a_camera_topic_becomes_boxes_with_poses(kind, pose_frame, parent,
     assert got["pose"] == pytest.approx([102, 50, 1.5, -0.5, 0.5, -0.5, 0.5])
     assert got["labels"] == ["car"]
     assert (np.array(got["centres"]) * [1, -1] > [620, -380]).all(), "the boxes are on the red quarter"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ROS_PYTHON, reason="needs ros-python on PATH")
+async def test_a_failed_detector_is_an_error_and_never_an_empty_array(tmp_path):
+    async with rig() as live:
+        sender = await live.sender(name="lead")
+        receiver = await live.receiver(sender, detector=Dazzled())
+        watch = "-m", "roadcast.cli", "ros", "watch", f"--receiver={receiver.address}"
+        async with (
+            ros_program(*watch, log_folder=tmp_path),
+            ros_program(ROOT / "tests/ros/planner.py", log_folder=tmp_path) as planner,
+        ):
+            while planner.returncode is None:
+                for second, level in ((1, 250), (2, 30)):
+                    frame = np.full((96, 160, 3), level, np.uint8)
+                    await sender.client.publish(
+                        frame, stream="front", captured_at_ns=second * 10**9, age_ms=0
+                    )
+                    await asyncio.sleep(0.2)
+            seen = json.loads((await planner.communicate())[0])
+    assert (set(seen["camera_info"]), set(seen["detections"])) == ({1, 2}, {2})
+    logged = "".join(file.read_text() for file in tmp_path.glob("*.log"))
+    assert re.search(r"\[ERROR\].*the detector failed: OverflowError", logged)
 
 
 def test_without_ros_the_commands_say_what_is_missing():

@@ -44,7 +44,10 @@ class PictureTopics:
             if any((pose.qx, pose.qy, pose.qz, pose.qw)):
                 self._broadcast(_transform(pose, parent, header.frame_id))
         messages["camera_info"] = _camera_info(calibration, picture, header)
-        if picture.detect_ms is not None:
+        if picture.detector_error:  # an empty array would read as a clear road
+            failure = f"no detections for {header.frame_id}: the detector failed: {picture.detector_error}"
+            self._node.get_logger().error(failure, throttle_duration_sec=1)
+        elif picture.detect_ms is not None:
             messages["detections"] = _detections(picture, header)
         for name, message in messages.items():
             self._publisher(picture, name, type(message)).publish(message)
