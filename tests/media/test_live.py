@@ -83,14 +83,14 @@ def test_a_camera_is_asked_for_its_size_and_stamps_its_frames(tmp_path, monkeypa
     clip, asked = write(tmp_path / "a.avi", 3, "mjpeg", "yuvj420p"), []
     monkeypatch.setattr(live.sys, "platform", "linux")
     monkeypatch.setattr(live, "open_input", lambda *request: asked.append(request) or av.open(str(clip)))
-    before_s = time.monotonic()
+    before_s = time.perf_counter()
     frame = next(frames(source, options=SourceOptions((1280, 720), "mjpeg", 30)))
     assert asked[0] == (
         device,
         "v4l2",
         {"video_size": "1280x720", "input_format": "mjpeg", "framerate": "30"},
     )
-    assert before_s <= frame.captured_s <= time.monotonic()
+    assert before_s <= frame.captured_s <= time.perf_counter()
     assert "no size of 1280x720, and gives 96x64" in caplog.text
 
 

@@ -113,9 +113,9 @@ def _arrivals(
     if options.size and options.size != size:  # a driver picks the nearest size that it has
         _log.warning("%s has no size of %dx%d, and gives %dx%d", source, *options.size, *size)
     # FFmpeg's own time-out is satisfied by any packet, such as one of sound.
-    allowed_s, last_s = max(FIRST_FRAME_S, timeout_s), time.monotonic()
+    allowed_s, last_s = max(FIRST_FRAME_S, timeout_s), time.perf_counter()
     for packet in container.demux():
-        now_s = time.monotonic()
+        now_s = time.perf_counter()
         for frame in (
             decoder.decode(packet if packet.size else None) if packet.stream is decoder.stream else []
         ):

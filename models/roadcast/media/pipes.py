@@ -63,15 +63,15 @@ def _paced(decoder: ContainerDecoder, timed: bool, unwanted: threading.Event) ->
     while live and backlog:  # these are stale, but later frames are predicted from them
         head_s = max([head_s, *(frame.time_s for frame in decoder.decode(backlog.popleft()))])
     speed = _CATCH_UP if live else 1.0
-    start_s = time.monotonic() - head_s / speed
+    start_s = time.perf_counter() - head_s / speed
     for packet in chain((backlog.popleft() for _ in range(len(backlog))), packets, [None]):
-        arrived_s = time.monotonic()
+        arrived_s = time.perf_counter()
         for frame in decoder.decode(packet):
             if live and not timed:
                 yield replace(frame, time_s=arrived_s - start_s, captured_s=arrived_s)
                 continue
             due_s = start_s + frame.time_s / speed
-            if unwanted.wait(due_s - time.monotonic()):
+            if unwanted.wait(due_s - time.perf_counter()):
                 return
             yield replace(frame, captured_s=max(due_s, arrived_s))
 
@@ -82,15 +82,15 @@ def _read_ahead(
     """Reads until the writer has to be waited for, which shows that it is live, or until it is far ahead."""
     backlog: deque[Packet] = deque()
     size_bytes, video_s = 0, 0.0
-    probe_start_s, probe_video_s = time.monotonic(), 0.0
+    probe_start_s, probe_video_s = time.perf_counter(), 0.0
     for packet in packets:
         backlog.append(packet)
         size_bytes += packet.size
         video_s += step_s * (packet.stream is decoder.stream)
         if video_s > _MOST_BACKLOG_S or size_bytes > _MOST_BACKLOG_BYTES:
             break
-        if (elapsed_s := time.monotonic() - probe_start_s) > _PROBE_S:
+        if (elapsed_s := time.perf_counter() - probe_start_s) > _PROBE_S:
             if video_s - probe_video_s < _LIVE_SPEED * elapsed_s:
                 return backlog, True
-            probe_start_s, probe_video_s = time.monotonic(), video_s
+            probe_start_s, probe_video_s = time.perf_counter(), video_s
     return backlog, False

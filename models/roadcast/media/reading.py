@@ -59,7 +59,7 @@ class LazyFrame:
     info: "Picture | None" = None
     """What a bag or a recording holds beside the pixels: capture time, calibration and so on."""
     captured_s: float | None = None
-    """For a live source, the moment of capture by `time.monotonic`."""
+    """For a live source, the moment of capture by `time.perf_counter`."""
 
 
 def check_fps(fps: float) -> None:

@@ -40,7 +40,7 @@ class Frame:
     info: "Picture | None" = None
     """What a bag or a recording holds beside the pixels: capture time, calibration and so on."""
     captured_s: float | None = None
-    """By `time.monotonic`: when a live source captured it, or when a paced file played it."""
+    """By `time.perf_counter`: when a live source captured it, or when a paced file played it."""
 
 
 def frames(
@@ -238,14 +238,14 @@ def _thin(pending: Iterator[LazyFrame], fps: float) -> Iterator[LazyFrame]:
 def _pace(pending: Iterator[LazyFrame], stop: threading.Event) -> Iterator[LazyFrame]:
     """Each frame at its time, or the newest one that is due."""
     item = next(pending, None)
-    start_s = time.monotonic() - (item.time_s if item else 0)
+    start_s = time.perf_counter() - (item.time_s if item else 0)
     while item:
         # The clock is read before catching up: a video that decodes slower than it plays must still show.
-        now_s = time.monotonic() - start_s
+        now_s = time.perf_counter() - start_s
         following = next(pending, None)
         while following and following.time_s <= now_s:
             item, following = following, next(pending, None)
-        if stop.wait(start_s + item.time_s - time.monotonic()):
+        if stop.wait(start_s + item.time_s - time.perf_counter()):
             return
-        yield replace(item, captured_s=time.monotonic())
+        yield replace(item, captured_s=time.perf_counter())
         item = following

@@ -33,13 +33,13 @@ _CARS: Sequence[tuple[Colour, float, float, float, float]] = (
 def road_frames(fps: float, stop: threading.Event) -> Generator[Frame, None, None]:
     """Paced like a camera: a slow consumer skips frames."""
     draw_road(0)  # the first drawing also makes the backdrop and the sprites
-    start_s, index = time.monotonic(), 0
+    start_s, index = time.perf_counter(), 0
     while True:
         rgb = draw_road(index / fps)
-        if stop.wait(start_s + index / fps - time.monotonic()):
+        if stop.wait(start_s + index / fps - time.perf_counter()):
             return
         yield Frame(rgb, index / fps, f"road-{index:06d}")
-        index = max(index + 1, int((time.monotonic() - start_s) * fps))
+        index = max(index + 1, int((time.perf_counter() - start_s) * fps))
 
 
 def draw_road(time_s: float) -> Rgb:

@@ -68,7 +68,7 @@ def picture_json(picture: Picture) -> str:
 
 def _captured_s(picture: Picture) -> float:
     """On this machine's clock, whatever the clocks of the senders say."""
-    return time.monotonic() - picture.age_ms / 1000
+    return time.perf_counter() - picture.age_ms / 1000
 
 
 class _Folder(Output):

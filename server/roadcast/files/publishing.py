@@ -91,12 +91,12 @@ class Publisher:
             options=self._options,
             readers={".rcs": self._read_coded},
         )
-        due_s, last_s = time.monotonic(), 0.0
+        due_s, last_s = time.perf_counter(), 0.0
         with closing(played):
             for frame in played:
                 if not self._is_moving:
-                    due_s, last_s = max(due_s + frame.time_s - last_s, time.monotonic()), frame.time_s
-                    time.sleep(max(due_s - time.monotonic(), 0))
+                    due_s, last_s = max(due_s + frame.time_s - last_s, time.perf_counter()), frame.time_s
+                    time.sleep(max(due_s - time.perf_counter(), 0))
                 yield frame
 
     def _read_coded(self, path: Path, options: SourceOptions) -> Iterator[LazyFrame]:
@@ -117,7 +117,7 @@ def _decoder(model: Path | None) -> "Codec":
 
 def _carried(frame: Frame) -> dict[str, Any]:
     """A replayed frame keeps its stamp, while its deadline runs from the moment at which it is played."""
-    age_s = 0.0 if frame.captured_s is None else max(time.monotonic() - frame.captured_s, 0)
+    age_s = 0.0 if frame.captured_s is None else max(time.perf_counter() - frame.captured_s, 0)
     carried: dict[str, Any] = {"captured_at_ns": time.time_ns() - round(age_s * 1e9), "age_ms": age_s * 1000}
     if (info := frame.info) is not None:
         carried["metadata"] = info.metadata

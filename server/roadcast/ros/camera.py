@@ -87,12 +87,12 @@ class CameraBridge:
 
     def run(self, frames: int | None = None) -> None:
         """Until that many frames are published."""
-        published, started_s, looked_s = 0, time.monotonic(), -math.inf
+        published, started_s, looked_s = 0, time.perf_counter(), -math.inf
         sending: Future[bool] | None = None
         wake = self._node.create_guard_condition(lambda: None)
         with ThreadPoolExecutor(1, "roadcast-publish") as worker:
             while published != frames:
-                if (now_s := time.monotonic()) - looked_s > _LOOK_S:
+                if (now_s := time.perf_counter()) - looked_s > _LOOK_S:
                     self._subscribe(patient=now_s - started_s < REPEAT_WARNING_S / 2)
                     looked_s = now_s
                 if sending is None and self._newest:
@@ -155,7 +155,7 @@ class CameraBridge:
 
     def _take_image(self, image: Any) -> None:
         self._images += 1
-        now_s = time.monotonic()
+        now_s = time.perf_counter()
         if now_s < self._due_s - _EARLY_SHARE * self._interval_s:
             return
         self._due_s = max(self._due_s, now_s - self._interval_s / 2) + self._interval_s
@@ -179,7 +179,7 @@ class CameraBridge:
             self._publish(
                 self._picture(image),
                 captured_at_ns=stamp_ns(image),
-                age_ms=(time.monotonic() - captured_s) * 1000,
+                age_ms=(time.perf_counter() - captured_s) * 1000,
                 pose=pose,
                 calibration=replace(self._calibration, frame_id=image.header.frame_id, mount=self._mount),
             )
