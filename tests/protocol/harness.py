@@ -334,7 +334,7 @@ class ReceiverNode(Node):
         if isinstance(event, receiver_events.Decode):
             self._decode(event)
             return
-        peer = self.peers[event.subscription.address]
+        peer = self.peers[event.address]
         match event:
             case receiver_events.SendUplink(_, uplink) if peer.call:
                 peer.call.up(uplink)

@@ -21,9 +21,8 @@ from roadcast.codec import Codec
 from roadcast.codec.inter.video import KEY_INTERVAL
 from roadcast.evaluation.nac.study import read_maps, sweep
 from roadcast.media.pictures import Rgb
-from roadcast.perception import Detector
+from roadcast.perception import Detector, DetectorError
 from roadcast.perception.detections import MIN_SCORE
-from roadcast.perception.detector import DetectorError
 from roadcast.perception.yolo.calibration import quantize
 from roadcast.service import tuning
 

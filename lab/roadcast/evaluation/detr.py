@@ -12,8 +12,8 @@ from transformers import DetrConfig, DetrForObjectDetection
 
 from roadcast.inference.sessions import Provider
 from roadcast.media.pictures import Rgb
+from roadcast.perception import Detector, DetectorError
 from roadcast.perception.detections import Candidates, Detections
-from roadcast.perception.detector import Detector, DetectorError
 from roadcast.perception.downloads import DownloadError, offline
 
 DETR_RESNET_50 = "facebook/detr-resnet-50"

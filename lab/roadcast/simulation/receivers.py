@@ -5,13 +5,13 @@ tests/protocol/test_simulator_agreement.py holds it equal to `ReceiverProtocol`,
 
 import numpy as np
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.mcs import error_rate
 from roadcast.radio.processing import decode_step
 
 
-@compiled
+@deferred
 def receive_block(
     arrived_ms: Floats, sinr_db: Floats, draws: Floats, needed_db: float, fading_db: float, now_ms: float
 ) -> int:
@@ -26,7 +26,7 @@ def receive_block(
     return first_nack
 
 
-@compiled
+@deferred
 def decode_frame(
     arrived_ms: Floats,
     whole_layers: Integers,

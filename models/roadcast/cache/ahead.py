@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core.errors import NumbaError
 
+from roadcast.cache.deferred import define_deferred
 from roadcast.cache.machine_code import is_worth_compiling_elsewhere
 
 _HELPER_START_S = 1.5
@@ -30,7 +31,7 @@ _OUT_OF_DATE = (AttributeError, ImportError, NumbaError, TypeError, ValueError)
 
 class Kernel(NamedTuple):
     function: str
-    """`module:name` of a function that is `compiled`."""
+    """`module:name` of a function that is `compiled` or `deferred`."""
     seconds: float
     """About how long it takes to compile."""
     arguments: list[Any]
@@ -38,7 +39,9 @@ class Kernel(NamedTuple):
 
     @property
     def dispatcher(self) -> Any:
-        return resolve_name(self.function).dispatcher
+        function = resolve_name(self.function)
+        define_deferred()
+        return function.dispatcher
 
     @property
     def signature(self) -> tuple[Any, ...]:

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from roadcast.inference.sessions import Provider
 from roadcast.perception.detections import MIN_SCORE, Candidates, Detections
-
-
-class DetectorError(ValueError):
-    """The detector cannot be had or used; the message says how to supply one."""
+from roadcast.perception.errors import DetectorError
+from roadcast.perception.loading import open_detector
 
 
 class Detector(ABC):
@@ -46,10 +44,8 @@ class Detector(ABC):
         Without `path`, the one that ROADCAST_DETECTOR names, or else the official YOLOv8n. Given `classes`,
         `detect` reports only those.
         """
-        from roadcast.perception.loading import open_detector  # it imports this module
-
         _check_score(min_score)
-        detector = open_detector(os.fspath(path or ""), threads, provider)
+        detector: Detector = open_detector(Detector, os.fspath(path or ""), threads, provider)
         detector.min_score = min_score
         detector._wanted_ids = _class_ids(classes, detector.class_names) or None
         return detector

@@ -6,17 +6,21 @@ import inspect
 import os
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any
 
 from roadcast.inference.sessions import Provider
-from roadcast.perception.detector import Detector, DetectorError
 from roadcast.perception.downloads import YOLOV8N, DownloadError, fetch
-from roadcast.perception.yolo.detector import YoloDetector
+from roadcast.perception.errors import DetectorError
 
 _REMEDY = "name a YOLO ONNX file or a module:Class with --detector or ROADCAST_DETECTOR"
+_FOR_FILES = "roadcast.perception.yolo.detector:YoloDetector"
+"""It is found by name as a user's class is, so the interface depends on none of its implementations."""
 
 
-def open_detector(name: str, threads: int, provider: Provider) -> Detector:
+def open_detector(interface: type[Any], name: str, threads: int, provider: Provider) -> Any:
+    """An instance of a subclass of `interface`."""
     name = name or os.environ.get("ROADCAST_DETECTOR", "")
     if name.casefold() == "none":
         raise DetectorError(f"this needs a detector, but it is set to none: {_REMEDY}")
@@ -26,12 +30,12 @@ def open_detector(name: str, threads: int, provider: Provider) -> Detector:
         except DownloadError as error:
             raise DetectorError(f"no detector: {error}; or {_REMEDY}") from error
     if Path(name).is_file():
-        return YoloDetector(Path(name), threads, provider)
+        return resolve_name(_FOR_FILES)(Path(name), threads, provider)
     source, _, class_name = name.rpartition(":")
     if not (source and class_name.isidentifier()):
         raise DetectorError(f"the detector {name} is not a file: {_REMEDY}")
     kind = getattr(_import(source), class_name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Detector)):
+    if not (isinstance(kind, type) and issubclass(kind, interface)):
         raise DetectorError(f"{source} has no subclass of roadcast.perception.Detector called {class_name}")
     if inspect.isabstract(kind):
         raise DetectorError(f"{name} must implement `find`")

@@ -4,13 +4,16 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from roadcast.codec import Codec
 from roadcast.codec.picture import work_scale
 from roadcast.codec.profile import PROFILE_PIXELS, Profile, size_scale
 from roadcast.radio import Menu
+
+if TYPE_CHECKING:
+    from roadcast.codec import Codec
 
 _PREDICTED_SIZE = 0.3
 """A predicted frame's bytes divided by a still's, at the shallow depths where a wrong forecast matters."""
@@ -46,7 +49,7 @@ class CodingCosts:
         self.menu = lru_cache(64)(self._menu)
 
     @classmethod
-    def of(cls, codec: Codec) -> "CodingCosts":
+    def of(cls, codec: "Codec") -> "CodingCosts":
         models = [variant.settings.model_id for variant in codec.model.variants.values()]
         return cls(codec.profile, layered=codec.layered, models=models, readable=codec.readable_ids)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 from roadcast.radio.mcs import error_rate, normal_tail
 
 Floats = NDArray[np.float64]
@@ -39,7 +39,7 @@ class ArrivalModel(NamedTuple):
     """Slots that pass before a NACK can be answered."""
 
 
-@compiled
+@deferred
 def attempt_chances(model: ArrivalModel, mcs: int, audience: int) -> Floats:
     """The chance that a block needs exactly 1, 2, ... transmissions. What is missing from 1 is failure."""
     attempts = np.ones(len(model.gains_db))
@@ -58,7 +58,7 @@ def attempt_chances(model: ArrivalModel, mcs: int, audience: int) -> Floats:
     return attempts
 
 
-@compiled
+@deferred
 def arrival_chances(model: ArrivalModel, mcs: Integers, audience: Integers) -> tuple[Floats, Floats]:
     """For each of the first `len(mcs)` options: the chance of being in time, and the mean air time."""
     options, retries = len(mcs), len(model.gains_db) - 1
@@ -104,7 +104,7 @@ def arrival_chances(model: ArrivalModel, mcs: Integers, audience: Integers) -> t
     return chance, air_ms
 
 
-@compiled
+@deferred
 def uniform_chances(model: ArrivalModel, options: int, mcs: int, audience: int) -> tuple[Floats, Floats]:
     """`arrival_chances` with every block at one MCS."""
     return arrival_chances(model, np.full(options, mcs), np.full(options, audience))

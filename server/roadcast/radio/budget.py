@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 from roadcast.radio.arrival import ArrivalModel, Floats
 from roadcast.radio.limits import MAX_SINR_DB
 from roadcast.radio.link import Link
@@ -76,7 +76,7 @@ def _overtaking_ms(menu: Menu, conditions: Conditions) -> float:
     return sum(air_ms for age_ms, air_ms in conditions.backlog.recent if age_ms + encode_ms < on_air_ms)
 
 
-@compiled
+@deferred
 def _times(
     encode_ms: Floats, decode_ms: Floats, reserve_ms: Floats, layered: bool, numbers: Floats
 ) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 
 
 class Mcs(NamedTuple):
@@ -46,7 +46,7 @@ _TAIL = np.array(
 )
 
 
-@compiled
+@deferred
 def normal_tail(sigmas: float) -> float:
     """The Q function, to within 5e-7. A depth choice needs thousands of values, so they are interpolated."""
     if not abs(sigmas) < _FAR_SIGMAS:
@@ -56,7 +56,7 @@ def normal_tail(sigmas: float) -> float:
     return float(_TAIL[step] + (position - step) * (_TAIL[step + 1] - _TAIL[step]))
 
 
-@compiled
+@deferred
 def error_rate(margin_db: float, fading_db: float) -> float:
     """The BLER at `margin_db` above an MCS's threshold."""
     return normal_tail(margin_db / fading_db + THRESHOLD_SIGMAS)

@@ -8,7 +8,7 @@ from statistics import fmean, pstdev
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 from roadcast.radio.limits import check_range
 
 RESERVE_SPREADS = 3.5
@@ -97,7 +97,7 @@ class ProcessingTimeEstimator:
         self.estimate = ProcessingTime(self._mean, max(self._spread, (tail - self._mean) / RESERVE_SPREADS))
 
 
-@compiled
+@deferred
 def decode_step(
     layers: int, complete: bool, left_ms: float, reserve_ms: NDArray[np.float64]
 ) -> tuple[int, float]:

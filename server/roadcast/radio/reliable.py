@@ -6,7 +6,7 @@ the slots that retransmissions will probably leave with deeper layers (the extra
 
 import numpy as np
 
-from roadcast.cache.machine_code import compiled
+from roadcast.cache.deferred import deferred
 from roadcast.radio.arrival import (
     NEEDED_DB,
     PAYLOAD_BYTES,
@@ -29,7 +29,7 @@ _LEAST_GAIN = 1e-3
 """The least quality that a layer is taken to add. A profile measured on few frames may show a loss."""
 
 
-@compiled
+@deferred
 def _hearing(model: ArrivalModel, sinr_db: float, among: int) -> int:
     """How many of the strongest `among` receivers have at least this SINR."""
     while among and model.sinr_db[among - 1] < sinr_db:
@@ -37,7 +37,7 @@ def _hearing(model: ArrivalModel, sinr_db: float, among: int) -> int:
     return among
 
 
-@compiled
+@deferred
 def _promise(
     model: ArrivalModel, utility: Floats, top_mcs: int, audience: int, target: float
 ) -> tuple[int, int]:
@@ -53,7 +53,7 @@ def _promise(
     return best, best_mcs
 
 
-@compiled
+@deferred
 def _last_resort(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int, int]:
     """The MCS and audience that bring the smallest option to the most receivers in time.
 
@@ -74,7 +74,7 @@ def _last_resort(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int
     return best_mcs, best_audience
 
 
-@compiled
+@deferred
 def _first_time(model: ArrivalModel, mcs: int, first: int, stop: int) -> Floats:
     """The chance that each of these receivers gets a block from a single transmission."""
     chance = np.zeros(stop - first)
@@ -86,12 +86,12 @@ def _first_time(model: ArrivalModel, mcs: int, first: int, stop: int) -> Floats:
     return chance
 
 
-@compiled
+@deferred
 def _blocks(model: ArrivalModel, size_bytes: float, mcs: int) -> int:
     return int(np.ceil(size_bytes / model.mcs_rows[PAYLOAD_BYTES, mcs]))
 
 
-@compiled
+@deferred
 def _overheard(model: ArrivalModel, mcs: int, served: int) -> float:
     """How many receivers whose NACKs go unanswered get the first layer all the same."""
     blocks, total = _blocks(model, model.size_bytes[0], mcs), 0.0
@@ -100,7 +100,7 @@ def _overheard(model: ArrivalModel, mcs: int, served: int) -> float:
     return total
 
 
-@compiled
+@deferred
 def _add_extras(
     model: ArrivalModel, utility: Floats, promised: int, mcs: Integers, audience: Integers, main_mcs: int
 ) -> tuple[int, float]:
@@ -133,7 +133,7 @@ def _add_extras(
     return last, most
 
 
-@compiled
+@deferred
 def search(
     model: ArrivalModel,
     quality: Floats,

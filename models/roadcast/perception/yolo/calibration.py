@@ -16,7 +16,8 @@ from onnx import TensorProto, helper
 from roadcast.inference.graphs import opset_of
 from roadcast.inference.sessions import open_session
 from roadcast.perception.detections import MIN_SCORE
-from roadcast.perception.detector import Detector, DetectorError
+from roadcast.perception.detector import Detector
+from roadcast.perception.errors import DetectorError
 from roadcast.perception.yolo.detector import YoloDetector
 from roadcast.perception.yolo.editing import GraphEditor, set_input_size
 from roadcast.perception.yolo.eight_bits import LEAST_OPSET, RANGES_KEY, Ranges

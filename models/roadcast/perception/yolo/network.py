@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from roadcast.inference.sessions import Provider, Session, check_runtime, open_session
 from roadcast.perception.detections import Candidates, Detections, Floats
-from roadcast.perception.detector import DetectorError
+from roadcast.perception.errors import DetectorError
 from roadcast.perception.yolo.convolutions import speed_up_convolutions
 from roadcast.perception.yolo.editing import set_input_size
 from roadcast.perception.yolo.eight_bits import RANGES_KEY, to_eight_bits

@@ -1,13 +1,10 @@
-"""What the receiver's state machine hands back."""
+"""What the receiver's state machine hands back. An event's `address` is that of its subscription."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from roadcast.protocol.receiver.incoming import IncomingFrame
 from roadcast.protocol.receiver.received_frames import ReceivedFrames
 from roadcast.v1 import datagram_pb2, link_pb2
-
-if TYPE_CHECKING:
-    from roadcast.protocol.receiver.subscription import Subscription
 
 
 class Decode(NamedTuple):
@@ -22,35 +19,35 @@ class Decode(NamedTuple):
 
 
 class SendUplink(NamedTuple):
-    subscription: "Subscription"
+    address: str
     uplink: link_pb2.Uplink
 
 
 class SendFeedbackDatagram(NamedTuple):
-    subscription: "Subscription"
+    address: str
     datagram: bytes
 
 
 class Subscribed(NamedTuple):
-    subscription: "Subscription"
+    address: str
 
 
 class Offered(NamedTuple):
     """Sockets are to be opened for the offer, in place of any earlier ones."""
 
-    subscription: "Subscription"
+    address: str
     offer: datagram_pb2.DatagramOffer
 
 
 class RouteChanged(NamedTuple):
-    subscription: "Subscription"
+    address: str
     on_datagrams: bool
 
 
 class Silent(NamedTuple):
     """The sender has not been heard for too long: end the call, and make a new one."""
 
-    subscription: "Subscription"
+    address: str
 
 
 SubscriptionEvent = SendUplink | SendFeedbackDatagram | Subscribed | Offered | RouteChanged | Silent

@@ -96,7 +96,7 @@ class Subscription:
 
     def leave(self, now_ms: float) -> None:
         for datagram in self._endpoint.goodbye(now_ms) if self._endpoint else ():
-            self._parts.emit(SendFeedbackDatagram(self, datagram))
+            self._parts.emit(SendFeedbackDatagram(self.address, datagram))
         self.call_ended(now_ms, farewell=True)
         self._assembler = None
 
@@ -112,7 +112,7 @@ class Subscription:
             self._endpoint = self._parts.connect(downlink.offer, self._assembler.origin.clock, now_ms)
             self._offer, self._reported, self.on_datagrams = downlink.offer, None, False
             self._renew_ms = now_ms + _RENEW_MS
-            self._parts.emit(Offered(self, downlink.offer))
+            self._parts.emit(Offered(self.address, downlink.offer))
         if downlink.HasField("pong"):
             check_range("a pong's ping_ms", downlink.pong.ping_ms, -FARTHEST_MS, now_ms)
             check_range("a pong's sender_ms", downlink.pong.sender_ms, -FARTHEST_MS, FARTHEST_MS)
@@ -177,11 +177,11 @@ class Subscription:
                 self._reported = report
                 self._endpoint.report(report)
             for datagram in self._endpoint.poll(now_ms):
-                self._parts.emit(SendFeedbackDatagram(self, datagram))
+                self._parts.emit(SendFeedbackDatagram(self.address, datagram))
         if self._feedback and (
             uplink := self._feedback.take(report, now_ms, quiet=self.on_datagrams or not self._welcomed)
         ):
-            self._parts.emit(SendUplink(self, uplink))
+            self._parts.emit(SendUplink(self.address, uplink))
 
     def wake_ms(self) -> float:
         endpoint_ms = self._endpoint.wake_ms() if self._endpoint else None
@@ -210,7 +210,7 @@ class Subscription:
             self._renew_ms = now_ms  # the sender may be going on with keys that we have given up
         if not self.subscribed or downlink.HasField("offer"):
             self.subscribed = True
-            parts.emit(Subscribed(self))
+            parts.emit(Subscribed(self.address))
 
     def _announce(self, announcement: link_pb2.Announcement, now_ms: float, *, by_datagram: bool) -> None:
         assert self._assembler is not None
@@ -234,7 +234,7 @@ class Subscription:
         live = self._endpoint is not None and self._endpoint.is_live(now_ms)
         if live != self.on_datagrams or (self._endpoint and now_ms >= self._fall_back_ms):
             self.on_datagrams, self._fall_back_ms = live, math.inf
-            self._parts.emit(RouteChanged(self, live))
+            self._parts.emit(RouteChanged(self.address, live))
         call = self._feedback if self._welcomed else None
         if live:
             self._renew_ms = now_ms + _RENEW_MS
@@ -245,7 +245,7 @@ class Subscription:
             call.urgent().wants_offer, self._renew_ms = True, now_ms + _RENEW_MS
         if now_ms >= self._silent_ms:
             self._silent_ms = math.inf
-            self._parts.emit(Silent(self))
+            self._parts.emit(Silent(self.address))
 
     def _end(self, now_ms: float) -> None:
         """The assembler stays, as it knows which frames of this session have been shown."""

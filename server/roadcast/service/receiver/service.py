@@ -235,7 +235,7 @@ class Receiver:
     def _handle(self, news: ReceiverEvent) -> None:
         if isinstance(news, Decode):
             self._decoder.decode(news)
-        elif connection := self._connections.get(news.subscription.address):
+        elif connection := self._connections.get(news.address):
             connection.handle(news)
 
     def _decoded(self, pixels: Pixels | None) -> None:
