@@ -189,3 +189,25 @@ def test_feedback_stays_bounded_with_forty_receivers():
     assert world.kbps(5000, uplink=True) < 0.15 * 300
     assert sender.on_time(5000) > 0.98
     assert all(len(frame.acks) == 40 for frame in sender.between(6000, 9000))
+
+
+@pytest.mark.parametrize(("multicast", "loss"), [(False, 0), (True, 0.05)])
+def test_packets_shrink_while_a_path_drops_long_ones_in_silence(multicast, loss):
+    world, sender = played(ChannelSettings(kbps=2000, loss=loss), 3, receivers=2, multicast=multicast)
+    narrow, lengths = sender.receivers["car-0"], []
+    world.tap = lambda data, source, target: [(data, source)] * (target is not narrow or len(data) < 600)
+    world.run(9)
+    assert sender.on_time(6000) > 0.98
+    assert sender.shown_bytes(8000) > 0.8 * sender.shown_bytes(2000, 2800)
+    world.tap = lambda data, source, _: lengths.append(len(data)) or [(data, source)]
+    world.run(6)
+    assert max(lengths[-100:]) > 600
+
+
+def test_an_outage_or_heavy_loss_is_not_taken_for_a_limit_on_length():
+    world, sender = played(ChannelSettings(kbps=1500, loss=0.2, burst=4), 3, receivers=1, multicast=False)
+    passing = world.tap
+    for tap in (lambda *_: [], passing) * 3:
+        world.tap = tap
+        world.run(1)
+        assert not sender.route._peers["car-0"].flow.short_packets

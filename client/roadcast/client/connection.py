@@ -55,7 +55,7 @@ _CHANNEL_OPTIONS = [
 
 
 def split_address(address: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
     if not match or int(match[3]) > 65535:
         raise ValueError(f"an address is HOST:PORT or [IPV6]:PORT, not {address!r}")
     return match[1] or match[2], int(match[3])
@@ -157,13 +157,18 @@ def _warn_once(warning: str) -> None:
     logging.getLogger("roadcast").warning(warning)
 
 
+def grpc_address(address: str) -> str:
+    """gRPC reads an address as part of a URI, so the % before a link-local one's interface is escaped."""
+    return address.replace("%", "%25")
+
+
 def _target(address: str) -> str:
     """Without the scheme, gRPC would take a host called `unix` or `xds` for one.
 
     For localhost it would try ::1 too, and often report that address's refusal in place of the real fault.
     """
     host, port = split_address(address)
-    return f"ipv4:127.0.0.1:{port}" if host.lower() == "localhost" else f"dns:///{address}"
+    return f"ipv4:127.0.0.1:{port}" if host.lower() == "localhost" else f"dns:///{grpc_address(address)}"
 
 
 def _options(address: str) -> list[tuple[str, int | str]]:

@@ -1,7 +1,6 @@
 """Many subscribers in one process, which acknowledge frames without decoding them."""
 
 import asyncio
-import socket
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
@@ -16,7 +15,7 @@ from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.radio import TransportBlock
 from roadcast.service.clocks import monotonic_ms
 from roadcast.service.tasks import alongside
-from roadcast.transport.udp import ReceiverSockets
+from roadcast.transport.receiver_sockets import ReceiverSockets
 from roadcast.v1 import datagram_pb2, link_pb2, link_pb2_grpc
 
 _CONNECTING = 20
@@ -107,9 +106,7 @@ class DatagramPool(SubscriberPool):
             member = _Member(
                 self, DatagramReceiver(offer, clock, monotonic_ms(), ["none"] * follows), follows
             )
-            member.sockets = ReceiverSockets(
-                socket.AF_INET, (host, offer.port or int(port)), group, member.hear
-            )
+            member.sockets = ReceiverSockets([(host, offer.port or int(port))], group, member.hear)
             self._members.append(member)
             with closing(member):
                 member.step()

@@ -17,7 +17,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
-from roadcast.client.connection import SERVER_OPTIONS, Credentials, split_address
+from roadcast.client.connection import SERVER_OPTIONS, Credentials, grpc_address, split_address
 from roadcast.codec.jit import telling_of_compiling
 from roadcast.service import session, tuning
 from roadcast.service.access import Access
@@ -80,9 +80,8 @@ async def hosted(service: Service, ports: Ports, calling: Credentials | None = N
             )
         tls = ports.access.grpc_credentials()
         try:
-            port = (
-                server.add_secure_port(ports.listen, tls) if tls else server.add_insecure_port(ports.listen)
-            )
+            listen = grpc_address(ports.listen)
+            port = server.add_secure_port(listen, tls) if tls else server.add_insecure_port(listen)
         except RuntimeError:
             raise OSError(f"cannot listen on {ports.listen}") from None
         stack.push_async_callback(server.stop, _GRACE_S)

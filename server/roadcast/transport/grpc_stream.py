@@ -80,20 +80,20 @@ class SubscriptionCalls:
         self._subscription, self._credentials = subscription, credentials
         self._clock, self._step, self._ended = clock, step, ended
         self._uplinks: asyncio.Queue[link_pb2.Uplink] = asyncio.Queue()
-        self._silence: asyncio.Future[None] | None = None
+        self._given_up: asyncio.Future[str] | None = None
 
     def send(self, uplink: link_pb2.Uplink) -> None:
         self._uplinks.put_nowait(uplink)
 
-    def give_up(self) -> None:
+    def give_up(self, cause: str) -> None:
         """On the present call."""
-        if self._silence and not self._silence.done():
-            self._silence.set_result(None)
+        if self._given_up and not self._given_up.done():
+            self._given_up.set_result(cause)
 
     def review(self) -> None:
         """Ends the call and the datagrams, if the sender's certificate is no longer to be believed."""
-        if self._fault():
-            self.give_up()
+        if fault := self._fault():
+            self.give_up(fault)
             self._subscription.call_ended(self._clock(), farewell=True)
             self._step()
 
@@ -101,13 +101,13 @@ class SubscriptionCalls:
         """Until cancelled."""
         address, refusals = self._subscription.address, 0
         while True:
-            cause, farewell, refused = "the sender ended the subscription", False, False
+            farewell = refused = False
             try:
                 # A new connection each time: after an outage, TCP's own back-off can last many seconds.
                 async with await self._channel() as channel:
                     with typed_errors(address, self._credentials):
-                        farewell = await self._call(channel)
-                cause = cause if farewell else self._fault() or "the sender is silent"
+                        given_up = await self._call(channel)
+                cause, farewell = given_up or "the sender ended the subscription", given_up is None
             except (RoadcastError, ValueError, OSError) as error:
                 cause, refused = str(error), isinstance(error, NotAllowed | InvalidRequest)
             self._subscription.call_ended(self._clock(), farewell=farewell)
@@ -136,28 +136,27 @@ class SubscriptionCalls:
             return f"the sender's certificate, of {common_name(certificate)}, {fault}"
         return None
 
-    async def _call(self, channel: grpc.aio.Channel) -> bool:
-        """Whether the sender ended it in good order."""
+    async def _call(self, channel: grpc.aio.Channel) -> str | None:
+        """Why it was given up. None if the sender ended it in good order."""
         stub: Any = link_pb2_grpc.LinkStub(channel)
         call = stub.Subscribe(metadata=self._credentials.metadata)
-        self._uplinks, self._silence = asyncio.Queue(), asyncio.get_running_loop().create_future()
+        self._uplinks, self._given_up = asyncio.Queue(), asyncio.get_running_loop().create_future()
         self._subscription.call_started(self._clock())
         self._step()
         reader, writer = asyncio.create_task(self._read(call)), asyncio.create_task(self._write(call))
         try:
-            endings: list[asyncio.Future[Any]] = [reader, self._silence]
+            endings: list[asyncio.Future[Any]] = [reader, self._given_up]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            return reader.done() and reader.result()
+            return reader.result() if reader.done() else self._given_up.result()
         finally:
             reader.cancel()
             writer.cancel()
             call.cancel()
 
-    async def _read(self, call: Any) -> bool:
+    async def _read(self, call: Any) -> None:
         while (downlink := await call.read()) is not grpc.aio.EOF:
             self._subscription.hear(downlink, self._clock())
             self._step()
-        return True
 
     async def _write(self, call: Any) -> None:
         """The reading side reports why the call ended."""

@@ -44,7 +44,9 @@ class LossyLink:
         far, receiver = udp_socket(socket.AF_INET), list[Address]()
         far.bind((_LOOPBACK, 0))
 
-        def on_datagram(through: socket.socket, datagram: bytes, source: Address, at_ms: float) -> None:
+        def on_datagram(
+            through: socket.socket, datagram: bytes, source: Address, at_ms: float, *_: object
+        ) -> None:
             if through is near:
                 receiver[:] = [source]
                 self._carry(datagram, at_ms, far, target)

@@ -126,6 +126,8 @@ class FrameDispatcher:
         least = len(ends) if frame.fixed_depth else 1
         prices = load.prices(window.target, kept=announcement.keep)
         protection = redundancy.protect(ends, least, load.wire_bytes, load.sizes, load.loss, prices)
+        if protection is None:
+            return Forecast([], behind_ms, {})
         layers, size_bytes = protection.layers, frame.layer_ends[protection.layers - 1]
         announcement.sent_depth -= len(frame.layer_ends) - layers
         flows = [*load.flows, *(flow for flow in load.followers if not flow.queued_bytes)]

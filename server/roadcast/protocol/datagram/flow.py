@@ -12,6 +12,7 @@ from roadcast.protocol.datagram.redundancy import PacketSizes
 from roadcast.protocol.datagram.sealing import ENVELOPE, Seal, seal
 from roadcast.protocol.datagram.uplink import Want
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, MAX_DATAGRAM_BYTES
+from roadcast.protocol.path.black_hole import SHORT_PACKET_BYTES
 from roadcast.protocol.path.estimator import PathEstimator, SendLog
 from roadcast.protocol.path.fair_share import FairShare
 from roadcast.protocol.route import Address
@@ -25,6 +26,8 @@ HOPELESS_MS = 100.0
 """A frame is given up if it would arrive this long after it is due."""
 _REPAIRABLE_MS, _MOST_FRAMES = 1500.0, 256
 _IN_FLIGHT_SLACK_MS = 8.0
+_LONG_PACKET_GAP_MS = 10_000.0
+"""Between the paddings that try whether long packets pass again. They take 1 kbit/s."""
 
 
 class TimeBucket:
@@ -90,10 +93,12 @@ class Flow:
         self.feedback_interval_ms = 0.0
         self.sent_ms = self.frame_ms = -math.inf
         """When its last packet left, and when its last frame or packet train did."""
+        self.short_packets = False
+        """Long ones do not reach one of its receivers."""
         self.queued_bytes = 0
         self.frames: dict[int, SentFrame] = {}
         """By the low two bytes of their numbers."""
-        self._counts, self._padded_ms = counts, -math.inf
+        self._counts, self._padded_ms, self._long_ms = counts, -math.inf, -math.inf
         self._queue: deque[_Queued] = deque()
         self._trailers: deque[_Queued] = deque()
         self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.12, 100.0)
@@ -102,7 +107,8 @@ class Flow:
     @property
     def sizes(self) -> PacketSizes:
         around = ENVELOPE.size + self.seal.overhead_bytes
-        most_width = (MAX_DATAGRAM_BYTES - around - downlink.LONGEST_SHARD_HEADER_BYTES) // 2 * 2
+        most_bytes = SHORT_PACKET_BYTES - IP_UDP_BYTES if self.short_packets else MAX_DATAGRAM_BYTES
+        most_width = (most_bytes - around - downlink.LONGEST_SHARD_HEADER_BYTES) // 2 * 2
         return PacketSizes(IP_UDP_BYTES + around + downlink.SHARD_HEADER_BYTES, most_width)
 
     @property
@@ -120,6 +126,12 @@ class Flow:
         self._trailers = deque(self._shard(frame, "parity") for _ in range(packets, frame.planned))
         if (probe and not self._trailers) or frame.sent_ms > self._padded_ms + _IDLE_MS:
             self._trailers.append(_Queued(downlink.Padding(), "control"))
+        if not self.short_packets:
+            self._long_ms = frame.sent_ms
+        elif frame.sent_ms > self._long_ms + _LONG_PACKET_GAP_MS:
+            self._long_ms = frame.sent_ms
+            longest = MAX_DATAGRAM_BYTES - ENVELOPE.size - self.seal.overhead_bytes - 1
+            self._push(_Queued(downlink.Padding(longest), "control"))
         self.frames.pop(frame.number & 0xFFFF, None)
         self.frames[frame.number & 0xFFFF], self.frame_ms = frame, frame.sent_ms
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from roadcast.protocol.datagram import redundancy
 from roadcast.protocol.datagram.flow import Flow
@@ -63,7 +64,6 @@ class Load:
     receivers: int
     """Of the largest of them."""
     loss: LossModel
-    sizes: PacketSizes
     wire_bytes: float
     """That each can deliver in time."""
     spare_bytes: float
@@ -73,6 +73,11 @@ class Load:
     """The chance that the paths still are as they were measured."""
     followers: Sequence[Flow] = ()
     """Flows that get the same shards, and limit nothing."""
+
+    @cached_property
+    def sizes(self) -> PacketSizes:
+        overheads, widths = zip(*(flow.sizes for flow in (*self.flows, *self.followers)), strict=True)
+        return PacketSizes(max(overheads), min(widths))
 
     def prices(self, target: float, *, kept: bool) -> Prices:
         trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
@@ -144,7 +149,6 @@ def load_of(
         list(members.peers),
         max(map(len, members.peers.values())),
         members.loss,
-        max(flow.sizes for flow in members.peers),
         max(min(wire_bytes, cap_bytes), 0.0),
         min(spare_bytes, cap_bytes),
         cap_bytes < wire_bytes,

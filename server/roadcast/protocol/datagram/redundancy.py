@@ -158,8 +158,11 @@ def capacity(wire_bytes: float, base_bytes: int, sizes: PacketSizes, model: Loss
 
 def protect(
     ends: Sequence[int], least: int, wire_bytes: float, sizes: PacketSizes, model: LossModel, prices: Prices
-) -> Protection:
-    """For a frame whose layers end at `ends`. At least `least` are sent, even over `wire_bytes`."""
+) -> Protection | None:
+    """For a frame whose layers end at `ends`. At least `least` are sent, even over `wire_bytes`.
+
+    None if those need more packets than a frame can have.
+    """
     choices = _choices(_rounded(model))
     risk_costs, base_widths = prices.of(choices), _base_widths(choices, ends[0])
     best: tuple[float, Protection] | None = None
@@ -183,6 +186,4 @@ def protect(
             packets, needed, base_needed, rest_risk, base_risk = (float(column[at]) for column in choices)
             layout = ShardLayout(int(needed), int(widths[at]), int(base_needed), int(base_widths[at]))
             best = costs[at], Protection(layers, layout, int(packets), base_risk, rest_risk)
-    if best is None:
-        raise ValueError(f"a frame of {ends[least - 1]:,} bytes is too long for datagrams")
-    return best[1]
+    return best[1] if best else None

@@ -225,7 +225,9 @@ class DatagramSender:
         for flow in self._unmeasured(heard, now_ms):
             flow.send_train(_TRAIN_PACKETS, _TRAIN_BYTES, now_ms)
             self._frames.busy[flow] = None
+        narrow = {peer.flow for peer in heard if peer.path.black_hole.found}
         for flow, receivers in sizes.items() if heard else ():
+            flow.short_packets = flow in narrow
             within_share_ms = (
                 receivers * self._frames.feedback_bytes / (FEEDBACK_SHARE * flow.path.bytes_per_ms)
             )

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from roadcast.protocol.path.black_hole import BlackHoleDetector
 from roadcast.protocol.path.loss import LossEstimator
 from roadcast.protocol.path.rate import Gap, RateEstimator
 
@@ -119,7 +120,7 @@ def _quantile(values: Sequence[float], share: float) -> float:
 class PathEstimator:
     def __init__(self, log: SendLog | None = None) -> None:
         self.log = log or SendLog()
-        self.losses = LossEstimator()
+        self.losses, self.black_hole = LossEstimator(), BlackHoleDetector()
         self.wait_ms = 0.0
         """What a frame should expect to wait for other traffic."""
         self.contention_ms = 0.0
@@ -196,7 +197,9 @@ class PathEstimator:
             self._reported, earlier = number, self._newest
             if arrived_ms is None:
                 self._lost_run += 1
+                self.black_hole.lost(packet.size_bytes, packet.sent_ms)
                 continue
+            self.black_hole.arrived(packet.size_bytes, packet.sent_ms)
             if not earlier or earlier[2].sent_ms != packet.sent_ms:
                 self._measure_burst()
                 self._gaps = []

@@ -17,14 +17,19 @@ from roadcast.protocol.receiver.events import (
     SubscriptionEvent,
 )
 from roadcast.protocol.receiver.subscription import Subscription
+from roadcast.protocol.route import Address
 from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.limits import checked_name
 from roadcast.service.logs import event
 from roadcast.transport.authorities import Authorities
 from roadcast.transport.driver import Driver
 from roadcast.transport.grpc_stream import SubscriptionCalls
-from roadcast.transport.udp import ReceiverSockets
+from roadcast.transport.receiver_sockets import ReceiverSockets, resolve
+from roadcast.transport.udp import local_address_towards, parse_group
 from roadcast.v1 import datagram_pb2
+
+_NETWORK_LOOK_S = 0.2
+"""With a heartbeat and a challenge after it, a receiver at a new address is served again within a second."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class SenderConnection:
         self._cause: str | None = None
         self._socket_fault: str | None = None
         self._sockets: ReceiverSockets | None = None
-        self._opening: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._unsent: deque[bytes] = deque(maxlen=1)
         self._task = driver.start(self._calls.run())
 
@@ -96,13 +101,14 @@ class SenderConnection:
         elif isinstance(news, SendFeedbackDatagram):
             (self._sockets.send if self._sockets else self._unsent.append)(news.datagram)
         elif isinstance(news, Silent):
-            self._calls.give_up()
+            self._calls.give_up("the sender is silent")
         elif isinstance(news, Offered):
             self._close_sockets()
-            self._opening = self._driver.start(self._open_sockets(news.offer))
+            self._following = self._driver.start(self._follow_network(news.offer))
         elif isinstance(news, Subscribed):
             self._cause = self._socket_fault = None
             self._close_sockets()
+            self._following = self._driver.start(self._follow_network(None))  # an offer may replace it
             event("subscribed", sender=address, name=self.subscription.name)
             if self.problem:
                 event("cannot decode", logging.ERROR, sender=address, cause=self.problem)
@@ -113,13 +119,35 @@ class SenderConnection:
                 "falling back to the gRPC stream", logging.WARNING, sender=address, cause="UDP does not pass"
             )
 
-    async def _open_sockets(self, offer: datagram_pb2.DatagramOffer) -> None:
-        address = self.subscription.address
+    async def _follow_network(self, offer: datagram_pb2.DatagramOffer | None) -> None:
+        """Keeps sockets open for the offer, and starts afresh when our way to the sender changes."""
         try:
-            self._sockets = await ReceiverSockets.open(offer, address, self._receive)
+            addresses = await resolve(self.subscription.address)
         except OSError as error:
             self._warn_once("cannot use datagrams", str(error))
             return
+        own = list(map(local_address_towards, addresses))
+        self._open_sockets(addresses, offer)
+        while True:
+            await asyncio.sleep(_NETWORK_LOOK_S)
+            earlier, own = own, list(map(local_address_towards, addresses))
+            if moved := own != earlier and any(own):
+                self._calls.give_up("this machine's address has changed")
+            if moved or (self._sockets and self._sockets.has_lost_group()):
+                self._open_sockets(addresses, offer)
+
+    def _open_sockets(self, addresses: list[Address], offer: datagram_pb2.DatagramOffer | None) -> None:
+        if offer is None:
+            return
+        try:
+            group = parse_group(f"{offer.group_host}:{offer.group_port}") if offer.group_host else None
+            targets = [(host, offer.port & 0xFFFF or port, *scope) for host, port, *scope in addresses]
+            earlier, self._sockets = self._sockets, ReceiverSockets(targets, group, self._receive)
+        except (OSError, ValueError) as error:
+            self._warn_once("cannot use datagrams", str(error))
+            return
+        if earlier:
+            earlier.close()
         if self._sockets.group_error:
             self._warn_once("not in the multicast group", self._sockets.group_error)
         while self._unsent:
@@ -132,11 +160,11 @@ class SenderConnection:
         self._socket_fault = cause
 
     def _close_sockets(self) -> None:
-        if self._opening:
-            self._opening.cancel()
+        if self._following:
+            self._following.cancel()
         if self._sockets:
             self._sockets.close()
-        self._opening = self._sockets = None
+        self._following = self._sockets = None
         self._unsent.clear()
 
     def _receive(self, datagram: bytes, arrived_ms: float, multicast: bool) -> None:

@@ -12,7 +12,7 @@ from roadcast.service.clocks import Clock, on_clock
 from roadcast.service.host import Ports
 from roadcast.service.logs import event
 from roadcast.transport.driver import Driver
-from roadcast.transport.udp import SenderSocket
+from roadcast.transport.sender_socket import SenderSocket
 
 
 @dataclass(frozen=True)
