@@ -204,7 +204,9 @@ class Receiver(_Woken):
         return self.world.now_ms + self.skew_ms
 
     def hear(self, datagram, _, multicast):
-        for announcement, data, complete in self.endpoint.receive(datagram, self.now_ms, multicast=multicast):
+        for announcement, data, complete, _ in self.endpoint.receive(
+            datagram, self.now_ms, multicast=multicast
+        ):
             frame = self.sender.frames[announcement.frame - 1]
             assert frame.data.startswith(data)
             if frame.number not in self.held:

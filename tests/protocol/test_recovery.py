@@ -55,6 +55,20 @@ def test_a_call_that_returns_after_the_receiver_gave_up_its_keys(kind, call_down
     assert_well(sender, peer, kind)
 
 
+@pytest.mark.parametrize("kind", ["unicast", "multicast"])
+@pytest.mark.parametrize("frames", [7, 13])
+def test_pictures_are_soon_back_after_a_fade_that_is_too_short_to_fall_back(kind, frames):
+    """The sender has gone on predicting, from more frames than can be repaired in time."""
+    sender, peer = joined(kind)
+    sender.udp.kbps = 1000
+    sender.play(20)
+    peer.udp_faded = BOTH
+    sender.play(frames)
+    peer.udp_faded = frozenset()
+    receipts = sender.play(30)[8:-2]
+    assert on_time(peer.receiver.pictures, receipts) == 1
+
+
 def test_a_sender_that_is_dropped_and_added_while_the_goodbye_is_lost():
     sender, peer = joined()
     peer.udp_faded = BOTH

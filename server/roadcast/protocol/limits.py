@@ -11,6 +11,9 @@ MAX_PREDICTED_PIXELS = 4 * 640 * 360
 """As coded, over one sender's predicted streams: four of 720p. Each takes about 32 MB at either end."""
 CAMERAS_KEPT = 16 * MAX_STREAMS
 """A receiver keeps this many of a sender's calibrations: those with the highest ids."""
+LONGEST_CATCH_UP = 3
+"""A receiver that would have to decode more frames than this before it can show one is better off with a
+still."""
 FALL_BACK_MS = 1500.0
 """If no datagram has passed this long after subscribing, each end says that frames go on the gRPC stream."""
 SILENCE_MS = 3000.0

@@ -108,6 +108,8 @@ class FrameProgress(NamedTuple):
     """The longest prefix of the coded stream that has arrived. It may be empty, or end within a layer."""
     complete: bool
     """Nothing more will come."""
+    lacks_reference: bool = False
+    """It was given up because the frame that it is predicted from was."""
 
 
 class DatagramEndpoint(Protocol):

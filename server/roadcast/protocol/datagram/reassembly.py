@@ -10,6 +10,7 @@ from roadcast.protocol.datagram.erasure import ShardDecoder
 from roadcast.protocol.datagram.frame_header import FrameHeader, read_header
 from roadcast.protocol.datagram.uplink import MAX_WANTS, Want
 from roadcast.protocol.datagram.wire import PacketError
+from roadcast.protocol.limits import LONGEST_CATCH_UP
 from roadcast.protocol.route import FrameProgress
 
 _MOST_OPEN, _MOST_REMEMBERED, _REMEMBERED_MS = 64, 1024, 30_000.0
@@ -176,7 +177,9 @@ class ShardReassembler:
         sound = True
         if frame.header.awaits_reference:
             if reference in self._open and not frame.abandoned:
-                return []
+                if self._is_within_reach(frame):
+                    return []
+                frame.abandoned = True
             sound = self._finished.get(reference, (0, reference not in self._open))[1]
         size_bytes = min(len(frame.decoder.prefix) - frame.header_bytes, frame.header.stream_bytes)
         complete = not (sound and frame.wanting)
@@ -186,7 +189,17 @@ class ShardReassembler:
             return []
         frame.told_bytes = size_bytes
         data = bytes(frame.decoder.prefix[frame.header_bytes : frame.header_bytes + size_bytes])
-        return [FrameProgress(announcement, data, complete)]
+        return [FrameProgress(announcement, data, complete, not sound)]
+
+    def _is_within_reach(self, frame: _Frame) -> bool:
+        """Whether the decoder could still catch up with it, if the frames that it waits for came."""
+        for _ in range(LONGEST_CATCH_UP + 1):
+            if not (frame.header and frame.header.awaits_reference):
+                return True
+            if (awaited := self._open.get(frame.header.announcement.reference_frame & 0xFFFF)) is None:
+                return True
+            frame = awaited
+        return False
 
     def _finish(self, frame: _Frame, *, whole: bool) -> None:
         del self._open[frame.number]

@@ -111,6 +111,8 @@ class FrameAssembler:
             if depth >= frame.held:
                 frame.held, frame.data = depth, data
             frame.complete = progress.complete
+            if progress.lacks_reference and not frame.held:  # or the sender would go on predicting from it
+                self._lose(frame, link_pb2.Ack.LOSS_NO_REFERENCE, now_ms)
             self._advance(frame, now_ms)
         elif depth:
             self._decoder.store(self.origin, announcement, data, depth, now_ms)

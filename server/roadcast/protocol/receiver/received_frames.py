@@ -7,14 +7,12 @@ are given to the decoder when a frame needs them.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from roadcast.protocol.limits import LONGEST_CATCH_UP
 from roadcast.radio.references import Reference
 from roadcast.v1 import link_pb2
 
 _FRAMES_KEPT = 32
 """A quarter of a second at 120 frames a second, and far more than a decoder holds at the usual rates."""
-_LONGEST_CATCH_UP = 3
-"""A receiver that would have to decode more frames than this before it can show one is better off with a
-still."""
 
 
 class StoredFrame(NamedTuple):
@@ -55,7 +53,7 @@ class ReceivedFrames:
         """What a decoder that was given these depths needs first, oldest first; None if that is not here."""
         chain: list[StoredFrame] = []
         while reference and given.get(reference.frame, 0) < reference.depth:
-            if (frame := self.get(reference)) is None or len(chain) == _LONGEST_CATCH_UP:
+            if (frame := self.get(reference)) is None or len(chain) == LONGEST_CATCH_UP:
                 return None
             chain.insert(0, frame)
             reference = frame.reference
