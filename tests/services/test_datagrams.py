@@ -3,6 +3,7 @@
 import asyncio
 import socket
 
+import grpc
 import numpy as np
 import pytest
 
@@ -82,6 +83,24 @@ async def test_a_fault_in_a_state_machine_stops_its_service(kind, entry, monkeyp
         async with rig() as live:
             await live.receiver(await live.sender(), wait=False)
             await asyncio.sleep(PATIENCE_S)
+
+
+async def test_a_sender_that_writes_nonsense_is_only_a_problem_in_the_status():
+    async def subscribe(*_):
+        yield b"\xff\xff"
+
+    server, methods = grpc.aio.server(), {"Subscribe": grpc.stream_stream_rpc_method_handler(subscribe)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("roadcast.v1.Link", methods)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    async with rig() as live:
+        receiver = await live.receiver(f"127.0.0.1:{port}", wait=False)
+
+        async def told():
+            return "no Downlink" in (await receiver.client.receiver_status()).senders[0].problem
+
+        await until(told)
+    await server.stop(0)
 
 
 @pytest.mark.slow

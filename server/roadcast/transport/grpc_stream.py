@@ -155,6 +155,8 @@ class SubscriptionCalls:
 
     async def _read(self, call: Any) -> None:
         while (downlink := await call.read()) is not grpc.aio.EOF:
+            if downlink is None:  # gRPC's word for bytes that it could not parse
+                raise ValueError("the sender's message is no Downlink")
             self._subscription.hear(downlink, self._clock())
             self._step()
 
