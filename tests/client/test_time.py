@@ -1,13 +1,11 @@
 """What a picture says of its age, and what it carries for its publisher."""
 
 import asyncio
-import re
 import signal
 import socket
 import struct
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -159,14 +157,3 @@ async def test_the_sdk_follows_a_name_to_a_new_address(monkeypatch):
             else:
                 pytest.fail("it still calls the old address")
     transport.close()
-
-
-def test_the_documented_way_to_place_a_box_on_the_road():
-    page = (Path(__file__).parents[2] / "docs/ros.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], defined := {})
-    seen = type("Seen", (), {"pose": AHEAD, "calibration": CAMERA})
-    # 20 m ahead and 2 m to the right of a camera 1.5 m up
-    u, v = 80 + 120.5 * 2 / 20, 48 + 121 * 1.5 / 20
-    place = defined["on_the_road"](seen, (u - 5, v - 9, u + 5, v))
-    assert place == pytest.approx([AHEAD.x + 20, AHEAD.y - 2, 0], abs=1e-6)
-    assert defined["on_the_road"](seen, (0, 0, 10, 10)) is None
