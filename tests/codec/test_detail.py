@@ -34,16 +34,16 @@ def test_max_bytes_holds_around_their_start(codec, small_print):
         assert codec.decode(data).shape == small_print.shape
 
 
-def test_a_predicted_frame_borrows_its_references_detail(codec, small_print):
-    moved = np.roll(small_print, (2, 6), (0, 1))
-    qualities = []
-    for reference_depth in (16, 22):
-        encoder, decoder = codec.video_encoder(), codec.video_decoder()
-        decoder.decode(key := encoder.encode(small_print, reference_depth))
-        data = encoder.encode_from(key, moved, 17)
-        assert read_stream(data).header.predicted and read_stream(data).depth == 17
-        qualities.append(cv2.PSNR(moved, decoder.decode(data)))
-    assert qualities[1] > qualities[0] + 3
+@pytest.mark.parametrize("options", [{"depth": 17}, {"max_bytes": 6000}])
+def test_with_room_a_frame_is_predicted_at_full_size(codec, small_print, options):
+    moved = np.roll(small_print, (2, 7), (0, 1))
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    sharp = cv2.PSNR(small_print, decoder.decode(key := encoder.encode(small_print, 22)))
+    data = encoder.encode_from(key, moved, **options)
+    header = read_stream(data).header
+    assert header.predicted and not header.half_size and read_stream(data).depth == 17
+    assert len(data) < len(key) / 4
+    assert cv2.PSNR(moved, decoder.decode(data)) > sharp - 2
 
 
 def test_a_video_stays_sharp_when_references_are_cut_to_any_depth(codec, small_print):

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 
 from roadcast.codec import read_stream
-from roadcast.codec.inter.history import FRAMES_HELD
+from roadcast.codec.sizes import FRAMES_HELD
 
 
 def test_disposable_frames_decode_alike_and_leave_the_history_alone(codec):

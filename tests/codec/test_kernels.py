@@ -6,7 +6,6 @@ import pytest
 
 from roadcast.codec.enlarging import restore
 from roadcast.codec.inter import blurring
-from roadcast.codec.inter.motion_compensation import bordered
 from roadcast.codec.picture import FIXED_POINT_SCALE, pad, working_size
 from roadcast.codec.stream import Header
 from roadcast.codec.transform.patches import DIMENSIONS, PATCH, PatchTransform
@@ -24,9 +23,7 @@ def test_enlarging_is_opencvs_cubic_filter(height, width, workers):
 
 
 def test_blurring_is_a_mean_a_gaussian_and_a_bilinear_enlargement():
-    picture = bordered(
-        np.random.default_rng(0).integers(255 * FIXED_POINT_SCALE, size=(64, 96, 3), dtype=np.uint16)
-    )
+    picture = np.random.default_rng(0).integers(255 * FIXED_POINT_SCALE, size=(64, 96, 3), dtype=np.uint16)
     small = cv2.resize(picture.astype(np.float32), None, fx=1 / 4, fy=1 / 4, interpolation=cv2.INTER_AREA)
     np.testing.assert_allclose(blurring.quartered(picture), small, rtol=1e-6)
     expected = cv2.resize(cv2.GaussianBlur(small, (3, 3), 0), None, fx=4, fy=4)

@@ -23,12 +23,12 @@ def random_stream(rng):
 
 def test_the_layout_is_the_documented_one():
     data = write_stream(Header("abcdef", 1280, 720, half_size=True), [b"\x00\x01\x80"])
-    assert data[:16].hex(" ") == "ca 02 ab cd ef 01 05 00 02 d0 00 03 a6 00 01 80"
+    assert data[:16].hex(" ") == "ca 03 ab cd ef 01 05 00 02 d0 00 03 a6 00 01 80"
     assert len(data) == 20
 
 
 @pytest.mark.parametrize(
-    ("version", "flags", "cause"), [(3, 0, "version 3"), (1, 8, "flags"), (2, 32, "flags")]
+    ("version", "flags", "cause"), [(4, 0, "version 4"), (1, 8, "flags"), (2, 32, "flags")]
 )
 def test_an_unknown_version_or_flag_is_refused(version, flags, cause):
     with pytest.raises(StreamError, match=cause):
@@ -109,14 +109,18 @@ def test_forged_layers_with_right_checksums_do_no_harm(codec, road):
     key, predicted = (encoder.encode(np.ascontiguousarray(road[400:440, 600:660]), 3) for _ in range(2))
     decoder.decode(key)
     headers = [read_stream(data).header for data in (key, predicted)]
-    headers += [replace(header, has_lamps=True) for header in headers]
+    headers += [replace(header, has_spots=True, has_tints=True) for header in headers]
+    headers += [replace(headers[1], has_refresh=True, welcome=True, reference=name) for name in (0, 1)]
+    headers += [replace(headers[0], version=2, has_tints=False, has_spots=True)]
     assert headers[1].predicted
     outcomes = set()
     for index in range(FUZZ_INPUTS // 50):
         takes = int(rng.choice([0, 5, 300, 65535])).to_bytes(2, "big")
         payloads = [(takes + rng.bytes(60))[: rng.integers(62)] for _ in range(rng.integers(1, 4))]
+        if (header := headers[index % len(headers)]).has_refresh:
+            payloads[0] = b"\0\x28" + rng.bytes(4) + takes + rng.bytes(41) + payloads[0]
         try:
-            outcomes.add(decoder.decode(write_stream(headers[index % 4], payloads)).shape)
+            outcomes.add(decoder.decode(write_stream(header, payloads)).shape)
         except StreamError:
             outcomes.add("refused")
     assert outcomes == {(40, 60, 3), "refused"}

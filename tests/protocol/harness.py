@@ -9,8 +9,8 @@ from itertools import count
 
 import numpy as np
 
-from roadcast.codec.inter.history import FRAMES_HELD
 from roadcast.codec.profile import DepthProfile
+from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.codec.stream import LAYER_OVERHEAD_BYTES, Header, read_stream, write_stream
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.datagram.receiver import DatagramReceiver
@@ -59,6 +59,7 @@ class History:
             stream.header.reference is None
             or self.use(stream.checksums[-1])
             or self.use(stream.header.reference)
+            or stream.header.welcome
         )
         if held:
             self.add(stream)
@@ -196,8 +197,9 @@ class SenderNode(Node):
     def _encode(self, work):
         history = self._histories.setdefault(work.buffer, History())
         name = work.reference and read_stream(work.reference).checksums[-1]
+        name = name if name and history.use(name) else None
         header = Header(
-            MODEL, WIDTH, HEIGHT, True, name if name and history.use(name) else None, work.disposable
+            MODEL, WIDTH, HEIGHT, True, name, work.disposable, welcome=work.welcome and bool(name)
         )
         menu, payloads, size_bytes = self.costs.menu(HEIGHT, WIDTH, header.predicted), [], header.size_bytes
         for end in menu.size_bytes[: work.depth] * self.detail:

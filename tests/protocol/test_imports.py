@@ -13,7 +13,7 @@ print(*sys.modules)
 """
 
 
-@pytest.mark.parametrize("package", ["roadcast.radio"])
+@pytest.mark.parametrize("package", ["roadcast.protocol", "roadcast.radio"])
 def test_it_loads_no_runtime_compiler_or_picture_library(package):
     loaded = subprocess.check_output([sys.executable, "-c", _IMPORT_ALL, package], text=True).split()
     assert package in loaded

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from roadcast.codec import Codec, MissingReferenceError, read_stream
-from roadcast.codec.inter.history import FRAMES_HELD
+from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.radio.references import MOST_PREDICTED, Reference, References
 
 

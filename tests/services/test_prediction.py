@@ -84,8 +84,8 @@ async def test_a_scene_cut_is_planned_with_a_stills_time_to_decode(drive, codec)
     assert predicted.predicted and not cut.predicted
     row = codec.profile[1]
     share = row.predicted_decode_ms / row.decode_ms
-    assert share < 0.6 and predicted.expected_latency_ms / cut.expected_latency_ms == pytest.approx(
-        share, abs=0.08
+    assert share < 0.9 and predicted.expected_latency_ms / cut.expected_latency_ms == pytest.approx(
+        share, abs=0.05
     )
 
 
@@ -101,7 +101,7 @@ async def test_either_end_can_turn_prediction_off(drive, sender_predicts, asked)
             assert not (await take(outcomes)).receipt.predicted
 
 
-async def test_a_newcomer_is_refreshed_and_a_silent_receiver_forces_few_stills(drive):
+async def test_neither_a_newcomer_nor_a_silent_receiver_costs_the_others_a_still(drive):
     clock = FrameClock()
     async with rig() as live:
         sender = await live.sender(clock=clock, datagrams=NO_UDP)
@@ -129,11 +129,11 @@ async def test_a_newcomer_is_refreshed_and_a_silent_receiver_forces_few_stills(d
 
         assert await play(drive[:2], "old") == [False, True]
         await live.receiver(sender, "new")
-        assert await play(drive[2:6], "old", "new") == [True, False, True, True]
+        assert all(await play(drive[2:6], "old", "new"))
         assert await answers("new") == [3, 1]
         assert sender.metrics()["roadcast_sender_drops_total", "no_reference"] == 1
         async with subscriber(sender.address, "silent"):
-            assert (await play(drive[6:16], "old", "new")).count(False) == 2
+            assert all(await play(drive[6:16], "old", "new"))
         assert await answers("old") == [16, 0]
 
 

@@ -104,7 +104,7 @@ def test_a_column_can_be_named(saved):
 
 
 def test_recorded_traces_as_they_are(shared):
-    traces = read_traces([shared / "data/traces"])
+    traces = read_traces([path for path in (shared / "data/traces").iterdir() if "uplink" not in path.name])
     assert {name: (len(trace.times_s), trace.at(0)) for name, trace in traces.items()} == {
         "cicv5g-arterial.txt": (950, 23),
         "ucc5g-drive.csv": (340, -9),

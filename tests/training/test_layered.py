@@ -59,7 +59,7 @@ def test_the_exported_transform_is_the_trained_one(run, model):
 
 
 def test_a_model_records_that_it_borrowed_the_shipped_importance_network(model, pictures):
-    origins = read_origins(model, ["importance", "even", "predicted", "detail"])
+    origins = read_origins(model, ["importance", "even", "detail"])
     assert BDD100K in origins.pop("importance")
     assert {origin.source for sources in origins.values() for origin in sources} == {pictures.name}
     said = list(restrictions(read_origins(model, ["importance", "even"])))

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec import Codec
-from roadcast.codec.picture import CELL, wants_half_size
+from roadcast.codec.picture import CELL
+from roadcast.codec.sizes import wants_half_size
 from roadcast.evaluation.material import SEGMENT_FRAMES, SourceFrame
 from roadcast.evaluation.peers import Importance
 from roadcast.evaluation.results import FOCUS_OFF, FOCUS_ON, STILLS

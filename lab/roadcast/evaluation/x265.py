@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec.picture import wants_half_size, working_size
+from roadcast.codec.picture import working_size
+from roadcast.codec.sizes import wants_half_size
 from roadcast.media.pictures import Rgb
 
 BLOCK = 16

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from typing_extensions import Self
 
-from roadcast.codec.inter.history import FRAMES_HELD
+from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.references import Reference, References

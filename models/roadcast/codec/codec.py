@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.layers import ONE_CODEWORD, deepest
 from roadcast.codec.focus.importance import Focus
 from roadcast.codec.frame import PreparedFrame
+from roadcast.codec.inter.refresh import EMPTY_REFRESH
 from roadcast.codec.inter.video import KEY_INTERVAL, VideoDecoder, VideoEncoder
 from roadcast.codec.intra import still
 from roadcast.codec.memory import check_memory
-from roadcast.codec.model import Model
+from roadcast.codec.model import DETAIL, VIDEO, VIDEO_FINE, Model
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.profile import SHIPPED_MODEL, Profile, read_profile
 from roadcast.codec.stream import Header, StreamError, read_stream, write_stream
@@ -44,7 +46,7 @@ class Codec:
     @property
     def predicts(self) -> bool:
         """Whether a video encoder can predict; if not, all its frames are stills."""
-        return self.model.predicted is not None
+        return self.model.layered
 
     @property
     def depths(self) -> tuple[int, ...]:
@@ -69,18 +71,22 @@ class Codec:
         self._round_trips(rgb[:128, :128], self.depths[-1], True)
 
     def _round_trips(self, rgb: Rgb, depth: int, focus: bool) -> None:
-        """As a still, and as a predicted frame if the model has those."""
+        """As a still, and if the model has those as predicted frames, which a newcomer joins."""
         encoder, decoder = self.video_encoder(), self.video_decoder()
-        for _ in range(1 + self.predicts):
-            decoder.decode(encoder.encode(rgb, depth, focus=focus))
+        decoder.decode(encoder.encode(rgb, depth, focus=focus))
+        newcomer = self.video_decoder()
+        for welcome in (True, False) * self.predicts:
+            newcomer.decode(encoder.encode(rgb, depth, focus=focus, welcome=welcome))
 
     def warm_up_decoding(self) -> None:
         """The same for a program that only decodes, and so need not hold the encoders."""
         decoder, reference = self.video_decoder(), None
-        for variant in self.model.variants.values():  # by name, so stills come before predicted frames
-            if variant is self.model.detail:
+        for variant in sorted(self.model.writing(), key=lambda each: each.folder.name):  # stills come first
+            name = variant.folder.name
+            if name == DETAIL:
+                variant.warm_up_decoding()
                 continue
-            predicted = variant is self.model.predicted
+            predicted = name in (VIDEO, VIDEO_FINE)
             header = Header(
                 variant.settings.model_id,
                 1280,
@@ -88,13 +94,17 @@ class Codec:
                 self.layered,
                 reference if predicted else None,
                 alignment=self.model.alignment,
-                has_lamps=self.layered,
+                has_spots=self.layered,
+                has_tints=self.layered and not predicted,
             )
             data = write_stream(header, [ONE_CODEWORD] * (variant.settings.depth or 1))
             decoder.decode(data)
             reference = read_stream(data).checksums[-1]
-        if full_size := self.model.detail:
-            full_size.warm_up_decoding()
+        if self.layered:
+            first = EMPTY_REFRESH + ONE_CODEWORD
+            self.video_decoder().decode(
+                write_stream(replace(header, welcome=True, has_refresh=True), [first])
+            )
 
     def encode(
         self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
@@ -109,7 +119,7 @@ class Codec:
             raise StreamError("the stream is a predicted frame: it needs a video decoder, and earlier frames")
         check_memory(self.model.variant_for(stream.header), stream, in_video=False)
         base = restore(still.decode(self.model, stream)[0], stream.header, self.model.workers)
-        return detail.decode(self.model, stream, base, None)
+        return detail.decode(self.model, stream, base)
 
     def video_encoder(self, key_interval: int = KEY_INTERVAL) -> VideoEncoder:
         return VideoEncoder(self.model, key_interval)

@@ -13,6 +13,7 @@ from roadcast.codec.focus.importance import Focus, RoadUsers, find_road_users, g
 from roadcast.codec.focus.salience import Contrast, contrast
 from roadcast.codec.model import Model, Variant
 from roadcast.codec.picture import CELL, Rgb
+from roadcast.codec.sizes import wants_half_size
 from roadcast.codec.stream import BASE_DEPTH, Header
 
 
@@ -45,7 +46,7 @@ class PreparedFrame:
         if max_bytes is None and depth not in model.depths:
             raise ValueError(f"this model offers depths {', '.join(map(str, model.depths))}, not {depth}")
         focused = model.layered and not is_off(focus)
-        half_size = model.layered and picture.wants_half_size(height, width)
+        half_size = model.layered and wants_half_size(height, width)
         model_id = model.still_variant(focused).settings.model_id
         header = Header(model_id, width, height, half_size, alignment=model.alignment, disposable=disposable)
         blank = blank_focus_map(header).astype(np.float32)

@@ -1,7 +1,7 @@
 """A model folder: the profile, the importance network, and a subfolder for each variant.
 
 A variant is an encoder, a decoder and a quantizer that belong together. `even` and `focus` code layered
-stills, `predicted` codes what motion does not predict, `detail` codes the layers at full size, and
+stills and `detail` their layers at full size. `video` and `video-fine` code what motion does not predict.
 `depth-NN` serves one depth, as in the paper.
 """
 
@@ -10,20 +10,24 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.intra.budget import Budget
-from roadcast.codec.picture import ALIGNMENT, CELL
+from roadcast.codec.picture import ALIGNMENT, CELL, LARGEST_ALIGNMENT
 from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.codec.stream import BASE_DEPTH, MAX_DEPTH, Header, StreamError
 from roadcast.codec.transform.graphs import DECODER_FILE, PATCHES_FILE, Transform, open_transform
 from roadcast.codec.workers import ALONE, Workers
 from roadcast.inference.sessions import Provider, Session, open_session
 
-EVEN, FOCUS, PREDICTED, DETAIL = "even", "focus", "predicted", "detail"
+EVEN, FOCUS, DETAIL, VIDEO, VIDEO_FINE = "even", "focus", "detail", "video", "video-fine"
+_PREDICTED_VARIANTS = {1: ("predicted",), 2: ("predicted",), 3: (VIDEO, VIDEO_FINE)}
+"""By format version."""
+POST_FILTER_FILE = "post_filter.onnx"
 RETIRED_FOLDER = "retired"
 """Holds a folder for each earlier model, with only what is needed to decode its streams."""
 IMPORTANCE_FILE = "importance.onnx"
@@ -68,6 +72,16 @@ class Variant:
     def transform(self) -> Transform:
         return open_transform(self._intact_folder, self.workers, self._provider)
 
+    @cached_property
+    def post_filter(self) -> Session | None:
+        """It is outside the prediction loop, so it is no part of the variant's name."""
+        file = self.folder / POST_FILTER_FILE
+        return (
+            open_session(file, threads=self.workers.threads, provider=self._provider)
+            if file.exists()
+            else None
+        )
+
     def warm_up_decoding(self) -> None:
         cells = max(self.quantizer.largest_stride, ALIGNMENT) // CELL
         coding = RvqCoding(self.quantizer, np.zeros((cells, cells), np.uint8))
@@ -87,7 +101,6 @@ class Model:
         files = sorted(folder.glob(f"*/{_SETTINGS_FILE}"))
         self.variants = {file.parent.name: Variant(file.parent, self.workers, provider) for file in files}
         self.layered = EVEN in self.variants or FOCUS in self.variants
-        self.predicted = self.variants.get(PREDICTED) if self.layered else None
         self.detail = self.variants.get(DETAIL) if self.layered else None
         retired = sorted(folder.glob(f"{RETIRED_FOLDER}/*/*/{_SETTINGS_FILE}"))
         self.retired = [Variant(file.parent, self.workers, provider) for file in retired]
@@ -101,15 +114,26 @@ class Model:
         names = ((FOCUS, EVEN) if focus else (EVEN, FOCUS)) + (depth_name(self.depths[0]),)
         return next(self.variants[name] for name in names if name in self.variants)
 
-    @cached_property
+    def video_variant(self, fine: bool) -> Variant:
+        """These fit any camera, so a model without its own uses the shipped ones."""
+        name = VIDEO_FINE if fine else VIDEO
+        return self.variants.get(name) or self._shipped.variants[name]
+
+    def writing(self) -> set[Variant]:
+        """The variants that its streams name."""
+        video = {self.video_variant(fine) for fine in (False, True) if self.layered}
+        return video | {each for name, each in self.variants.items() if name not in _PREDICTED_VARIANTS[2]}
+
+    @property
     def alignment(self) -> int:
         """What its working pictures are padded to multiples of."""
-        variants = (self.still_variant(focus=True), self.predicted)
-        return max(ALIGNMENT, *(variant.quantizer.largest_stride for variant in variants if variant))
+        return LARGEST_ALIGNMENT if self.layered else ALIGNMENT
 
     def variant_for(self, header: Header) -> Variant:
         variant = self._named(header.model_id)
-        if variant.folder.name == DETAIL or header.predicted != (variant.folder.name == PREDICTED):
+        name = variant.folder.name
+        is_for_stills = name not in (DETAIL, *chain(*_PREDICTED_VARIANTS.values()))
+        if not (name in _PREDICTED_VARIANTS[header.version] if header.predicted else is_for_stills):
             raise StreamError(
                 f"the stream's header names model {header.model_id} for the wrong kind of frame"
             )

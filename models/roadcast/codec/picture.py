@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec.profile import PROFILE_PIXELS
 from roadcast.codec.stream import Header, size_fault
 
 Rgb = NDArray[np.uint8]
+FixedPoint = NDArray[np.uint16]
+"""A picture in parts of a level; see `FIXED_POINT_SCALE`."""
 _Value = TypeVar("_Value", np.uint8, np.uint16)
 
 ALIGNMENT, LARGEST_ALIGNMENT = 32, 64
@@ -19,9 +20,7 @@ CELL = 16
 
 FIXED_POINT_SCALE = 128
 """Video is held in these parts of a level. Whole levels would let rounding add up from frame to frame."""
-
-# At a few kilobytes a frame, nothing finer than half size survives in a picture larger than this.
-_FULL_SIZE_PIXELS = 640 * 480
+WHITE = 255.0 * FIXED_POINT_SCALE
 
 
 def checked(rgb: object) -> Rgb:
@@ -32,20 +31,6 @@ def checked(rgb: object) -> Rgb:
     if fault := size_fault(rgb.shape[1], rgb.shape[0]):
         raise ValueError(fault)
     return np.ascontiguousarray(rgb)
-
-
-def wants_half_size(height: int, width: int) -> bool:
-    return height * width > _FULL_SIZE_PIXELS
-
-
-def coded_pixels(height: int, width: int) -> float:
-    """What a layered model works on, and so what its time and memory follow."""
-    return height * width / (4 if wants_half_size(height, width) else 1)
-
-
-def work_scale(height: int, width: int, layered: bool) -> float:
-    """A frame's work against that of a profiled one. At 640x480, which is not halved, it is more."""
-    return (4 * coded_pixels(height, width) if layered else height * width) / PROFILE_PIXELS
 
 
 def working_size(height: int, width: int, half_size: bool) -> tuple[int, int]:
@@ -59,6 +44,25 @@ def padded_size(height: int, width: int, alignment: int = ALIGNMENT) -> tuple[in
 
 def padded_working_size(header: Header) -> tuple[int, int]:
     return padded_size(*working_size(header.height, header.width, header.half_size), header.alignment)
+
+
+def to_fixed_point(picture: Rgb) -> FixedPoint:
+    return np.multiply(picture, FIXED_POINT_SCALE, dtype=np.uint16)
+
+
+def rounded(picture: FixedPoint) -> Rgb:
+    return np.asarray(cv2.convertScaleAbs(picture, alpha=1 / FIXED_POINT_SCALE), np.uint8)
+
+
+def bordered(picture: NDArray[_Value], border: int) -> NDArray[_Value]:
+    """Its edges are repeated."""
+    return np.asarray(
+        cv2.copyMakeBorder(picture, border, border, border, border, cv2.BORDER_REPLICATE), picture.dtype
+    )
+
+
+def grey(rgb: Rgb) -> Rgb:
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)
 
 
 def halve(picture: NDArray[_Value]) -> NDArray[_Value]:

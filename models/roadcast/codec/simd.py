@@ -171,6 +171,8 @@ store = cast(_Store, _instruction(types.void, _store, 3))
 """Integers are rounded, and must be in range."""
 load_dozen = cast(_Load, _instruction(_TYPE, partial(_load, count=DOZEN), 2))
 store_dozen = cast(_Store, _instruction(types.void, partial(_store, count=DOZEN), 3))
+load_half = cast(_Load, _instruction(_TYPE, partial(_load, count=WIDTH // 2), 2))
+store_half = cast(_Store, _instruction(types.void, partial(_store, count=WIDTH // 2), 3))
 load_pixel = cast(_Load, _instruction(_TYPE, partial(_load, count=3), 2))
 """Its three values, over and over."""
 broadcast_at = cast(_Load, _instruction(_TYPE, partial(_load, count=1), 2))
@@ -201,6 +203,12 @@ def _load_shorts(builder: Any, data: Any, offset: Any) -> Any:
     return builder.zext(_read(builder, data, offset, WIDTH), ir.VectorType(_SHORT, WIDTH))
 
 
+def _load_two_rows(builder: Any, data: Any, offset: Any, pitch: Any) -> Any:
+    rows = (_read(builder, data, at, WIDTH // 2) for at in (offset, builder.add(offset, pitch)))
+    joined = builder.shuffle_vector(*rows, ir.VectorType(_INT, WIDTH)(list(range(WIDTH))))
+    return builder.zext(joined, ir.VectorType(_SHORT, WIDTH))
+
+
 def _add_products(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     products = builder.mul(_widened(builder, first, True), _widened(builder, second, True))
     even, odd = (_lanes(builder, products, range(start, first.type.count, 2)) for start in (0, 1))
@@ -225,6 +233,8 @@ _SHORTS, _PAIRS = _VectorType("short", WIDTH), _VectorType("short", 2 * WIDTH)
 
 load_shorts = cast(_Load, _instruction(_SHORTS, _load_shorts, 2))
 """From bytes or shorts."""
+load_two_rows = cast(Callable[[NDArray[Any], int, int], Vector], _instruction(_SHORTS, _load_two_rows, 3))
+"""Shorts from eight bytes, and from eight more that lie a pitch further on."""
 store_shorts = cast(_Store, _instruction(types.void, _write, 3))
 broadcast_short = cast(
     Callable[[int], Vector],

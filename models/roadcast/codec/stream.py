@@ -18,14 +18,22 @@ MAX_PIXELS = 8192 * 4320
 MAX_DETAIL_PIXELS = 4096 * 3072
 """A larger picture's detail layers are empty."""
 MAX_PAYLOAD_BYTES, MAX_DETAIL_PAYLOAD_BYTES = 0xFFFF, 0x1FFFFF
-FORMAT_VERSION = 2
-"""Version 1 is version 2 with only the first two flags, and without detail layers."""
+FORMAT_VERSION = 3
 
 _MAGIC = 0xCA
 _HEADER = struct.Struct(">BB3sBHH")
 _CHECKSUM = struct.Struct(">I")
-_HALF_SIZE, _PREDICTED, _DISPOSABLE, _ALIGNED_TO_64, _HAS_LAMPS = 1, 2, 4, 8, 16
-_KNOWN_FLAGS = {1: 3, 2: 31}
+_PREDICTED, _ALIGNED_TO_64 = 2, 8
+_FLAGS = {
+    "half_size": 1,
+    "disposable": 4,
+    "has_spots": 16,
+    "has_tints": 32,
+    "welcome": 64,
+    "has_refresh": 128,
+}
+"""The others, by their names in `Header`."""
+_KNOWN_FLAGS = {1: 3, 2: 31, 3: 255}
 """By format version."""
 
 LAYER_OVERHEAD_BYTES = 3 + _CHECKSUM.size
@@ -60,8 +68,15 @@ class Header:
     """A non-reference frame: nothing is predicted from it, so neither end keeps it."""
     alignment: int = 32
     """The working picture is padded to multiples of this: 32 or 64."""
-    has_lamps: bool = False
-    """The first layer lists lamps, whose colour the decoder upholds."""
+    has_spots: bool = False
+    """The first layer lists spots, whose colour the decoder upholds."""
+    has_tints: bool = False
+    """A still's first layer gives the mean colour of each block."""
+    welcome: bool = False
+    """A predicted frame that a decoder can also start from, without the reference."""
+    has_refresh: bool = False
+    """A predicted frame's first layer has a part for decoders that started so."""
+    version: int = FORMAT_VERSION
 
     @property
     def predicted(self) -> bool:
@@ -106,10 +121,10 @@ def count_bytes(layer: int) -> int:
 
 
 def write_stream(header: Header, payloads: Iterable[bytes]) -> bytes:
-    flags = _HALF_SIZE * header.half_size | _PREDICTED * header.predicted | _DISPOSABLE * header.disposable
-    flags |= _ALIGNED_TO_64 * (header.alignment == 64) | _HAS_LAMPS * header.has_lamps
+    flags = _PREDICTED * header.predicted | _ALIGNED_TO_64 * (header.alignment == 64)
+    flags |= sum(flag for name, flag in _FLAGS.items() if getattr(header, name))
     model_id = bytes.fromhex(header.model_id)
-    parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, model_id, flags, header.width, header.height)]
+    parts = [_HEADER.pack(_MAGIC, header.version, model_id, flags, header.width, header.height)]
     if header.reference is not None:
         parts.append(_CHECKSUM.pack(header.reference))
     checksum = zlib.crc32(b"".join(parts))
@@ -141,9 +156,11 @@ def read_stream(data: bytes, depth: int | None = None) -> Stream:
         raise StreamError(f"the stream's header has unknown flags {flags:#04x}")
 
     reference = _CHECKSUM.unpack_from(data, _HEADER.size)[0] if flags & _PREDICTED else None
-    half_size, disposable, has_lamps = (bool(flags & flag) for flag in (_HALF_SIZE, _DISPOSABLE, _HAS_LAMPS))
+    named = {name: bool(flags & flag) for name, flag in _FLAGS.items()}
     alignment = 64 if flags & _ALIGNED_TO_64 else 32
-    header = Header(model_id.hex(), width, height, half_size, reference, disposable, alignment, has_lamps)
+    header = Header(
+        model_id.hex(), width, height, reference=reference, alignment=alignment, version=version, **named
+    )
 
     payloads: list[bytes] = []
     ends: list[int] = []

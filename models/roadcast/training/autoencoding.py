@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from roadcast.codec.entropy.codeword_search import Floats
@@ -23,7 +23,7 @@ from roadcast.training.cuda_graphs import Function, replayed
 from roadcast.training.frames import POOL_SIZE, Pool, recoloured, working_picture
 from roadcast.training.loop import Stage
 from roadcast.training.machine import Machine
-from roadcast.training.networks import HINTS, Autoencoder, Conv, Head
+from roadcast.training.networks import HINTS, Autoencoder, bear_rounding, muon_and_adam
 
 Levels = NDArray[np.uint8]
 
@@ -75,13 +75,7 @@ class AutoencodingStage(Stage):
             self.batch_size, self.crop = _GPU_BATCH, _GPU_CROP
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        convs = [module for module in self.autoencoder.modules() if isinstance(module, Conv)]
-        hidden: list[nn.Parameter] = [conv.weight for conv in convs if not isinstance(conv, Head)]
-        rest = [p for p in self.autoencoder.parameters() if not any(p is weight for weight in hidden)]
-        return [
-            torch.optim.Muon(hidden, self.learning_rate, weight_decay=0.05),
-            torch.optim.AdamW(rest, self.learning_rate / 4, (0.9, 0.99), weight_decay=0.0, fused=True),
-        ]
+        return muon_and_adam(self.autoencoder, self.learning_rate)
 
     def prepare(self) -> None:
         """Fit whatever is fitted before the first step, on the CPU."""
@@ -129,7 +123,7 @@ class AutoencodingStage(Stage):
         return (errors * weights).sum()
 
     def record(self) -> None:
-        self._add_quantization_noise()
+        bear_rounding(self.autoencoder, True)
         batch = next(self.batches(np.random.default_rng(0)))
         pictures, emphasis = batch.pictures.to(self._where.device), batch.emphasis.to(self._where.device)
         hints = torch.full((len(pictures), HINTS, *batch.levels.shape[1:]), 0.5, device=pictures.device)
@@ -143,16 +137,11 @@ class AutoencodingStage(Stage):
         with self._where.autocast():
             self._encode[0], self._loss[0] = replayed((self._encode[0], self._loss[0]), examples)
 
-    def _add_quantization_noise(self) -> None:
-        for module in self.autoencoder.modules():
-            if isinstance(module, Conv):
-                module.quantization_noise = True
-
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, float]]:
         device = self._where.device
         pictures, emphasis = (each.to(device, non_blocking=True) for each in (batch.pictures, batch.emphasis))
         if self.share_done >= _NOISE_FROM and not self._where.replays:
-            self._add_quantization_noise()
+            bear_rounding(self.autoencoder, True)
         with self._where.autocast():
             latents = self._encode[0](pictures)
             left_out, hints, weights, size_bytes = self.through_quantizer(latents, batch)

@@ -21,21 +21,21 @@ from roadcast.codec.model import (
     EVEN,
     FOCUS,
     IMPORTANCE_FILE,
-    PREDICTED,
     QUANTIZER_FILE,
     Model,
     depth_name,
     write_settings,
 )
-from roadcast.codec.picture import CELL, Rgb, halve, pad, shrink, wants_half_size
+from roadcast.codec.picture import CELL, Rgb, halve, pad, shrink
+from roadcast.codec.sizes import wants_half_size
 from roadcast.codec.transform.graphs import DECODER_FILE, ENCODER_FILE, PATCHES_FILE, Feed, SplitTransform
 from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.media.pictures import read_picture
 from roadcast.media.progress import progress
-from roadcast.media.sources import frames
 from roadcast.perception import Detector
 from roadcast.training import paper
+from roadcast.training.fit_video import check_clips, write_video_variants
 from roadcast.training.frames import fingerprint, read_training_sets, shuffled
 from roadcast.training.graphs import (
     CALIBRATION_FRAMES,
@@ -43,10 +43,9 @@ from roadcast.training.graphs import (
     network_graphs,
     picture_feeds,
 )
-from roadcast.training.linear_variants import write_detail, write_predicted
+from roadcast.training.linear_variants import write_detail
 from roadcast.training.loop import read_checkpoint, say
 from roadcast.training.machine import CPU
-from roadcast.training.motions import sequences
 from roadcast.training.networks import PyramidAutoencoder
 from roadcast.training.origins import (
     IMPORTANCE,
@@ -117,13 +116,12 @@ def export(run_path: Path, model: Path, options: Options) -> None:
                     options.fit_frames, options.order, smoothing
                 )
         if not fixed:
-            moving = sequences(datasets, options.clips, np.random.default_rng(0))
-            count = min(options.fit_frames, 4 * sum(map(len, datasets)))
-            write_predicted(draft, moving, count)
             write_detail(draft, _pictures(datasets[-1:], options.fit_frames // _FRAMES_FOR_A_DETAIL, DETAIL))
-        write_measured_profile(draft, aside, options.profile_frames, options.detector)
-        origins = _origins(run, draft, names, options.clips)
+        origins = _origins(run, draft, names)
         write_origins(draft, origins)
+        if options.clips:
+            write_video_variants(draft, options.clips, options.fit_frames)
+        write_measured_profile(draft, aside, options.profile_frames, options.detector)
         for made in draft.iterdir():
             if made.is_file():
                 shutil.copyfile(made, model / made.name)
@@ -134,10 +132,10 @@ def export(run_path: Path, model: Path, options: Options) -> None:
         say(sentence)
 
 
-def _origins(run: RunFolder, draft: Path, names: list[str], clips: list[Path]) -> Origins:
+def _origins(run: RunFolder, draft: Path, names: list[str]) -> Origins:
     """`names` are the variants that the run trained. Parts that the folder had before keep their record."""
     parts = [IMPORTANCE, *Model(draft).variants]
-    fitted = {PREDICTED: [own_pictures(run.sources() + clips)], DETAIL: [own_pictures(run.sources()[-1:])]}
+    fitted = {DETAIL: [own_pictures(run.sources()[-1:])]}
     earlier = read_origins(draft, parts) if (draft / ORIGINS_FILE).exists() else {}
     origins = fitted | run.origins(names) | earlier
     return {part: origins.get(part, [UNRECORDED]) for part in parts}
@@ -168,11 +166,7 @@ def _depth_names(run: RunFolder, model: Path, options: Options) -> list[str]:
 
 
 def _check_files(options: Options) -> None:
-    for clip in options.clips:
-        if not clip.is_file():
-            raise ValueError(f"{clip} is not a file")
-        if not list(islice(frames(str(clip)), 1)):
-            raise ValueError(f"{clip} holds no frames")
+    check_clips(options.clips)
     if options.detector:
         Detector.load(options.detector)
 

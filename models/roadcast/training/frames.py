@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 import cv2
 import numpy as np
 
-from roadcast.codec.picture import Rgb, extend, shrink, wants_half_size
+from roadcast.codec.picture import Rgb, extend, shrink
+from roadcast.codec.sizes import wants_half_size
 from roadcast.media.dataset import Dataset, Sample, read_dataset
 from roadcast.media.pictures import read_picture
 

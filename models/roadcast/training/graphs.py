@@ -18,6 +18,7 @@ from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 from torch.export import Dim
 
+from roadcast.codec.inter.post_filter import FEATURES, QUAD
 from roadcast.codec.picture import ALIGNMENT, CELL, LARGEST_ALIGNMENT, pad
 from roadcast.codec.transform.graphs import DECODER_FILE, ENCODER_FILE, Feed
 from roadcast.codec.transform.patches import PATCH
@@ -27,7 +28,7 @@ from roadcast.training.cuda_graphs import Function
 from roadcast.training.frames import shuffled, working_picture
 from roadcast.training.importance_network import ImportanceNetwork
 from roadcast.training.linear_transform import LinearTransform, from_tokens, to_tokens
-from roadcast.training.networks import HINTS, Autoencoder, PyramidAutoencoder
+from roadcast.training.networks import HINTS, Autoencoder, PostFilter, PyramidAutoencoder
 
 _Input = tuple[Tensor, dict[int, Any]]
 """An example, and the axes whose size is free."""
@@ -41,6 +42,7 @@ _LEARNED = (
     "networks.Head",
     "networks._Block",
     "networks._Trunk",
+    "networks.PostFilter",
     "importance_network._Features",
 )
 _LEARNED_PREFIX = "learned"
@@ -48,6 +50,11 @@ _LEARNED_PREFIX = "learned"
 
 def importance_graph(network: ImportanceNetwork) -> bytes:
     return _picture_graph(Function(network, ImportanceNetwork.forward))
+
+
+def post_filter_graph(network: PostFilter) -> bytes:
+    features = _Grids(LARGEST_ALIGNMENT).last(QUAD, FEATURES, torch.uint8)
+    return _graph(Function(network, PostFilter.forward), {"features": features})
 
 
 def whole_graphs(autoencoder: Autoencoder) -> tuple[bytes, bytes]:

@@ -79,6 +79,8 @@ class _Level(nn.Module):
     def __init__(self, side: int, inputs: int, split: Split, centre: float = 0.0) -> None:
         super().__init__()
         self.side, self.sizes, self.centre = side, split, centre
+        self.gains: Tensor | None = None
+        """On each component of the band."""
         self.register_buffer("basis", torch.zeros(inputs * side**2, split.passed_on + split.kept))
         self.register_buffer("lifting", torch.zeros(split.lifted or split.kept, split.passed_on, 3, 3))
         if split.lapped:
@@ -104,11 +106,13 @@ class _Level(nn.Module):
             components = components - self.centre * self.basis.sum(0)
         coarse, band = components[..., : self.sizes.passed_on], components[..., self.sizes.passed_on :]
         band = torch.cat(self._lift(coarse, band, -1), 3)
+        band = band if self.gains is None else band * self.gains
         return coarse, functional.pad(band, (0, -self.sizes.kept % DIMENSIONS))
 
     def join(self, coarse: Tensor | None, band: Tensor) -> Tensor:
         """Undo `split`, up to the patches."""
         components = band[..., : self.sizes.kept]
+        components = components if self.gains is None else components * (1 / self.gains)
         if coarse is not None:
             components = torch.cat([coarse, *self._lift(coarse, components, 1)], 3)
         patches = components @ self.basis.T
@@ -159,39 +163,23 @@ class LinearTransform(nn.Module):
             level.fit(grid)
             grid = level.split(grid)[0]
         if any(level.sizes.lapped for level in self._levels):
-            self._fit_laps(self._levels[0].split(pictures)[0])
+            _descend(self._levels[1:], self._levels[0].split(pictures)[0], _LAP_QUANTIZER_STEPS)
 
-    @torch.enable_grad()
-    def _fit_laps(self, grids: Tensor) -> None:
-        """Gradient descent on the laps and the lifting, for bits plus error under a dead-zone quantizer."""
-        levels, random = self._levels[1:], torch.Generator().manual_seed(0)
-        learning = [each.requires_grad_() for level in levels for each in (level.lap, level.lifting)]
-        optimizer = torch.optim.Adam(learning, _LAP_RATE)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _LAP_STEPS)
-        for _ in range(_LAP_STEPS):
-            wanted = grids[torch.randint(len(grids), (len(_LAP_QUANTIZER_STEPS),), generator=random)]
-            steps = torch.tensor(_LAP_QUANTIZER_STEPS).view(-1, 1, 1, 1)
-            grid, bands, bits = wanted, [], torch.zeros(())
-            for level in levels:
-                grid, band = level.split(grid)
-                energy = (band / steps).square()
-                bits = bits + torch.log2(1 + 4 * energy).sum() / 2
-                # A weak value is lost, and a strong one gets the quantizer's noise.
-                coded = (energy / (energy + 0.35)).detach()
-                noise = steps * (torch.rand(band.shape, generator=random) - 0.5)
-                bands.append(torch.where(torch.rand(band.shape, generator=random) < coded, band + noise, 0))
-            decoded = None
-            for level, band in zip(levels[::-1], bands[::-1], strict=True):
-                level.unlap = torch.linalg.inv(level.lap)
-                decoded = level.unsplit(decoded, band)
-            assert decoded is not None
-            optimizer.zero_grad()
-            torch.autograd.backward(_LAP_BIT_PRICE * bits + ((decoded - wanted) / steps).square().sum())
-            optimizer.step()
-            schedule.step()
-        for level in levels:
-            level.lap, level.lifting = level.lap.detach(), level.lifting.detach()
-            level.unlap = torch.linalg.inv(level.lap)
+    def refit(self, residuals: Tensor, colour_gain: float) -> None:
+        """Go on from `fit`, for `residuals` that are given in quantizer steps.
+
+        Each token's error then weighs as the error in pixels that it causes, except that the colours of large
+        areas weigh `colour_gain` squared times as much.
+        """
+        _descend(self._levels, residuals, (1.0,) * len(_LAP_QUANTIZER_STEPS))
+        blank = self.analyse(torch.full((1, *[4 * self.pyramid.largest_stride] * 2, 3), self.fine.centre))
+        for index, level in enumerate(self._levels[1:], 1):
+            kept, middle = level.sizes.kept, blank[index].shape[1] // 2
+            impulses = [torch.zeros(kept, *band.shape[1:]) for band in blank]
+            impulses[index][:, middle, middle, :kept] = torch.eye(kept)
+            shapes = self.synthesise(impulses) - self.fine.centre
+            greys, totals = 3 * shapes.mean(3).square().sum((1, 2)), shapes.square().sum((1, 2, 3))
+            level.gains = (greys + (colour_gain if index > 1 else 1) ** 2 * (totals - greys)).sqrt()
 
     def analyse(self, pictures: Tensor) -> list[Tensor]:
         coarse, band = self.fine.split(pictures)
@@ -226,6 +214,43 @@ class LinearTransform(nn.Module):
             whitening.numpy(),
             np.array(strides[::-1], np.int32),
         )
+
+
+@torch.enable_grad()
+def _descend(levels: list[_Level], grids: Tensor, batch_steps: tuple[float, ...]) -> None:
+    """Gradient descent on the laps and the lifting, for bits plus error under a dead-zone quantizer."""
+    random, lapped = torch.Generator().manual_seed(0), [level for level in levels if level.sizes.lapped]
+    learning = [level.lap.requires_grad_() for level in lapped]
+    learning += [level.lifting.requires_grad_() for level in levels]
+    optimizer = torch.optim.Adam(learning, _LAP_RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _LAP_STEPS)
+    for _ in range(_LAP_STEPS):
+        wanted = grids[torch.randint(len(grids), (len(batch_steps),), generator=random)]
+        steps = torch.tensor(batch_steps).view(-1, 1, 1, 1)
+        grid, bands, bits = wanted, [], torch.zeros(())
+        for level in levels:
+            grid, band = level.split(grid)
+            energy = (band / steps).square()
+            bits = bits + torch.log2(1 + 4 * energy).sum() / 2
+            # A weak value is lost, and a strong one gets the quantizer's noise.
+            coded = (energy / (energy + 0.35)).detach()
+            noise = steps * (torch.rand(band.shape, generator=random) - 0.5)
+            bands.append(torch.where(torch.rand(band.shape, generator=random) < coded, band + noise, 0))
+        decoded = None
+        for level in lapped:
+            level.unlap = torch.linalg.inv(level.lap)
+        for level, band in zip(levels[::-1], bands[::-1], strict=True):
+            decoded = level.unsplit(decoded, band)
+        assert decoded is not None
+        optimizer.zero_grad()
+        torch.autograd.backward(_LAP_BIT_PRICE * bits + ((decoded - wanted) / steps).square().sum())
+        optimizer.step()
+        schedule.step()
+    for level in levels:
+        level.lifting = level.lifting.detach()
+    for level in lapped:
+        level.lap = level.lap.detach()
+        level.unlap = torch.linalg.inv(level.lap)
 
 
 def from_tokens(tokens: Tensor, cells: Tensor, band_channels: tuple[int, ...]) -> list[Tensor]:

@@ -1,48 +1,20 @@
-"""Short sequences to fit predicted frames on: real clips, and stills set in motion."""
+"""A still set in motion, to time predicted frames on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import cycle, islice
-from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from roadcast.codec.picture import Rgb
-from roadcast.media.dataset import Dataset, Sample
+from roadcast.media.dataset import Sample
 from roadcast.media.pictures import read_picture
-from roadcast.media.sources import frames
-from roadcast.training.frames import shuffled
 
-LENGTH = 8
-_CLIP_RATES = (10, 10, 7)
-_STILLS_PER_CLIP_RUN = 3
 _MOST_MOVERS = 8
 _MAP_SHRINK = 8
 
 _Array = NDArray[np.floating]
-
-
-def sequences(
-    datasets: Sequence[Dataset], clips: Sequence[Path], rng: np.random.Generator
-) -> Iterator[list[Rgb]]:
-    stills, runs = shuffled(datasets, rng), _clip_runs(clips, rng)
-    while True:
-        for sample, _ in islice(stills, _STILLS_PER_CLIP_RUN):
-            yield list(islice(driven(sample, rng), LENGTH))
-        yield from islice(runs, 1)
-
-
-def _clip_runs(clips: Sequence[Path], rng: np.random.Generator) -> Iterator[list[Rgb]]:
-    """Mirrored and cropped anew on each turn, so that a short clip does not repeat exactly."""
-    for clip in cycle(clips):
-        top, left, way = rng.integers(16), rng.integers(16), rng.choice([1, -1])
-        pictures = (
-            frame.rgb[top:, left:][:, ::way] for frame in frames(str(clip), fps=rng.choice(_CLIP_RATES))
-        )
-        while run := list(islice(pictures, LENGTH)):
-            yield run
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from roadcast.codec.inter.post_filter import FEATURES, QUAD_VALUES, ZERO
 from roadcast.codec.picture import ALIGNMENT
 from roadcast.codec.transform.patches import DIMENSIONS, QUARTER, VIEW_STEPS, VIEW_ZERO, PatchTransform
 from roadcast.training.linear_transform import (
@@ -148,6 +149,40 @@ class _Trunk(nn.Module):
         coarse = self.coarse(self.to_coarse(middle) + self.enter_coarse(inputs[2]))
         middle = self.middle_up(middle + from_patches(self.from_coarse(coarse), 2))
         return [self.fine_up(fine + from_patches(self.from_middle(middle), 2)), middle, coarse]
+
+
+class PostFilter(nn.Module):
+    """About 0.6 GMAC for a 720p frame."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.enter, self.first = Conv(FEATURES, _DETAIL_WIDTH), _Block(_DETAIL_WIDTH, _DETAIL_WIDTH)
+        self.down, self.wide = Conv(_DETAIL_WIDTH, 64, 2), _Block(64, 64)
+        self.up, self.last = Conv(64, 4 * _DETAIL_WIDTH, gain=0.5), _Block(_DETAIL_WIDTH, _DETAIL_WIDTH)
+        self.head = Head(_DETAIL_WIDTH, QUAD_VALUES, _DECODER_GAIN)
+
+    def forward(self, features: Tensor) -> Tensor:
+        near = self.first(self.enter((features.float() - ZERO) * (1 / VIEW_STEPS)))
+        corrections: Tensor = self.head(
+            self.last(near + from_patches(self.up(self.wide(self.down(near))), 2))
+        )
+        return corrections
+
+
+def bear_rounding(network: nn.Module, noisy: bool) -> None:
+    for module in network.modules():
+        if isinstance(module, Conv):
+            module.quantization_noise = noisy
+
+
+def muon_and_adam(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
+    convs = [module for module in network.modules() if isinstance(module, Conv)]
+    hidden: list[nn.Parameter] = [conv.weight for conv in convs if not isinstance(conv, Head)]
+    rest = [p for p in network.parameters() if not any(p is weight for weight in hidden)]
+    return [
+        torch.optim.Muon(hidden, learning_rate, weight_decay=0.05),
+        torch.optim.AdamW(rest, learning_rate / 4, (0.9, 0.99), weight_decay=0.0, fused=True),
+    ]
 
 
 class PyramidAutoencoder(Autoencoder):

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from roadcast.codec.codec import Codec
-from roadcast.codec.picture import work_scale
 from roadcast.codec.profile import DepthProfile, size_scale, write_profile
+from roadcast.codec.sizes import work_scale
 from roadcast.codec.stream import BASE_DEPTH, read_stream
 from roadcast.evaluation.judge import vehicle_ap50
 from roadcast.media.dataset import Dataset

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from roadcast.codec.model import FOCUS, Model
 from roadcast.training.codebooks import Codebooks
@@ -17,14 +18,24 @@ _SCALES = ".scales"
 _LARGEST = 127
 
 
-def write_trainable(folder: Path, autoencoder: Autoencoder) -> None:
+def write_trainable(folder: Path, network: nn.Module) -> None:
     """Learned matrices take 8 bits a weight, with a scale for each row. The little else is kept exactly."""
-    arrays = {name: tensor.numpy() for name, tensor in autoencoder.state_dict().items()}
-    for name, weight in autoencoder.named_parameters():
+    arrays = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    for name, weight in network.named_parameters():
         if weight.ndim == 2:
             scales = np.abs(arrays[name]).max(1, keepdims=True).clip(1e-12) / _LARGEST
             arrays |= {name: np.rint(arrays[name] / scales).astype(np.int8), name + _SCALES: scales}
     np.savez_compressed(folder / TRAINABLE_FILE, **arrays)
+
+
+def read_trainable(folder: Path, network: nn.Module) -> None:
+    file = folder / TRAINABLE_FILE
+    try:
+        with np.load(file) as arrays:
+            weights = {key: arrays[key] * arrays.get(key + _SCALES, 1) for key in network.state_dict()}
+        network.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
+    except (ValueError, KeyError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{file} is damaged, or is for another network") from error
 
 
 class StartingModel:
@@ -46,13 +57,5 @@ class StartingModel:
 
     def load(self, name: str, autoencoder: Autoencoder, codebooks: Codebooks) -> None:
         variant = self._model.still_variant(name == FOCUS)
-        file = variant.folder / TRAINABLE_FILE
-        try:
-            with np.load(file) as arrays:
-                weights = {
-                    key: arrays[key] * arrays.get(key + _SCALES, 1) for key in autoencoder.state_dict()
-                }
-            autoencoder.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
-        except (ValueError, KeyError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{file} is damaged, or is for another network") from error
+        read_trainable(variant.folder, autoencoder)
         codebooks.follow(variant.quantizer)

@@ -132,3 +132,24 @@ def export(
 
     options = Options(order, smoothing, fit_frames, profile_frames, clip or [], detector, tuple(depth or ()))
     export(run, out, options)
+
+
+@app.command()
+def fit_video(
+    clips: Annotated[list[Path], typer.Argument(help="Videos from cameras like yours.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="The model folder to write. Name it again to resume.")
+    ],
+    init: Annotated[
+        Path, typer.Option(help="The model to start from.", show_default="shipped")
+    ] = SHIPPED_MODEL,
+    fit_frames: Annotated[int, typer.Option(min=1, help="Frames to fit the tables on.")] = 4000,
+    filter_steps: Annotated[int, typer.Option(min=0, help="For the post-filter; 0 keeps it.")] = 20000,
+    threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
+) -> None:
+    """Fit predicted frames to your own video: transform, codebooks, tables and post-filter."""
+    from roadcast.training.fit_video import fit_video
+    from roadcast.training.machine import machine
+
+    with machine(threads) as where:
+        fit_video(clips, init, out, fit_frames, filter_steps, where)

@@ -39,7 +39,7 @@ class Recorder:
         if kept.calibration != self._calibrations.get(camera, Calibration()):
             self._calibrations[camera] = Calibration.FromString(kept.calibration.SerializeToString())
             kept.calibration.SetInParent()  # an empty one ends the last
-        elif read_stream(stream, 1).header.predicted:
+        elif (header := read_stream(stream, 1).header).predicted and not header.welcome:
             kept.ClearField("calibration")
         time_s = self._last_times_s[camera] = max(time_s, self._last_times_s.get(camera, 0))
         self._writer.write(time_s, stream, kept.SerializeToString(), camera)

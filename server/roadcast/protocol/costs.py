@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from roadcast.codec.picture import work_scale
 from roadcast.codec.profile import PROFILE_PIXELS, Profile, size_scale
+from roadcast.codec.sizes import work_scale
 from roadcast.radio import Menu
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class CodingCosts:
 
     @classmethod
     def of(cls, codec: "Codec") -> "CodingCosts":
-        models = [variant.settings.model_id for variant in codec.model.variants.values()]
+        models = [variant.settings.model_id for variant in codec.model.writing()]
         return cls(codec.profile, layered=codec.layered, models=models, readable=codec.readable_ids)
 
     def _menu(self, height: int, width: int, predicted: bool = False) -> Menu:

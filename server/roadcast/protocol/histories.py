@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from roadcast.codec.picture import coded_pixels
+from roadcast.codec.sizes import coded_pixels
 from roadcast.protocol.limits import MAX_PREDICTED_PIXELS, MAX_STREAMS
 
 T = TypeVar("T")

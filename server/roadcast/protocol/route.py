@@ -49,6 +49,8 @@ class CodedFrame(NamedTuple):
     """`data[:layer_ends[n]]` can be decoded. A stream that is not layered has one end."""
     fixed_depth: bool = False
     """The depth was asked for, so no layer is left out, however late it will be."""
+    welcome: bool = False
+    """It is predicted, but a receiver need not hold its reference."""
 
 
 class Forecast(NamedTuple):

@@ -1,4 +1,7 @@
-"""Reference picture selection: which earlier frame the next one is predicted from."""
+"""Reference picture selection: which earlier frame the next one is predicted from.
+
+A *still* here is any frame that a receiver can start from, and so also the codec's welcome.
+"""
 
 import math
 from collections.abc import Collection, Hashable, Mapping
@@ -6,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MOST_PREDICTED = 100
-"""The longest chain of predictions from a still, which bounds the drift between differing processors."""
+"""The longest chain of predictions from a still, which bounds what a damaged recording loses."""
 
 _REFRESH_GAP_MS = 700.0
 """Least time between intra refreshes for receivers that lack the reference. With a frame's wait and its
@@ -148,29 +151,14 @@ class References:
     def choose(
         self, covered: Collection[Hashable], uncovered: Collection[Hashable], now_ms: float
     ) -> Reference | None:
-        """The best frame that the covered receivers all hold, at their least depth; None for a still.
-
-        One that holds no frame at all has no say, or a silent receiver would mean stills for everyone.
-        It waits for a refresh.
-        """
-        in_step = set().union(*(candidate.held for candidate in self._candidates.values()))
-        voters = in_step.intersection(covered) or in_step.intersection(uncovered)
-        common = []
-        for age, (frame, candidate) in enumerate(reversed(self._candidates.items()), 1):
-            if voters and voters <= candidate.held.keys() and self._count - candidate.root <= MOST_PREDICTED:
-                depth = min(map(candidate.held.__getitem__, voters))
-                common.append((candidate.root, depth / age**_AGEING, frame, depth))
-                if age == 1 and voters.issubset(self._presumed):
-                    break  # such frames are cut by bytes, so their depths say little, and the newest is best
-        if not common:
+        """The best frame to predict from; None for a frame that a receiver can start from."""
+        best = self.best(covered, uncovered)
+        if best is None or self._count - self._candidates[best.frame].root > MOST_PREDICTED:
             return None
-        # What stems from the latest still comes first: the receivers that it was sent for hold nothing older.
-        root, _, frame, depth = max(common)
-        held = self._candidates[frame].held
-
+        held, root = self._candidates[best.frame].held, self._candidates[best.frame].root
         since_still_ms = now_ms - self._still_ms
         if since_still_ms >= _NEWCOMER_GAP_MS and (
-            self.still_wanted or set(covered) - in_step - self._still_for
+            self.still_wanted or set(covered) - self._in_step() - self._still_for
         ):
             return None
         delay_ms = self._acknowledgement_ms(covered)
@@ -178,11 +166,32 @@ class References:
             # Early enough for the old frames to serve until the still is acknowledged.
             chain_is_old = self._count - root > MOST_PREDICTED - self._window
             waiting = uncovered if since_still_ms >= _WEAK_REFRESH_GAP_MS or not self._presumed else ()
-            left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < depth)
+            left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < best.depth)
             patience_ms = max(_REFRESH_AFTER_MS, 2 * delay_ms)
             if chain_is_old or any(self._holds_none_since(each, now_ms - patience_ms) for each in left_out):
                 return None
-        return Reference(frame, depth)
+        return best
+
+    def best(self, covered: Collection[Hashable], uncovered: Collection[Hashable]) -> Reference | None:
+        """The best frame that the covered receivers all hold, at their least depth.
+
+        One that holds no frame at all has no say, or a silent receiver would mean stills for everyone.
+        It waits for a refresh.
+        """
+        in_step = self._in_step()
+        voters = in_step.intersection(covered) or in_step.intersection(uncovered)
+        common = []
+        for age, (frame, candidate) in enumerate(reversed(self._candidates.items()), 1):
+            if voters and voters <= candidate.held.keys():
+                depth = min(map(candidate.held.__getitem__, voters))
+                common.append((candidate.root, depth / age**_AGEING, frame, depth))
+                if age == 1 and voters.issubset(self._presumed):
+                    break  # such frames are cut by bytes, so their depths say little, and the newest is best
+        # What stems from the latest still comes first: the receivers that it was sent for hold nothing older.
+        return Reference(*max(common)[2:]) if common else None
+
+    def _in_step(self) -> set[Hashable]:
+        return set().union(*(candidate.held for candidate in self._candidates.values()))
 
     def _acknowledgement_ms(self, covered: Collection[Hashable]) -> float:
         """How long after a frame is begun the covered receivers can be relied on to hold it."""

@@ -7,19 +7,18 @@ import numpy as np
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.entropy.quantizer import RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
+from roadcast.codec.sizes import LEAST_STREAM_BYTES
 from roadcast.codec.stream import (
     BASE_DEPTH,
     LAYER_OVERHEAD_BYTES,
     MAX_DEPTH,
     MAX_DETAIL_PAYLOAD_BYTES,
     MAX_PAYLOAD_BYTES,
-    Header,
     StreamError,
     count_bytes,
 )
 
 DEFAULT_DEPTH = 4
-LEAST_STREAM_BYTES = 32
 
 ONE_CODEWORD = b"\0\1"
 """A payload that any model decodes: with no bytes to read, every flag is set and every symbol is 0."""
@@ -51,9 +50,9 @@ def layer_writer(layer: int = 1) -> Coder:
     return Coder.writer(_most_coded_bytes(layer))
 
 
-def leaves_room(header: Header, coder: Coder, max_bytes: int | None, share: float = 0.5) -> bool:
-    """Whether the side information in `coder` takes at most `share` of what is allowed."""
-    return coder.position <= share * _room(1, header.size_bytes + framing_bytes(1), max_bytes)
+def leaves_room(used: int, coder: Coder, max_bytes: int | None, share: float = 0.5) -> bool:
+    """Whether the side information in `coder` takes at most `share` of what `used` bytes leave."""
+    return coder.position <= share * _room(1, used + framing_bytes(1), max_bytes)
 
 
 def framing_bytes(layer: int) -> int:
@@ -91,10 +90,11 @@ def write_layers(
     empty, and wait for the next layer's to join them.
     """
     payloads: list[bytes] = []
-    count, count_size, framing = 0, count_bytes(first_layer), framing_bytes(first_layer)
-    for target in targets:
+    count = 0
+    for layer, target in enumerate(targets, first_layer):
+        count_size, framing = count_bytes(layer), framing_bytes(layer)
         used += framing
-        room, more = _room(first_layer, used, max_bytes), 0
+        room, more = _room(layer, used, max_bytes), 0
         if target is None:
             more = coding.advance(coder, len(coding.tokens.coded))
         elif not payloads or coding.error_left() >= _LEAST_ERROR:
@@ -108,7 +108,7 @@ def write_layers(
             coded = coder.finish()
             used += len(coded)
             payloads.append(count.to_bytes(count_size, "big") + coded)
-            coder, count = layer_writer(first_layer), 0
+            coder, count = layer_writer(layer + 1), 0
         else:
             payloads.append(bytes(count_size))
     return payloads

@@ -41,6 +41,8 @@ class Quantizer:
     head_start_weights: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
     """For each head start, the weight of a cell's error. A token that covers several cells goes by their
     mean weight, or, if this is empty, by the highest head start."""
+    side_prior: Ints = field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    """For video: the counts that the contexts of motion and of the step map start from."""
 
     @property
     def skips(self) -> bool:
@@ -83,10 +85,12 @@ class Quantizer:
         np.cumsum(self.index_frequencies, 1, out=totals[:, 1:])
         # A token sits a pass out if it would repeat a step, or has run out of steps.
         moves_on = (np.diff(self.own_passes, prepend=-1) > 0) & (self.own_passes < len(self.steps))
+        # One more head start, for tokens that sit every pass out.
+        own_passes = np.pad(np.where(moves_on, self.own_passes, -1), ((0, 1), (0, 0)), constant_values=-1)
         return rvq_coder.RvqTables(
             self.skips,
             self.steps,
-            np.ascontiguousarray(np.where(moves_on, self.own_passes, -1).T, np.int32),
+            np.ascontiguousarray(own_passes.T, np.int32),
             self.codebooks,
             SearchBooks.of(self.codebooks),
             costs.astype(np.float32),
@@ -158,9 +162,38 @@ class RvqCoding:
         return int(self.tokens.cursor[rvq_coder.CODEWORD_COUNT])
 
     @property
+    def this_pass(self) -> int:
+        return int(self.tokens.cursor[rvq_coder.AT_PASS])
+
+    @property
     def step(self) -> float:
         """Of the pass that coding has reached, for cells with no head start."""
-        return float(self._quantizer.steps[self.tokens.cursor[rvq_coder.AT_PASS]])
+        return float(self._quantizer.steps[self.this_pass])
+
+    @property
+    def step_reached(self) -> float:
+        """Between that and the step before it, by how many planes of the pass are done."""
+        cursor, planes = self.tokens.cursor, self.tokens.planes
+        start, rows, columns = planes[cursor[rvq_coder.AT_PLANE], : rvq_coder.STRIDE]
+        done = (cursor[rvq_coder.AT_PLANE] + (cursor[rvq_coder.AT_TOKEN] - start) / (rows * columns)) / len(
+            planes
+        )
+        return float(self.step * (self._quantizer.steps[0] / self._quantizer.steps[1]) ** (1 - done))
+
+    @property
+    def token_head_starts(self) -> Ints:
+        return self.tokens.token_state[:, rvq_coder.HEAD_START]
+
+    def squares_of_tokens(self) -> Ints:
+        """For each token, the number of the token of the coarsest plane that it lies in."""
+        squares = np.arange(self.tokens.planes[1, rvq_coder.START], dtype=np.int32)
+        squares = squares.reshape(self.tokens.planes[0, rvq_coder.ROWS], -1)
+        sides = self.tokens.planes[:, rvq_coder.ROWS] // len(squares)
+        return np.concatenate([squares.repeat(side, 0).repeat(side, 1) for side in sides], None)
+
+    def leave_out(self, tokens: NDArray[np.bool_]) -> None:
+        """These take no codeword, and have no flags."""
+        self.token_head_starts[tokens] = len(self._quantizer.own_passes)
 
     def error_left(self) -> float:
         """Encoding: the mean squared error, in pixel values, that more codewords could remove."""

@@ -24,8 +24,6 @@ _CONTRAST = 57.0
 that many times more. This and the prices below were chosen by AP50 on the frames that training sets aside."""
 _CHANGE_PRICE = 0.14
 """In squared levels, for differing from a neighbour: a smooth map takes fewer bytes."""
-_FLICKER_PRICE = 0.45
-"""The same, for differing from the earlier map."""
 
 
 class RoadUsers(NamedTuple):
@@ -33,13 +31,6 @@ class RoadUsers(NamedTuple):
 
     importance: Floats
     road: Floats
-
-    def moved(self, vectors: Floats) -> "RoadUsers":
-        """`vectors` says, in cells across and down, where each cell's content came from."""
-        down, across = np.indices(vectors.shape[:2], np.float32)
-        places = across + vectors[..., 0], down + vectors[..., 1]
-        grids = (cv2.remap(grid, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for grid in self)
-        return RoadUsers(*(np.asarray(grid, np.float32) for grid in grids))
 
 
 def is_off(focus: Focus) -> bool:
@@ -101,30 +92,24 @@ def given_importance(focus: Focus, height: int, width: int, cell: int, shape: tu
     return cells
 
 
-def to_levels(importance: Floats, earlier: FocusMap | None = None) -> FocusMap:
-    """`earlier` is the map that this one will be coded against."""
-    wanted = np.log1p(_CONTRAST * importance) * ((FOCUS_LEVELS - 1) / np.log1p(_CONTRAST))
+def focus_shares(importance: Floats) -> Floats:
+    """Each cell's share of the largest head start."""
+    return np.asarray(np.log1p(_CONTRAST * importance) / np.log1p(_CONTRAST), np.float32)
+
+
+def to_levels(importance: Floats) -> FocusMap:
     levels = np.zeros(importance.shape, np.uint8)
-    _round_smoothly(
-        wanted.astype(np.float32),
-        levels,
-        levels if earlier is None else earlier,
-        0.0 if earlier is None else _FLICKER_PRICE,
-    )
+    _round_smoothly(focus_shares(importance) * np.float32(FOCUS_LEVELS - 1), levels)
     return levels
 
 
 @kernel
-def _round_smoothly(wanted: Floats, levels: FocusMap, earlier: FocusMap, flicker_price: float) -> None:
+def _round_smoothly(wanted: Floats, levels: FocusMap) -> None:
     for y in range(wanted.shape[0]):
         for x in range(wanted.shape[1]):
             least = 1e9
             for level in range(FOCUS_LEVELS):
                 changes = int(x > 0 and levels[y, x - 1] != level) + int(y > 0 and levels[y - 1, x] != level)
-                cost = (
-                    (wanted[y, x] - level) ** 2
-                    + _CHANGE_PRICE * changes
-                    + flicker_price * (level != earlier[y, x])
-                )
+                cost = (wanted[y, x] - level) ** 2 + _CHANGE_PRICE * changes
                 if cost < least:
                     least, levels[y, x] = cost, level

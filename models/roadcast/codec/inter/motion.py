@@ -1,220 +1,270 @@
-"""Motion, as three tiers of ever smaller blocks, and how it is coded.
+"""The motion field, and how it is coded.
 
-A block keeps what the tiers above made of its place, or is replaced from the earlier picture: moved
-by a vector, or blurred where nothing there fits. Vectors count half pixels.
+Each block of 8x8 pixels has a *motion*: a source picture, a base field, and an offset to that field's
+vectors. The base field is zero, or the reference's own vectors, smoothed. So a drive's zoom is paid for
+once and then carried from frame to frame, and an offset only says what has changed since.
+
+Tiers of ever smaller blocks overwrite the field. A block keeps what it has, or merges with a candidate,
+which it may amend.
 """
 
-from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.entropy.range_coder import FLAG_TOTAL, Bytes, Coder, State, code_flag
+from roadcast.codec.entropy.adaptive import (
+    NUMBER_CONTEXTS,
+    Contexts,
+    SideCoder,
+    code_bin,
+    code_signed,
+    code_unary,
+)
+from roadcast.codec.entropy.range_coder import State
 from roadcast.codec.jit import inlined, kernel
-from roadcast.codec.picture import CELL
 
-Tier = NDArray[np.int32]
-"""For each block, a row of the columns below."""
-Counts = NDArray[np.int32]
+Ints = NDArray[np.int32]
+Field = Ints
+"""A packed motion for each block of the finest tier."""
+Vectors = NDArray[np.int16]
+"""Across and down, in `PHASES` of a pixel, for each corner of the finest tier's blocks."""
 
-SIDES = (32, 16, 8)
+BLOCK = 8
+SPANS = (8, 4, 2, 1)
+"""By tier, a block's side in those of the finest."""
+PHASES = 16
+BLURRED, CARRIED = 1, 2
+"""A motion's *kind* is a set of these: its source is the blurred reference; it has a base."""
+MOST_CANDIDATES = 6
+LONGEST_VECTOR = 4095
+MOTION, CANDIDATE = range(2)
+"""Columns of a tier's choices. The candidate is -1 for a block that keeps what it has."""
 
-ACTION, MV_X, MV_Y, PARENT_ACTION, CANDIDATE = range(5)
-KEEP, MOVE, BLUR = range(3)
+_NEIGHBOURS = ((0, -1), (-1, 0), (0, 1), (1, 0), (-1, 1))
+_SMOOTHING = np.array([1, 6, 15, 20, 15, 6, 1], np.int32)
 
-MOST_CANDIDATES = 5
-_NEIGHBOURS = np.array([(0, -1), (-1, 0), (-1, 1), (0, 1), (1, 0), (-1, -1)], np.int32)
-_LONGEST_CODE = 9
-LONGEST_VECTOR = (1 << _LONGEST_CODE - 1) - 1
-
-# The first context of each kind of flag.
-REPLACED, BLURRED, NEXT_CANDIDATE, EXACT, LONGER = 0, 9, 12, 18, 21
-_CHANCES = np.array(
-    [
-        [7, 41, 62, 32, 32, 32, 32, 32, 32, 1, 22, 53, 60, 62, 62, 24, 16, 32, 1, 31, 28,
-         48, 51, 45, 40, 37, 35, 27, 9, 1, 37, 44, 38, 36, 32, 26, 12, 1, 6],
-        [1, 12, 40, 6, 32, 49, 1, 23, 49, 2, 23, 44, 40, 44, 41, 24, 26, 11, 29, 58, 58,
-         42, 42, 29, 22, 15, 4, 5, 16, 32, 31, 37, 26, 20, 16, 2, 10, 16, 32],
-        [1, 19, 38, 3, 25, 41, 5, 30, 46, 3, 32, 46, 37, 52, 53, 20, 17, 6, 47, 61, 62,
-         34, 45, 28, 17, 8, 2, 21, 32, 32, 24, 41, 28, 18, 8, 3, 16, 32, 32],
-    ],
-    np.int32,
-)  # fmt: skip
-"""By tier and context, the chance in 64ths that a flag is set before any has been seen. They are part of the
-stream format."""
-_LEARNING_STEP = 3
+_CHANGED = 0
+_CANDIDATE = _CHANGED + 2 * 3 * 3
+_AMENDED = _CANDIDATE + (MOST_CANDIDATES - 1) ** 2
+_KIND = _AMENDED + MOST_CANDIDATES
+_OFFSET = _KIND + 4
+_TIER_CONTEXTS = _OFFSET + 2 * 3 * NUMBER_CONTEXTS
+CONTEXTS = len(SPANS) * _TIER_CONTEXTS
 
 
-@cache
-def _first_counts(tier: int) -> Counts:
-    return np.column_stack([64 - _CHANCES[tier], _CHANCES[tier]])
+class Motion(NamedTuple):
+    field: Field
+    base: Vectors
+
+    @classmethod
+    def starting_from(cls, base: Vectors | None, height: int, width: int) -> "Motion":
+        rows, columns = height // BLOCK, width // BLOCK
+        field = np.full((rows, columns), 0 if base is None else CARRIED, np.int32)
+        return cls(field, np.zeros((rows + 1, columns + 1, 2), np.int16) if base is None else base)
+
+    def vectors(self) -> Vectors:
+        """At each corner, the mean of its four blocks'."""
+        vectors = np.empty_like(self.base)
+        _corner_vectors(self, vectors)
+        return vectors
+
+    def blank_choices(self) -> list[Ints]:
+        rows, columns = self.field.shape
+        return [np.full((rows // span, columns // span, 2), -1, np.int32) for span in SPANS]
+
+    def code(self, coder: SideCoder, tiers: list[Ints]) -> None:
+        """Writes the choices in `tiers`, or reads them. Either way, the field takes them on."""
+        candidates = np.zeros(MOST_CANDIDATES, np.int32)
+        for tier, choices in enumerate(tiers):
+            coder.run(_code_tier, self, tier, choices, tiers[max(tier - 1, 0)], candidates)
 
 
-def first_counts(tier: int) -> Counts:
-    return _first_counts(tier).copy()
-
-
-def by_cell(finest: Tier) -> Floats:
-    """The mean vector of each cell of the focus map, in cells."""
-    vectors = finest[..., MV_X : MV_Y + 1].astype(np.float32)
-    scale = SIDES[-1] / CELL
-    return np.asarray(
-        cv2.resize(vectors, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) / (2 * CELL)
-    )
-
-
-def blank_tier(height: int, width: int, above: list[Tier]) -> Tier:
-    """The next tier, in which each block keeps its parent's vector."""
-    if not above:
-        return np.zeros((height // SIDES[0], width // SIDES[0], CANDIDATE + 1), np.int32)
-    parents = above[-1].copy()
-    parents[..., PARENT_ACTION], parents[..., ACTION] = above[-1][..., ACTION], KEEP
-    return parents.repeat(2, 0).repeat(2, 1)
-
-
-def write_tiers(coder: Coder, tiers: list[Tier]) -> None:
-    _code(coder, SIDES[0] * tiers[0].shape[0], SIDES[0] * tiers[0].shape[1], tiers)
-
-
-def read_tiers(coder: Coder, height: int, width: int) -> list[Tier]:
-    return _code(coder, height, width, None)
-
-
-def _code(coder: Coder, height: int, width: int, chosen: list[Tier] | None) -> list[Tier]:
-    tiers: list[Tier] = []
-    candidates = np.zeros((MOST_CANDIDATES, 2), np.int32)
-    for number in range(len(SIDES)):
-        known = blank_tier(height, width, tiers)
-        to_write = chosen[number] if chosen else known
-        coder.state = _code_tier(
-            coder.decoding, coder.state, coder.buffer, to_write, known, candidates, first_counts(number)
-        )
-        tiers.append(known)
-    return tiers
+def next_base(vectors: Vectors) -> Vectors:
+    """Reading the next frame depends on it, so it is made in integers alone."""
+    cleaned = cv2.merge([cv2.medianBlur(axis, 5) for axis in cv2.split(vectors)])
+    base = np.empty_like(vectors)
+    _move_and_smooth(np.asarray(cleaned, np.int16), np.zeros((2, *vectors.shape), np.int32), base)
+    return base
 
 
 @inlined
-def _beside(tier: Tier, row: int, column: int, action: int) -> int:
-    """How many of the blocks to the left and above do this."""
-    return int(column > 0 and tier[row, column - 1, ACTION] == action) + int(
-        row > 0 and tier[row - 1, column, ACTION] == action
-    )
+def _within(value: int, least: int, most: int) -> int:
+    return min(max(value, least), most)
+
+
+@kernel
+def _move_and_smooth(vectors: Vectors, scratch: Ints, base: Vectors) -> None:
+    (rows, columns, _), moved, sums = vectors.shape, scratch[0], scratch[1]
+    pitch, reach = BLOCK * PHASES, len(_SMOOTHING) // 2
+    for y in range(rows):
+        for x in range(columns):
+            v = _within(y + (vectors[y, x, 1] + pitch // 2) // pitch, 0, rows - 1)
+            u = _within(x + (vectors[y, x, 0] + pitch // 2) // pitch, 0, columns - 1)
+            moved[y, x, 0], moved[y, x, 1] = vectors[v, u, 0], vectors[v, u, 1]
+        for x in range(columns):
+            for tap in range(len(_SMOOTHING)):
+                u = _within(x + tap - reach, 0, columns - 1)
+                sums[y, x, 0] += _SMOOTHING[tap] * moved[y, u, 0]
+                sums[y, x, 1] += _SMOOTHING[tap] * moved[y, u, 1]
+    for y in range(rows):
+        for x in range(columns):
+            across = down = 1 << 11
+            for tap in range(len(_SMOOTHING)):
+                v = _within(y + tap - reach, 0, rows - 1)
+                across += _SMOOTHING[tap] * sums[v, x, 0]
+                down += _SMOOTHING[tap] * sums[v, x, 1]
+            base[y, x, 0], base[y, x, 1] = across >> 12, down >> 12
 
 
 @inlined
-def flag_contexts(tier: Tier, row: int, column: int) -> tuple[int, int]:
-    """For whether the block is replaced, and whether it is blurred."""
-    blurred = _beside(tier, row, column, BLUR)
-    replaced = _beside(tier, row, column, MOVE) + blurred
-    return REPLACED + 3 * tier[row, column, PARENT_ACTION] + replaced, BLURRED + blurred
+def motion_of(field: Field, row: int, column: int, block: int) -> int:
+    """Of one of a corner's four blocks, in raster order. Past the field's edge it is the nearest one's."""
+    y = _within(row - 1 + (block >> 1), 0, field.shape[0] - 1)
+    x = _within(column - 1 + (block & 1), 0, field.shape[1] - 1)
+    return int(field[np.uint32(y), np.uint32(x)])
 
 
 @inlined
-def _add_candidate(candidates: NDArray[np.int32], count: int, across: int, down: int) -> int:
+def vector_at(base: Vectors, packed: int, row: int, column: int) -> tuple[int, int]:
+    across, down = (packed >> 2 & 0x1FFF ^ 0x1000) - 0x1000, packed >> 15
+    if packed & CARRIED:
+        across += base[np.uint32(row), np.uint32(column), 0]
+        down += base[np.uint32(row), np.uint32(column), 1]
+    return int(across), int(down)
+
+
+@kernel
+def _corner_vectors(motion: Motion, vectors: Vectors) -> None:
+    for row in range(vectors.shape[0]):
+        for column in range(vectors.shape[1]):
+            across = down = 2
+            for block in range(4):
+                x, y = vector_at(motion.base, motion_of(motion.field, row, column, block), row, column)
+                across, down = across + x, down + y
+            vectors[row, column, 0] = _within(across >> 2, -LONGEST_VECTOR, LONGEST_VECTOR)
+            vectors[row, column, 1] = _within(down >> 2, -LONGEST_VECTOR, LONGEST_VECTOR)
+
+
+@inlined
+def amended(base: Vectors, corner: tuple[int, int], packed: int, kind: int, across: int, down: int) -> int:
+    """Of another kind, and with its vector at this corner moved by so much."""
+    (x, y), (base_x, base_y) = vector_at(base, packed, *corner), vector_at(base, kind, *corner)
+    x = _within(x + across - base_x, -LONGEST_VECTOR, LONGEST_VECTOR)
+    y = _within(y + down - base_y, -LONGEST_VECTOR, LONGEST_VECTOR)
+    return int(kind | (x & 0x1FFF) << 2 | y << 15)
+
+
+@inlined
+def unit_of(packed: int) -> int:
+    """What offsets are coded in: quarter pixels, or for the blurred reference four pixels."""
+    return 4 * PHASES if packed & BLURRED else PHASES // 4
+
+
+class Block(NamedTuple):
+    tier: int
+    top: int
+    left: int
+    span: int
+    candidates: int
+    """How many it has."""
+
+
+@inlined
+def centre(block: Block) -> tuple[int, int]:
+    return block.top + block.span // 2, block.left + block.span // 2
+
+
+@inlined
+def block_at(field: Field, tier: int, row: int, column: int, candidates: Ints) -> Block:
+    """Lists its candidates too: its own motion, its neighbours', and standing still. None comes twice."""
+    span = SPANS[tier]
+    top, left = row * span, column * span
+    candidates[0], count = field[top, left], 1
+    for down, across in _NEIGHBOURS:
+        y, x = top + down * span, left + across * span
+        if count < MOST_CANDIDATES - 1 and 0 <= y < field.shape[0] and 0 <= x < field.shape[1]:
+            count = _add_candidate(candidates, count, field[y, x])
+    return Block(tier, top, left, span, _add_candidate(candidates, count, 0))
+
+
+@inlined
+def _add_candidate(candidates: Ints, count: int, packed: int) -> int:
     for earlier in range(count):
-        if candidates[earlier, 0] == across and candidates[earlier, 1] == down:
+        if candidates[earlier] == packed:
             return count
-    candidates[count, 0], candidates[count, 1] = across, down
+    candidates[count] = packed
     return count + 1
 
 
 @inlined
-def list_mv_candidates(tier: Tier, row: int, column: int, candidates: NDArray[np.int32]) -> int:
-    """The motion vector predictors of a block: its own so far, its neighbours', and none at all."""
-    count = _add_candidate(candidates, 0, tier[row, column, MV_X], tier[row, column, MV_Y])
-    for index in range(len(_NEIGHBOURS)):
-        y, x = row + _NEIGHBOURS[index, 0], column + _NEIGHBOURS[index, 1]
-        if count < MOST_CANDIDATES - 1 and 0 <= y < tier.shape[0] and 0 <= x < tier.shape[1]:
-            count = _add_candidate(candidates, count, tier[y, x, MV_X], tier[y, x, MV_Y])
-    return _add_candidate(candidates, count, 0, 0)
+def changed_context(block: Block, choices: Ints, coarser: Ints, row: int, column: int) -> int:
+    beside = int(column > 0 and choices[row, column - 1, CANDIDATE] >= 0)
+    beside += int(row > 0 and choices[row - 1, column, CANDIDATE] >= 0)
+    parent = int(block.tier > 0 and coarser[row >> 1, column >> 1, CANDIDATE] >= 0)
+    return block.tier * _TIER_CONTEXTS + _CHANGED + 9 * parent + 3 * beside + min(block.candidates >> 1, 2)
 
 
 @inlined
-def candidate_context(candidate: int, count: int) -> int:
-    return NEXT_CANDIDATE + (min(count - 2, 2) if candidate == 0 else 2 + candidate)
+def code_change(
+    mode: int,
+    state: State,
+    contexts: Contexts,
+    base: Vectors,
+    block: Block,
+    candidates: Ints,
+    candidate: int,
+    packed: int,
+) -> tuple[State, int, int]:
+    """A block's candidate, and its motion, which lies a whole number of units from the candidate's."""
+    first, last = block.tier * _TIER_CONTEXTS, block.candidates - 1
+    context = first + _CANDIDATE + (MOST_CANDIDATES - 1) * (last - 1)
+    state, candidate = code_unary(mode, state, contexts, context, last, candidate)
+    start = int(candidates[candidate])
+    if candidate:
+        state, is_amended = code_bin(mode, state, contexts, first + _AMENDED + candidate, packed != start)
+        if not is_amended:
+            return state, candidate, start
+    state, blurred = code_bin(mode, state, contexts, first + _KIND + (start & 1), packed & BLURRED > 0)
+    state, has_base = code_bin(
+        mode, state, contexts, first + _KIND + 2 + (start >> 1 & 1), packed & CARRIED > 0
+    )
+    kind = BLURRED * blurred + CARRIED * has_base
+    (x, y), (old_x, old_y) = vector_at(base, packed, *centre(block)), vector_at(base, start, *centre(block))
+    first, unit = first + _OFFSET + 3 * NUMBER_CONTEXTS * int(kind != start & 3), unit_of(kind)
+    state, across = code_signed(mode, state, contexts, first, (x - old_x) // unit)
+    first += NUMBER_CONTEXTS * (1 + int(across != 0))
+    state, down = code_signed(mode, state, contexts, first, (y - old_y) // unit)
+    return state, candidate, amended(base, centre(block), start, kind, across * unit, down * unit)
 
 
 @inlined
-def _counted(
-    decoding: bool, state: State, buffer: Bytes, counts: Counts, context: int, flag: bool
-) -> tuple[State, bool]:
-    chance = max(FLAG_TOTAL * np.int64(counts[context, 1]) // (counts[context, 0] + counts[context, 1]), 1)
-    state, flag = code_flag(decoding, state, buffer, chance, flag)
-    counts[context, int(flag)] += _LEARNING_STEP
-    return state, flag
-
-
-@inlined
-def _code_number(
-    decoding: bool, state: State, buffer: Bytes, counts: Counts, axis: int, length: int, number: int
-) -> tuple[State, int]:
-    """The count of binary digits in unary, going on from `length`; then the lower digits and the sign."""
-    while length < _LONGEST_CODE:
-        context = LONGER + axis * _LONGEST_CODE + length
-        state, longer = _counted(decoding, state, buffer, counts, context, abs(number) >> length > 0)
-        if not longer:
-            break
-        length += 1
-    value = min(length, 1)
-    for digit in range(length - 2, -1, -1):
-        state, one = code_flag(decoding, state, buffer, FLAG_TOTAL // 2, abs(number) >> digit & 1 == 1)
-        value = 2 * value + one
-    negative = False
-    if value:
-        state, negative = code_flag(decoding, state, buffer, FLAG_TOTAL // 2, number < 0)
-    return state, -value if negative else value
+def fill(field: Field, block: Block, packed: int) -> None:
+    for y in range(block.top, block.top + block.span):
+        for x in range(block.left, block.left + block.span):
+            field[y, x] = packed
 
 
 @kernel
 def _code_tier(
-    decoding: bool,
+    mode: int,
     state: State,
-    buffer: Bytes,
-    chosen: Tier,
-    known: Tier,
-    candidates: NDArray[np.int32],
-    counts: Counts,
+    contexts: Contexts,
+    motion: Motion,
+    tier: int,
+    choices: Ints,
+    coarser: Ints,
+    candidates: Ints,
 ) -> State:
-    """`known` starts blank, and ends as `chosen`, which decoding ignores."""
-    for row in range(known.shape[0]):
-        for column in range(known.shape[1]):
-            chosen_block, block = chosen[row, column], known[row, column]
-            replaced, blurred = flag_contexts(known, row, column)
-            state, flag = _counted(decoding, state, buffer, counts, replaced, chosen_block[ACTION] != KEEP)
-            if not flag:
-                continue
-            state, flag = _counted(decoding, state, buffer, counts, blurred, chosen_block[ACTION] == BLUR)
-            if flag:
-                block[ACTION] = BLUR
-                continue
-            count, candidate = list_mv_candidates(known, row, column, candidates), 0
-            while candidate < count - 1:
-                state, flag = _counted(
-                    decoding,
-                    state,
-                    buffer,
-                    counts,
-                    candidate_context(candidate, count),
-                    chosen_block[CANDIDATE] > candidate,
+    for row in range(choices.shape[0]):
+        for column in range(choices.shape[1]):
+            block, choice = block_at(motion.field, tier, row, column, candidates), choices[row, column]
+            context = changed_context(block, choices, coarser, row, column)
+            state, changed = code_bin(mode, state, contexts, context, choice[CANDIDATE] >= 0)
+            if changed:
+                state, choice[CANDIDATE], choice[MOTION] = code_change(
+                    mode, state, contexts, motion.base, block, candidates, choice[CANDIDATE], choice[MOTION]
                 )
-                if not flag:
-                    break
-                candidate += 1
-            across, down = (
-                chosen_block[MV_X] - candidates[candidate, 0],
-                chosen_block[MV_Y] - candidates[candidate, 1],
-            )
-            state, exact = _counted(
-                decoding, state, buffer, counts, EXACT + min(candidate, 2), across == down == 0
-            )
-            if exact:
-                across = down = 0
-            else:
-                state, across = _code_number(decoding, state, buffer, counts, 0, 0, across)
-                state, down = _code_number(decoding, state, buffer, counts, 1, int(across == 0), down)
-            block[ACTION] = MOVE
-            block[MV_X] = min(max(candidates[candidate, 0] + across, -LONGEST_VECTOR), LONGEST_VECTOR)
-            block[MV_Y] = min(max(candidates[candidate, 1] + down, -LONGEST_VECTOR), LONGEST_VECTOR)
+                fill(motion.field, block, choice[MOTION])
     return state

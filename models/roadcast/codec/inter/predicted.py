@@ -1,194 +1,182 @@
-"""The base layers of a frame that starts from an earlier picture, moved block by block.
+"""Decoding a frame that starts from an earlier picture, moved block by block.
 
-No network is inside the loop, only a linear transform, so the small differences between machines fade.
-No value of the prediction ever chooses a coding table.
+No network is inside the loop, only a linear transform, so the differences between decoders fade. No value of
+a picture ever chooses a coding table.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from roadcast.codec.entropy.codeword_search import Floats
-from roadcast.codec.entropy.layers import layer_reader, layer_writer, leaves_room, read_layers, write_layers
-from roadcast.codec.entropy.quantizer import FOCUS_LEVELS, Quantizer, RvqCoding
-from roadcast.codec.entropy.range_coder import Coder
-from roadcast.codec.focus import lamps
-from roadcast.codec.focus.focus_map import FocusMap
-from roadcast.codec.focus.importance import to_levels
-from roadcast.codec.inter import motion, motion_compensation, rate_control
-from roadcast.codec.inter.motion_compensation import BORDER, FixedPoint
-from roadcast.codec.inter.motion_estimation import estimate_motion
-from roadcast.codec.inter.occlusions import find_occlusions
-from roadcast.codec.inter.tracking import Track, Tracker
-from roadcast.codec.intra.budget import layer_bytes
-from roadcast.codec.model import Variant
-from roadcast.codec.picture import FIXED_POINT_SCALE, padded_working_size
-from roadcast.codec.side_information import read_side_information, write_side_information
-from roadcast.codec.stream import BASE_DEPTH, Header, Stream, write_stream
-from roadcast.codec.transform.graphs import Transform
+from roadcast.backports import cached_property
+from roadcast.codec import detail, picture
+from roadcast.codec.colour.spots import NO_SPOTS, Spots, code_spots, paint
+from roadcast.codec.enlarging import restore
+from roadcast.codec.entropy.adaptive import SideCoder
+from roadcast.codec.entropy.layers import layer_reader, read_layers
+from roadcast.codec.entropy.quantizer import RvqCoding
+from roadcast.codec.inter import post_filter, refresh, residuals
+from roadcast.codec.inter.compensation import Sources
+from roadcast.codec.inter.frames import Frame
+from roadcast.codec.inter.motion import Motion, Vectors, next_base
+from roadcast.codec.inter.refresh import Fineness, Refresh
+from roadcast.codec.inter.step_map import StepMap, code_step_map
+from roadcast.codec.model import Model, Variant
+from roadcast.codec.picture import CELL, FixedPoint, Rgb, padded_working_size
+from roadcast.codec.stream import Header, Stream
 from roadcast.codec.transform.patches import Shorts
 
-_CLEAN_STEP = 150.0
-"""At this quantizer step or finer, what is left of a small object that has gone does not show."""
-_LAMBDA_SCALES = (1, 16, 256, 4096)
-"""The price of a bit of motion is multiplied by each in turn, until the motion fits into `max_bytes`."""
-_MOST_MAP_SHARE, _MOST_SIDE_SHARE = 0.25, 0.8
-"""Of `max_bytes`: for the focus map and the lamps, and for those with the motion."""
-_WORTH_PREDICTING = 0.8
-"""Past this share of a still's estimated cost, as at a scene cut, the still's networks do better."""
+
+class Carried(NamedTuple):
+    """What reading a frame takes from its reference. All decoders hold it exactly; a welcome takes none."""
+
+    base: Vectors | None = None
+    levels: StepMap | None = None
 
 
-@dataclass(frozen=True)
-class Reference:
-    """A decoded working picture, and its focus map."""
-
+class Reference(NamedTuple):
     picture: FixedPoint
-    levels: FocusMap
+    carried: Carried
+    fineness: Fineness | None
+    """None unless the picture is a newcomer's."""
+
+    @classmethod
+    def of(cls, earlier: Frame | None, header: Header) -> "Reference":
+        """For a frame with this header. Only a welcome can do without an earlier frame."""
+        if earlier is None:
+            blank = refresh.blank_picture(*padded_working_size(header))
+            return cls(blank, Carried(), refresh.blank_fineness(blank))
+        start = earlier.prediction if isinstance(earlier, PredictedFrame) else None
+        has_detail = not start and detail.is_present(earlier.stream)
+        if earlier.stream.header.half_size != header.half_size or (has_detail and not header.half_size):
+            resized = picture.pad(picture.shrink(earlier.full_size(), header.half_size), header.alignment)
+            fixed, is_newcomer = picture.to_fixed_point(resized), start and start.fineness is not None
+            return cls(fixed, Carried(), refresh.blank_fineness(fixed) if is_newcomer else None)
+        carried = start.passed_on if start and not header.welcome else Carried()
+        return cls(earlier.picture, carried, start.fineness if start else None)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """With this, a predicted frame's base layers decode at any depth, without their reference."""
+    """With this, a predicted frame decodes at any depth, without its reference."""
 
     picture: FixedPoint
-    """With a border."""
-    reference_levels: FocusMap
-    finest_tier: motion.Tier
+    vectors: Vectors
+    levels: StepMap
+    carried: Carried
+    fineness: Fineness | None = None
+
+    @cached_property
+    def passed_on(self) -> Carried:
+        return Carried(next_base(self.vectors), self.levels)
+
+
+class SideInformation(NamedTuple):
+    """What a first layer holds before its codewords."""
+
+    refresh: bytes
+    motion: Motion
+    spots: Spots
+    levels: StepMap
+    coder: SideCoder
+
+    @classmethod
+    def read(cls, variant: Variant, stream: Stream, carried: Carried) -> "SideInformation":
+        header, shape = stream.header, padded_working_size(stream.header)
+        refreshing, payload = _split_first_layer(stream)
+        coder = SideCoder(layer_reader(payload), variant.quantizer.side_prior)
+        motion = Motion.starting_from(carried.base, *shape)
+        motion.code(coder, motion.blank_choices())
+        spots = code_spots(coder, NO_SPOTS, shape) if header.has_spots else NO_SPOTS
+        levels = np.zeros((shape[0] // CELL, shape[1] // CELL), np.uint8)
+        return cls(refreshing, motion, spots, code_step_map(coder, levels, carried.levels), coder)
+
+
+def _split_first_layer(stream: Stream) -> tuple[bytes, bytes]:
+    """Its refresh, and the rest."""
+    return refresh.split_off(stream.payloads[0]) if stream.header.has_refresh else (b"", stream.payloads[0])
 
 
 class Correction(NamedTuple):
-    """What a frame's layers add to its prediction. They decode without it, and so beside it."""
+    """What a frame's layers add to its prediction."""
 
     residual: Shorts
-    levels: FocusMap
-    listed: lamps.Lamps
+    step: float
 
     @classmethod
-    def of(cls, transform: Transform, coding: RvqCoding, listed: lamps.Lamps) -> "Correction":
-        return cls(transform.pixels(coding.tokens.coded, coding.hints()), coding.levels, listed)
+    def of(cls, variant: Variant, coding: RvqCoding) -> "Correction":
+        return cls(variant.transform.pixels(coding.tokens.coded, coding.hints()), coding.step_reached)
 
-    def applied(self, prediction: Prediction) -> Reference:
-        """It uses up `residual`."""
-        picture = motion_compensation.corrected(prediction.picture, self.residual)
-        lamps.uphold(picture, self.listed, FIXED_POINT_SCALE)
-        return Reference(picture, self.levels)
-
-
-@dataclass(frozen=True)
-class Residual:
-    """What motion leaves to code, and how."""
-
-    header: Header
-    coder: Coder
-    """With the side information written."""
-    levels: FocusMap
-    lamps: lamps.Lamps
-    prediction: Prediction
-    latents: Floats
-    targets: list[Floats]
-    track: Track
+    @classmethod
+    def read(cls, variant: Variant, stream: Stream, side: SideInformation) -> "Correction":
+        payloads, coding = (
+            (_split_first_layer(stream)[1], *stream.payloads[1:]),
+            RvqCoding(variant.quantizer, side.levels),
+        )
+        return cls.of(variant, read_layers(payloads, side.coder.coder.copy(), coding))
 
 
-class Encoded(NamedTuple):
-    data: bytes
-    prediction: Prediction
-    track: Track
-    rebuilt: Callable[[], Reference]
-    """Call it once, for the picture that a decoder will have."""
+class PredictedFrame(Frame):
+    def __init__(
+        self,
+        model: Model,
+        stream: Stream,
+        prediction: Prediction,
+        correction: Callable[[], Correction] | None = None,
+    ) -> None:
+        """A caller who has begun on the `correction` gives a way to finish it."""
+        super().__init__(model, stream)
+        self.prediction, self._correction = prediction, correction
 
+    @classmethod
+    def read(cls, model: Model, stream: Stream, earlier: Frame | None) -> "PredictedFrame":
+        variant, reference = model.variant_for(stream.header), Reference.of(earlier, stream.header)
+        side = SideInformation.read(variant, stream, reference.carried)
+        correction = model.workers.start(lambda: Correction.read(variant, stream, side))
+        moved = reference.picture if earlier is None else Sources(reference.picture).moved(side.motion)
+        fineness = reference.fineness
+        if fineness is not None and side.refresh:
+            moved, fineness = Refresh.read(variant, side.refresh, side.levels).applied(
+                variant, moved, fineness
+            )
+        paint(moved, side.spots)
+        prediction = Prediction(moved, side.motion.vectors(), side.levels, reference.carried, fineness)
+        return cls(model, stream, prediction, correction)
 
-def analyse(
-    transform: Transform,
-    quantizer: Quantizer,
-    rate: rate_control.Rate,
-    header: Header,
-    reference: Reference,
-    tracker: Tracker,
-) -> Residual | None:
-    """Find the motion and what it leaves; or None where a still serves better."""
-    frame, workers = rate.frame, rate.frame.model.workers
-    levels = to_levels(tracker.expected_importance(), reference.levels)
-    steps = quantizer.level_steps(rate.motion_step)
-    # Motion counts where the reference was in focus too: it can cover what has gone with the road beside it.
-    squared_steps = np.square(steps)[np.maximum(levels, reference.levels)]
-    for scale in _LAMBDA_SCALES:
-        coder = layer_writer()
-        estimate = estimate_motion(frame.padded, frame.halved, reference.picture, scale * squared_steps)
-        motion.write_tiers(coder, estimate.tiers)
-        if estimate.bits + 8 * coder.position > _WORTH_PREDICTING * estimate.bits_alone:
-            return None
-        if leaves_room(header, coder, frame.max_bytes):
-            break
+    def cut(self, depth: int) -> "PredictedFrame":
+        return PredictedFrame(self.model, self.stream.cut(depth), self.prediction)
 
-    latents = workers.start(
-        lambda: transform.latents(motion_compensation.difference(frame.padded, estimate.prediction))
-    )
-    track = tracker.track(estimate.tiers[-1])
-    levels = to_levels(frame.importance(track.road_users), reference.levels)
-    shown = motion_compensation.rounded(estimate.prediction[BORDER:-BORDER, BORDER:-BORDER])
-    clean_level = np.uint8(min(int(np.count_nonzero(steps > _CLEAN_STEP)), FOCUS_LEVELS - 1))
-    occluded = find_occlusions(frame.halved, shown, track.road_users.road * frame.focused) * clean_level
-    levels = np.maximum(levels, occluded)
-    listed = lamps.NO_LAMPS
-    if frame.focused:
-        listed = lamps.mispredicted(frame.padded, shown, motion_compensation.rounded(reference.picture))
-    room = min(layer_bytes(*frame.rgb.shape[:2]), frame.max_bytes or np.inf)
-    if frame.max_bytes:
-        trial = coder.copy()
-        write_side_information(trial, header, levels, reference.levels, listed, room)
-        if trial.position - coder.position > _MOST_MAP_SHARE * frame.max_bytes:
-            levels = np.zeros_like(levels)  # with so few bytes, coarse all over
-    header, listed = write_side_information(coder, header, levels, reference.levels, listed, room)
-    finest = estimate.tiers[-1]
-    standing = (
-        np.count_nonzero((finest[..., motion.MV_X] | finest[..., motion.MV_Y]) == 0) / finest[..., 0].size
-    )
-    return Residual(
-        header,
-        coder,
-        levels,
-        listed,
-        Prediction(estimate.prediction, reference.levels, finest),
-        latents(),
-        rate.layer_targets(quantizer.steps, int(np.count_nonzero(occluded)), len(listed), standing),
-        track,
-    )
+    @property
+    def picture(self) -> FixedPoint:
+        return self._corrected[0]
 
+    @property
+    def step(self) -> float:
+        """Where its layers end, for cells without a head start."""
+        return self._corrected[1]
 
-def encode(
-    variant: Variant, rate: rate_control.Rate, name: int, reference: Reference, tracker: Tracker
-) -> Encoded | None:
-    """`name` is the reference's checksum. Gives None where a still serves better."""
-    max_bytes = rate.frame.max_bytes
-    header = replace(rate.frame.header, model_id=variant.settings.model_id, reference=name)
-    residual = analyse(variant.transform, variant.quantizer, rate, header, reference, tracker)
-    if residual is None or not leaves_room(header, residual.coder, max_bytes, _MOST_SIDE_SHARE):
-        return None
-    coding = RvqCoding(variant.quantizer, residual.levels, residual.latents)
-    payloads = write_layers(header.size_bytes, residual.coder, coding, residual.targets, max_bytes)
-    rebuilt = rate.frame.model.workers.start(
-        lambda: Correction.of(variant.transform, coding, residual.lamps).applied(residual.prediction)
-    )
-    return Encoded(write_stream(residual.header, payloads), residual.prediction, residual.track, rebuilt)
+    def features(self) -> post_filter.Features:
+        start = self.prediction
+        return post_filter.features(self.picture, start.picture, start.vectors, start.levels, self.step)
 
+    def shown(self) -> Rgb:
+        if (network := self.model.variant_for(self.stream.header).post_filter) is None:
+            return self.full_size()
+        padded = post_filter.filtered(network, self.picture, self.features())
+        return restore(padded, self.stream.header, self.model.workers)
 
-def predict(stream: Stream, reference: Reference) -> Prediction:
-    tiers = motion.read_tiers(layer_reader(stream.payloads[0]), *reference.picture.shape[:2])
-    return Prediction(motion_compensation.predict(reference.picture, tiers), reference.levels, tiers[-1])
+    def prepare(self) -> None:
+        _ = self.picture, self.prediction.passed_on
 
+    @cached_property
+    def _corrected(self) -> tuple[FixedPoint, float]:
+        shortcut, self._correction = self._correction, None
+        residual, step = (shortcut or self._read_correction)()
+        return residuals.corrected(self.prediction.picture, residual), step
 
-def read(variant: Variant, stream: Stream, reference_levels: FocusMap) -> tuple[RvqCoding, lamps.Lamps]:
-    coder = layer_reader(stream.payloads[0])
-    motion.read_tiers(coder, *padded_working_size(stream.header))
-    levels, listed = read_side_information(coder, stream.header, reference_levels)
-    return read_layers(stream.payloads[:BASE_DEPTH], coder, RvqCoding(variant.quantizer, levels)), listed
-
-
-def correction(variant: Variant, stream: Stream, reference_levels: FocusMap) -> Correction:
-    return Correction.of(variant.transform, *read(variant, stream, reference_levels))
-
-
-def decode(variant: Variant, stream: Stream, prediction: Prediction) -> Reference:
-    return correction(variant, stream, prediction.reference_levels).applied(prediction)
+    def _read_correction(self) -> Correction:
+        variant = self.model.variant_for(self.stream.header)
+        side = SideInformation.read(variant, self.stream, self.prediction.carried)
+        return Correction.read(variant, self.stream, side)

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from roadcast.codec.entropy.codeword_search import Floats
 from roadcast.codec.focus.importance import RoadUsers
 from roadcast.codec.frame import PreparedFrame
-from roadcast.codec.inter import motion
+from roadcast.codec.inter.persistence import read_from
 from roadcast.codec.picture import Rgb
 from roadcast.codec.workers import ALONE
 
@@ -50,12 +51,14 @@ class Tracker:
         workers = ALONE if self._to_move else frame.model.workers
         self._find_road_users = workers.start(lambda: frame.road_users)
 
-    def expected_importance(self) -> Floats:
+    def expected_road_users(self) -> RoadUsers:
         """For the motion search, which need not wait for the network if the reference has a track."""
         self._find_contrast()
-        return self._frame.importance(self._earlier.road_users if self._earlier else self._find_road_users())
+        return self._earlier.road_users if self._earlier else self._find_road_users()
 
-    def track(self, finest_tier: motion.Tier) -> Track:
+    def track(self, shifts: Floats) -> Track:
+        """`shifts` says, in cells across and down, where each cell's content came from."""
         if self._to_move:
-            return Track(self._to_move.moved(motion.by_cell(finest_tier)), is_moved=True)
+            shifts = np.asarray(cv2.resize(shifts, self._to_move.road.shape[::-1]), np.float32)
+            return Track(RoadUsers(*(read_from(grid, shifts) for grid in self._to_move)), is_moved=True)
         return Track(self._find_road_users(), is_moved=False)

@@ -1,21 +1,21 @@
 """A camera's frames in turn, each a still or predicted from an earlier one that both ends hold."""
 
-from functools import partial
-
 from roadcast.codec import detail
 from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.importance import Focus
 from roadcast.codec.frame import PreparedFrame
-from roadcast.codec.inter import predicted
-from roadcast.codec.inter.history import CodedFrame, DecodedFrame, History
-from roadcast.codec.inter.rate_control import Rate
+from roadcast.codec.inter.encoding import Encoded, FrameEncoder, Notes
+from roadcast.codec.inter.frames import Frame, Still
+from roadcast.codec.inter.history import History
+from roadcast.codec.inter.persistence import Persistence
+from roadcast.codec.inter.predicted import PredictedFrame
 from roadcast.codec.inter.tracking import LatestTracks, Track, Tracker
 from roadcast.codec.intra import still
 from roadcast.codec.memory import check_memory
 from roadcast.codec.model import Model
-from roadcast.codec.picture import Rgb
+from roadcast.codec.picture import Rgb, grey
 from roadcast.codec.stream import MissingReferenceError, Stream, read_stream
-from roadcast.codec.workers import ALONE
+from roadcast.codec.version2.predicted import Version2Frame
 
 KEY_INTERVAL = 10
 
@@ -28,20 +28,26 @@ class VideoEncoder:
             raise ValueError(f"key_interval must be at least 1, not {key_interval}")
         self._model = model
         self._key_interval = key_interval
-        self._history = History(model)
+        self._history = History[Notes]()
         self._previous: bytes | None = None
         self._since_key = 0
-        self._complexity = 1.0
         self._tracks = LatestTracks()
 
     def encode(
-        self, rgb: Rgb, depth: int | None = None, *, max_bytes: int | None = None, focus: Focus = True
+        self,
+        rgb: Rgb,
+        depth: int | None = None,
+        *,
+        max_bytes: int | None = None,
+        focus: Focus = True,
+        welcome: bool = False,
     ) -> bytes:
         """Predict from the whole of the frame before, with a still at least every `key_interval` frames."""
         reference = self._previous if self._since_key < self._key_interval else None
-        self._previous = self.encode_from(reference, rgb, depth, max_bytes=max_bytes, focus=focus)
-        self._since_key = self._since_key + 1 if read_stream(self._previous, 1).header.predicted else 1
-        return self._previous
+        data = self.encode_from(reference, rgb, depth, max_bytes=max_bytes, focus=focus, welcome=welcome)
+        self._previous = data
+        self._since_key = self._since_key + 1 if read_stream(data, 1).header.predicted else 1
+        return data
 
     def encode_from(
         self,
@@ -52,48 +58,45 @@ class VideoEncoder:
         max_bytes: int | None = None,
         focus: Focus = True,
         disposable: bool = False,
+        welcome: bool = False,
     ) -> bytes:
         """Predict from `reference`: an earlier result, cut to the layers that the receivers hold.
 
         Gives a still if there is none, if it is too old or of another size, or if the scene has changed.
         Nothing can be predicted from a `disposable` frame, and it takes none of the `FRAMES_HELD` places.
+        A decoder that holds nothing can start from a `welcome`, and the others keep their picture.
         """
         frame = PreparedFrame.checked(self._model, rgb, depth, max_bytes, focus, disposable)
-        earlier, variant, coded = None, self._model.predicted, None
-        if reference is not None and variant:
+        encoded = None
+        if reference is not None and self._model.layered:
             names = read_stream(reference).checksums
-            if earlier := self._history.reference(names[-1], frame.header):
+            if held := self._history.reference(names[-1], frame.header):
                 tracker = Tracker(frame, self._tracks.of(names[0], frame))
-                rate = Rate(frame, len(names), self._complexity)
-                coded = predicted.encode(variant, rate, names[-1], earlier.base, tracker)
-        if coded:
-            data = coded.data
-            result = DecodedFrame(self._model, CodedFrame(read_stream(data), coded.prediction), coded.rebuilt)
-        else:
-            data, self._complexity = still.encode(self._model, frame)
-            result = DecodedFrame(self._model, CodedFrame(read_stream(data)))
-        if detail.is_wanted(frame, result.coded.stream):
-            prediction, base_picture = result.coded.prediction, result.base
-            borrowed = earlier.lend_detail(prediction) if earlier and prediction else None
-            data, detailed = detail.encode(
-                self._model, frame, result.coded.stream, result.enlarged_base(), borrowed
-            )
-            result = DecodedFrame(
-                self._model,
-                CodedFrame(read_stream(data), prediction, borrowed),
-                lambda: base_picture,
-                detailed,
-            )
-        self._history.add(result)
-        track = coded.track if coded else Track(frame.road_users, is_moved=False)
-        self._tracks.add(result.coded.stream.checksums[0], frame, track)
+                encoded = FrameEncoder(frame, *held, tracker, welcome=welcome).encode()
+        data, result, notes, track = encoded or _encode_still(frame)
+        self._history.add(result, notes)
+        self._tracks.add(result.stream.checksums[0], frame, track)
         return data
 
     def prepare(self, reference: bytes) -> None:
         """Rebuild a reference's picture between frames, so that `encode_from` need not."""
-        name = read_stream(reference).checksums[-1]
-        if self._history.holds(name):
-            self._history.decoded(name).prepare()
+        if frame := self.held(reference):
+            frame.prepare()
+
+    def held(self, data: bytes) -> Frame | None:
+        """An earlier result as decoders have it, unless it is too old."""
+        name = read_stream(data).checksums[-1]
+        return self._history.get(name)[0] if self._history.holds(name) else None
+
+
+def _encode_still(frame: PreparedFrame) -> Encoded:
+    data, complexity = still.encode(frame.model, frame)
+    result = Still(frame.model, read_stream(data))
+    if detail.is_wanted(frame, result.stream):
+        data, detailed = detail.encode(frame, result.stream, result.full_size())
+        result = Still(frame.model, read_stream(data), detailed)
+    notes = Notes(result.stream.depth, complexity, Persistence(grey(frame.halved)))
+    return Encoded(data, result, notes, Track(frame.road_users, is_moved=False))
 
 
 class VideoDecoder:
@@ -101,7 +104,7 @@ class VideoDecoder:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._history = History(model)
+        self._history = History[None]()
 
     def decode(self, data: bytes, depth: int | None = None) -> Rgb:
         """Raises `MissingReferenceError`, and stays usable, if the frame starts from one that is not held.
@@ -109,28 +112,22 @@ class VideoDecoder:
         Layers past `depth` are not shown, but later frames may still be predicted from them.
         """
         stream = read_stream(data)
-        header, name = stream.header, stream.checksums[-1]
         depth = stream.depth if depth is None else min(deepest(depth), stream.depth)
         # A frame that cannot be decoded must not enter the history.
-        check_memory(self._model.variant_for(header), stream, in_video=True)
-        frame = DecodedFrame(self._model, CodedFrame(stream))
-        if header.reference is not None and not self._history.holds(name):
-            earlier = self._history.reference(header.reference, header)
-            if earlier is None:
-                raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
-            frame = self._predicted(stream, earlier, is_shown_whole=depth == stream.depth)
-        if header.disposable:
-            shown = frame if depth == stream.depth else DecodedFrame(self._model, frame.coded.cut(depth))
-            return shown.rgb()
-        self._history.add(frame)
-        return self._history.decoded(stream.checksums[depth - 1]).rgb()
+        check_memory(self._model.variant_for(stream.header), stream, in_video=True)
+        if stream.header.disposable:
+            return self._read(stream.cut(depth)).shown()
+        if not self._history.holds(stream.checksums[-1]):
+            self._history.add(self._read(stream), None)
+        return self._history.get(stream.checksums[depth - 1])[0].shown()
 
-    def _predicted(self, stream: Stream, earlier: DecodedFrame, *, is_shown_whole: bool) -> DecodedFrame:
-        variant, reference = self._model.variant_for(stream.header), earlier.base
-        correction = (self._model.workers if is_shown_whole else ALONE).start(
-            partial(predicted.correction, variant, stream, reference.levels)
-        )
-        prediction = predicted.predict(stream, reference)
-        borrowed = earlier.lend_detail(prediction) if detail.is_present(stream) else None
-        coded = CodedFrame(stream, prediction, borrowed)
-        return DecodedFrame(self._model, coded, lambda: correction().applied(prediction))
+    def _read(self, stream: Stream) -> Frame:
+        header = stream.header
+        if header.reference is None:
+            return Still(self._model, stream)
+        earlier, _ = self._history.reference(header.reference, header) or (None, None)
+        if earlier is None and not header.welcome:
+            raise MissingReferenceError("the frame is predicted from one that this decoder does not hold")
+        if header.version < 3:
+            return Version2Frame.read(self._model, stream, earlier)
+        return PredictedFrame.read(self._model, stream, earlier)

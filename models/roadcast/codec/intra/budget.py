@@ -11,6 +11,9 @@ from roadcast.codec.profile import size_scale
 LAYER_BYTES = 1000
 """On an average 720p frame."""
 
+ADDED_LAYERS = (4, 9, 16, 26, 40, 64, 100, 154)
+"""What depths 17 and on add to depth 16, in a still's average layers. Each gains about 1.5 dB."""
+
 _STEP_DECAY = 0.7
 """On an average frame, the step reached at depth d is about `reference_step / d ** _STEP_DECAY`."""
 

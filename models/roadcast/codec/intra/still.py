@@ -7,16 +7,15 @@ from functools import partial
 import cv2
 
 from roadcast.codec.enlarging import restore
-from roadcast.codec.entropy.layers import layer_reader, layer_writer, leaves_room, read_layers, write_layers
+from roadcast.codec.entropy.layers import layer_reader, layer_writer, read_layers, write_layers
 from roadcast.codec.entropy.quantizer import RvqCoding
-from roadcast.codec.focus import lamps
 from roadcast.codec.focus.focus_map import FocusMap, blank_focus_map, code_focus_map
 from roadcast.codec.focus.importance import to_levels
 from roadcast.codec.frame import PreparedFrame
 from roadcast.codec.intra.budget import layer_bytes
+from roadcast.codec.intra.side_information import SideInformation
 from roadcast.codec.model import Model, Variant, depth_name
 from roadcast.codec.picture import Rgb
-from roadcast.codec.side_information import read_side_information, write_side_information
 from roadcast.codec.stream import BASE_DEPTH, Stream, StreamError, write_stream
 
 _LEAST_LAYER = 0.55
@@ -32,18 +31,9 @@ def encode(model: Model, frame: PreparedFrame) -> tuple[bytes, float]:
         return _encode_fixed(model, frame), 1.0
     variant, size = frame.variant, layer_bytes(*frame.rgb.shape[:2])
     latents = model.workers.start(partial(variant.transform.latents, frame.padded))
-    levels = to_levels(frame.importance(frame.road_users))
-    listed = lamps.NO_LAMPS
-    if frame.focused:
-        listed = lamps.at_risk(
-            frame.padded, variant.quantizer.level_steps(variant.budget.usual_step(1))[levels]
-        )
-    coder, room = layer_writer(), min(size, frame.max_bytes or size)
-    header, _ = write_side_information(coder, frame.header, levels, None, listed, room)
-    if not leaves_room(header, coder, frame.max_bytes):
-        coder, levels = layer_writer(), blank_focus_map(header)
-        header, _ = write_side_information(coder, header, levels, None, listed, room)
-    coding = RvqCoding(variant.quantizer, levels, latents())
+    side = SideInformation.of(frame, to_levels(frame.importance(frame.road_users)))
+    header, coder, side = side.written(frame.header, frame.max_bytes)
+    coding = RvqCoding(variant.quantizer, side.levels, latents())
     steps, depths = variant.quantizer.steps, range(1, frame.base_depth + 1)
     payloads = write_layers(
         header.size_bytes,
@@ -52,7 +42,7 @@ def encode(model: Model, frame: PreparedFrame) -> tuple[bytes, float]:
         (variant.budget.stream_bytes(steps, depth, size) for depth in depths),
         frame.max_bytes,
         least_bytes=_LEAST_LAYER * size,
-        improves=_ImprovementCheck(frame, coding) if _is_unusual(frame.padded) else lambda: True,
+        improves=_ImprovementCheck(frame, coding, side) if _is_unusual(frame.padded) else lambda: True,
     )
     data = write_stream(header, payloads)
     return data, coding.step / variant.budget.usual_step(len(data) / size)
@@ -70,10 +60,12 @@ class _ImprovementCheck:
 
     frame: PreparedFrame
     coding: RvqCoding
+    side: SideInformation
     least_error: float = math.inf
 
     def __call__(self) -> bool:
         padded = self.frame.variant.transform.pixels(self.coding.tokens.coded, self.coding.hints())
+        self.side.uphold(padded)
         error = cv2.norm(
             self.frame.rgb, restore(padded, self.frame.header, self.frame.model.workers), cv2.NORM_L2SQR
         )
@@ -98,24 +90,21 @@ def _encode_fixed(model: Model, frame: PreparedFrame) -> bytes:
     raise ValueError(f"no depth of this model fits this picture into {frame.max_bytes} bytes")
 
 
-def read(model: Model, stream: Stream) -> tuple[Variant, RvqCoding, lamps.Lamps]:
+def read(model: Model, stream: Stream) -> tuple[Variant, RvqCoding, SideInformation]:
     variant = model.variant_for(stream.header)
     if variant.settings.depth not in (None, stream.depth):
         raise StreamError(
             f"this model is not layered: it needs {variant.settings.depth} layers, not {stream.depth}"
         )
     coder = layer_reader(stream.payloads[0])
-    levels, listed = read_side_information(coder, stream.header)
-    return (
-        variant,
-        read_layers(stream.payloads[:BASE_DEPTH], coder, RvqCoding(variant.quantizer, levels)),
-        listed,
-    )
+    side = SideInformation.read(coder, stream.header)
+    coding = read_layers(stream.payloads[:BASE_DEPTH], coder, RvqCoding(variant.quantizer, side.levels))
+    return variant, coding, side
 
 
 def decode(model: Model, stream: Stream) -> tuple[Rgb, FocusMap]:
     """The padded working picture, and its focus map."""
-    variant, coding, listed = read(model, stream)
+    variant, coding, side = read(model, stream)
     padded = variant.transform.pixels(coding.tokens.coded, coding.hints())
-    lamps.uphold(padded, listed, 1)
-    return padded, coding.levels
+    side.uphold(padded)
+    return padded, side.levels

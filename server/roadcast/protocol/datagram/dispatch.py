@@ -143,7 +143,7 @@ class FrameDispatcher:
         for flow in flows:
             reference = (
                 flow.frames.get(announcement.reference_frame & 0xFFFF)
-                if announcement.reference_frame
+                if announcement.reference_frame and not frame.welcome
                 else None
             )
             if reference and reference.layers != announcement.reference_depth:

@@ -45,6 +45,7 @@ class Encode(NamedTuple):
     """None for a still that nothing will be predicted from."""
     reference: bytes | None
     disposable: bool
+    welcome: bool
 
 
 class PrepareReference(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from roadcast.codec.entropy.layers import LEAST_STREAM_BYTES
+from roadcast.codec.sizes import LEAST_STREAM_BYTES
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.limits import (
     FALL_BACK_MS,

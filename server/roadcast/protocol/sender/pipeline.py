@@ -56,6 +56,7 @@ class _Job:
     buffer: ReferenceBuffer | None = None
     reference: Reference | None = None
     disposable: bool = False
+    welcome: bool = False
     detect_ms: ProcessingTime | None = None
     wants_boxes: bool = False
     order: EncodeOrder = EncodeOrder(0)  # noqa: RUF009
@@ -131,7 +132,8 @@ class FramePipeline:
         demand = self._demand(job, audience, usual, now_ms)
         if fixed := job.policy.depth is not None:
             demand.policy = replace(job.policy, depth=depth)  # `max_bytes` may have stopped it sooner
-        coded = CodedFrame(announcement, data, stream.layer_ends[0 if usual.layered else -1 :], fixed)
+        layer_ends = stream.layer_ends[0 if usual.layered else -1 :]
+        coded = CodedFrame(announcement, data, layer_ends, fixed, stream.header.welcome)
         sent = self._parts.carrier.send(demand, usual.encoded(depth, stream.layer_ends), coded, now_ms)
         if isinstance(sent, EncodeOrder):
             self._encode(job, sent, now_ms)
@@ -174,6 +176,9 @@ class FramePipeline:
             job.reference = job.buffer.selector.choose(audience.covered, audience.uncovered, now_ms)
             job.disposable = job.buffer.selector.is_disposable(job.reference, audience.covered, now_ms)
             announcement.keep = True
+            if not (job.reference or job.buffer.selector.still_wanted):
+                job.reference = job.buffer.selector.best(audience.covered, audience.uncovered)
+                job.welcome = job.reference is not None
         if job.reference:
             announcement.reference_frame, announcement.reference_depth = job.reference
         predicted = job.reference is not None
@@ -195,7 +200,9 @@ class FramePipeline:
         job.order, job.ordered_ms = order, now_ms
         reference = job.buffer.stream_of(job.reference) if job.buffer and job.reference else None
         self._parts.emit(
-            Encode(job.request, order.depth, order.max_bytes, job.buffer, reference, job.disposable)
+            Encode(
+                job.request, order.depth, order.max_bytes, job.buffer, reference, job.disposable, job.welcome
+            )
         )
 
     def _prepare(self, stream: str, buffer: ReferenceBuffer, audience: Audience, now_ms: float) -> None:
@@ -317,7 +324,8 @@ class FramePipeline:
         now_ms: float,
     ) -> None:
         """Even a frame that was not sent: it took a place in the encoder's history."""
-        frame, reference = coded.announcement.frame, job.reference if job.request.receipt.predicted else None
+        frame = coded.announcement.frame
+        reference = job.reference if job.request.receipt.predicted and not coded.welcome else None
         buffer.selector.sent(
             frame, reference, audience.covered, job.started_ms, disposable=job.disposable, presumed=presumed
         )

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from roadcast.codec.entropy.layers import LEAST_STREAM_BYTES
+from roadcast.codec.sizes import LEAST_STREAM_BYTES
 from roadcast.protocol.route import CodedFrame
 from roadcast.protocol.sender.deliveries import OpenFrame
 from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from roadcast.codec.inter.history import FRAMES_HELD
+from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
 from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio.references import Reference, References

@@ -28,6 +28,7 @@ class _StreamEncoder:
                 max_bytes=work.max_bytes,
                 focus=focus,
                 disposable=work.disposable,
+                welcome=work.welcome,
             )
 
     def prepare(self, reference: bytes) -> None:
