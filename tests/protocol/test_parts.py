@@ -2,13 +2,13 @@
 
 import pytest
 
+from roadcast.bench.simulated.nodes import PROFILE
 from roadcast.clock import RemoteClock
 from roadcast.protocol.costs import CodingCosts, SizeForecast
 from roadcast.protocol.histories import Histories
 from roadcast.protocol.receiver.stream_feedback import StreamFeedback
 from roadcast.protocol.sender.subscribers import ReadWindow, Subscriber
 from roadcast.v1 import link_pb2
-from tests.protocol.harness import PROFILE
 
 
 def test_the_senders_clock_comes_from_the_quickest_round_trip_and_follows_drift():

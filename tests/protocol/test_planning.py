@@ -6,11 +6,13 @@ from statistics import fmean
 
 import pytest
 
+from roadcast.bench.simulated.nodes import GROUP, PROFILE, ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import Path, World
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import SCENARIOS, Link
 from roadcast.v1 import pictures_pb2
-from tests.protocol.harness import GROUP, PROFILE, Path, ReceiverNode, SenderNode, World, on_time, pair
+from tests.protocol.harness import on_time, pair
 
 TRANSPORTS = pytest.mark.parametrize("datagrams", [False, True], ids=["stream", "datagrams"])
 

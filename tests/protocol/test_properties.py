@@ -7,12 +7,14 @@ from itertools import pairwise
 
 import pytest
 
+from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import Path, World
 from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy
 from roadcast.v1 import sender_pb2
-from tests.protocol.harness import GROUP, Path, ReceiverNode, SenderNode, World, on_time, pair
+from tests.protocol.harness import on_time, pair
 
 pytestmark = pytest.mark.usefixtures("unique_nonces")
 

@@ -5,13 +5,15 @@ from statistics import fmean
 
 import pytest
 
+from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import Path, World
 from roadcast.protocol.datagram import uplink
 from roadcast.protocol.datagram.journal import JournalReader
 from roadcast.protocol.receiver import subscription
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link
 from roadcast.v1 import link_pb2
-from tests.protocol.harness import GROUP, Path, ReceiverNode, SenderNode, World, on_time
+from tests.protocol.harness import on_time
 from tests.protocol.test_properties import KINDS, assert_forwards
 
 pytestmark = pytest.mark.usefixtures("unique_nonces")

@@ -2,11 +2,13 @@
 
 import pytest
 
+from roadcast.bench.simulated.nodes import ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.limits import CAMERAS_KEPT, MAX_SENDERS
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Policy
 from roadcast.v1 import pictures_pb2
-from tests.protocol.harness import ReceiverNode, SenderNode, World, on_time, pair
+from tests.protocol.harness import on_time, pair
 
 either_transport = pytest.mark.parametrize("datagrams", [False, True])
 SHALLOW = Settings(Policy("fixed", 1), 200)

@@ -6,13 +6,14 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from roadcast.bench.simulated.nodes import MODEL, PROFILE, ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import Link, Policy, ProcessingTime, ProcessingTimeEstimator, Scenario
 from roadcast.simulation.codecs import profiled_codec
 from roadcast.simulation.engine import simulate
 from roadcast.simulation.settings import SimulationSettings
-from tests.protocol.harness import MODEL, PROFILE, ReceiverNode, SenderNode, World
 
 STEADY = ProcessingTime(1.0, 0.0)
 

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
+from roadcast.bench.simulated.world import Path, World
 from roadcast.protocol.datagram.flow import SenderCounts
 from roadcast.protocol.datagram.group import MulticastGroup
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter
@@ -14,7 +16,6 @@ from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.protocol.datagram.sealing import ReplayWindow
 from roadcast.protocol.path.estimator import SendLog
 from roadcast.protocol.sender.settings import Settings
-from tests.protocol.harness import GROUP, Path, ReceiverNode, SenderNode, World
 from tests.protocol.test_recovery import BOTH, assert_well, joined
 
 pytestmark = pytest.mark.usefixtures("unique_nonces")
