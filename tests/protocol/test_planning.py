@@ -262,3 +262,10 @@ def test_a_receiver_takes_several_senders_and_drops_one(datagrams):
     receiver.protocol.drop(peers[1].subscription, receiver.now_ms)
     assert play() == [10, 0, 10]
     assert all(each.predicted for each in receiver.pictures)
+
+
+def test_a_weak_signal_is_named_although_a_detector_takes_half_the_deadline():
+    sender, _ = pair(Link(), Settings(deadline_ms=150, flows=20), 10.0, detect_ms=60)
+    receipts = sender.play(30, predict=False)[10:]
+    assert all(each.boxes_planned and each.depth < 8 for each in receipts)
+    assert "processing" not in {each.reason_code for each in receipts}

@@ -140,7 +140,9 @@ class FramePipeline:
             return
         stopped = is_filled(len(data), job.order.max_bytes) or job.order.bound == "cut"
         bound = job.order.bound if stopped else ""
-        code = reason_code(demand, usual, sent, depth, bound, now_ms, emulated=self._parts.emulated)
+        code = reason_code(
+            demand, usual, sent, depth, bound, job.order.afforded_depth, emulated=self._parts.emulated
+        )
         self._fill_receipt(job, audience, sent, code, now_ms)
         self._open(job, audience, sent, now_ms)
         job.stream.size_bytes += sent.size_bytes

@@ -58,13 +58,13 @@ class FrameDemand:
     def deadline_at_ms(self) -> float:
         return self.received_ms + self.deadline_ms
 
-    def affordable(self, menu: Menu, now_ms: float, granted_ms: float = 0.0) -> Menu:
-        """Without the depths that the processors have no safe time for, however fast the link.
+    def afforded(self, menu: Menu, now_ms: float, granted_ms: float = 0.0) -> int:
+        """The deepest option that the processors have safe time for, however fast the link.
 
         Deeper layers may always take `granted_ms` on average, while the processors keep up.
         """
         if self.policy.name != "reliable" or not menu.layered:
-            return menu
+            return len(menu.depths) - 1
         encode, decode, last = self.encode.cautious_factor, self.decode.cautious_factor, len(menu.depths) - 1
         least_ms = menu.encode_ms.item(0) * encode + menu.decode_ms.item(0) * decode
         left_ms = self.deadline_at_ms - now_ms - (self.detect_ms.factor if self.detect_ms else 0)
@@ -77,8 +77,8 @@ class FrameDemand:
             loads_ms = encode_ms * self.encode.factor, decode_ms * self.decode.factor
             granted = sum(loads_ms) <= usual_ms + granted_ms
             if (granted or encode_ms * encode + decode_ms * decode <= most_ms) and max(loads_ms) <= busy_ms:
-                return menu if option == last else menu.up_to(option)
-        return menu.up_to(0)
+                return option
+        return 0
 
     def boxes_reserve_ms(self, other_spread_ms: float) -> float:
         """What the detector adds to a reserve for other work. Independent deviations add as squares."""
@@ -93,6 +93,8 @@ class EncodeOrder(NamedTuple):
     max_bytes: int | None = None
     bound: str = ""
     """The reason code of what set `max_bytes`."""
+    afforded_depth: float = math.inf
+    """The processors have no time for more, however fast the link."""
 
 
 class Dispatch(NamedTuple):

@@ -29,7 +29,7 @@ def reason_code(
     sent: Dispatch,
     encoded_depth: int,
     bound: str,
-    now_ms: float,
+    afforded_depth: float,
     *,
     emulated: bool,
 ) -> str:
@@ -46,21 +46,12 @@ def reason_code(
         return "no_report"
     if sent.depth == menu.depths[-1] and not bound:
         return "deepest"
-    option = menu.option(sent.depth or encoded_depth)
-    processing_ms = now_ms - demand.received_ms + float(demand.decode.reserve_ms(menu.decode_ms)[option])
-    if processing_ms + demand.boxes_reserve_ms(0.0) > demand.deadline_ms / 2:
+    if bound == "processing" or (not bound and sent.depth >= afforded_depth):
         return "processing"
     wanted = demand.policy.target if emulated and demand.policy.name == "reliable" else _AT_RISK
-    if not option and sent.chance < wanted:
+    if not menu.option(sent.depth or encoded_depth) and sent.chance < wanted:
         return "at_risk"
-    if bound and encoded_depth == 1:
-        return "cut"
-    all_sent = sent.depth == encoded_depth and not bound
-    return (
-        "processing"
-        if all_sent and not emulated and menu.layered and demand.policy.name == "reliable"
-        else "link"
-    )
+    return "cut" if bound and encoded_depth == 1 else "link"
 
 
 def explain(receipt: sender_pb2.Receipt, plan: str, *, wants_boxes: bool) -> str:

@@ -36,14 +36,14 @@ class SidelinkScheduler:
         """Taken off each deadline, for delays that the link model does not know."""
 
     def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
-        plan = self.plan(demand, demand.affordable(menu, now_ms), now_ms)
-        if not (plan.max_bytes or demand.max_bytes or demand.max_kbps < math.inf):
-            return EncodeOrder(plan.sent_depth)
+        afforded = menu.up_to(demand.afforded(menu, now_ms))
+        plan = self.plan(demand, afforded, now_ms)
         limits = [(plan.max_bytes, "cut"), (demand.max_bytes, "max_bytes")]
         if demand.max_kbps < math.inf:
             allowed_bytes = int(_PAYLOAD_SHARE * demand.max_kbps * demand.interval_ms / 8)
             limits.append((max(allowed_bytes, LEAST_STREAM_BYTES), "max_kbps"))
-        return EncodeOrder(plan.sent_depth, *min(each for each in limits if each[0]))
+        max_bytes, bound = min((each for each in limits if each[0]), default=(None, ""))
+        return EncodeOrder(plan.sent_depth, max_bytes, bound, afforded.depths[-1])
 
     def submit(
         self, demand: FrameDemand, menu: Menu, data: bytes, now_ms: float
