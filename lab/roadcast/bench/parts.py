@@ -11,6 +11,7 @@ from roadcast.bench.link.part import link
 from roadcast.bench.partition import partition
 from roadcast.bench.results import Check, Result
 from roadcast.bench.setup import Setup
+from roadcast.bench.simulated.part import radios
 from roadcast.bench.soak import soak
 
 Part = Callable[[Setup], Result]
@@ -51,6 +52,7 @@ _PARTS: dict[str, Part] = {
     "soak": lambda setup: asyncio.run(soak(setup)),
     "partition": partition,
     "link": link,
+    "radios": radios,
 }
 
 

@@ -42,6 +42,7 @@ class Setup:
     cases: tuple[str, ...] = tuple(CASES)
     peer: bool = True
     seed: int = 0
+    traces: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         if unknown := set(self.kinds) - set(KINDS):
@@ -55,7 +56,7 @@ class Setup:
         for case in self.cases:
             parse_case(case)
         files = (self.detector, self.weights, self.indices, self.inputs.day, self.inputs.night)
-        for path in (*files, *self.inputs.clips):
+        for path in (*files, *self.inputs.clips, *self.traces):
             if path and not path.exists():
                 raise ValueError(f"{path} does not exist")
 

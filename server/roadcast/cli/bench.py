@@ -24,7 +24,7 @@ def bench(
         typer.Argument(
             help="targets (the default), or one of its rows: stills, video, nac, overhead, folder, startup, "
             "scaling, detection. grid, or one of its tables: codec, features, commands, sdk, demo. "
-            "link, cameras, fanout, soak, partition."
+            "link, radios, cameras, fanout, soak, partition."
         ),
     ] = None,
     day: Annotated[Path | None, _option("A picture, folder or video. By default, drawn.", _INPUTS)] = None,
@@ -60,6 +60,10 @@ def bench(
     ] = None,
     peer: Annotated[bool, _option("Also search for x265's best settings.", _LINK)] = True,
     seed: Annotated[int, _option("Of the channel's losses.", _LINK)] = 0,
+    trace: Annotated[
+        list[Path] | None,
+        _option("A recorded uplink in Mahimahi's format, for radios. May be repeated.", _LINK),
+    ] = None,
     model: options.Model = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a target is missed.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object; tables go to stderr.")] = False,
@@ -81,7 +85,7 @@ def bench(
         detector, weights, indices,
         fps, duration_s, _counts("--subscribers", subscribers), _items(transports),
         fault_every_s, loss, partition_s, partitions,
-        tuple(case or Setup.cases), peer, seed,
+        tuple(case or Setup.cases), peer, seed, tuple(trace or ()),
     )  # fmt: skip
     console = Console(stderr=as_json, markup=False, highlight=False)
     if not console.is_terminal:

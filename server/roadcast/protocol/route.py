@@ -88,6 +88,9 @@ class DatagramRoute(Route, Protocol):
     def reaches(self, receiver: str, now_ms: float) -> bool:
         """Whether datagrams pass both ways. While they do not, its frames go on the gRPC stream."""
 
+    def is_joining(self, receiver: str, now_ms: float) -> bool:
+        """Whether it is new, and should be sent no frames yet: the link has no room for a copy of its own."""
+
     def patience_ms(self, receiver: str) -> float:
         """How long it may go without feedback, or take to acknowledge a frame, in a group of this size."""
 

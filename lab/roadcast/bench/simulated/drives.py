@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from roadcast.bench.link.cases import DEADLINE_MS, FPS
-from roadcast.bench.simulated.nodes import GROUP, MODEL, Peer, ReceiverNode, SenderNode
+from roadcast.bench.simulated.nodes import GROUP, HEIGHT, MODEL, WIDTH, Peer, ReceiverNode, SenderNode
 from roadcast.bench.simulated.radios import Beaconed, Rationed, Recorded, Scheduled
 from roadcast.bench.simulated.world import Path, World
 from roadcast.codec.profile import read_profile
@@ -18,7 +18,7 @@ from roadcast.v1 import sender_pb2
 
 _SLOWNESS = 1.0, 1.3
 """Each coding takes between these multiples of the shipped profile's time."""
-_VISIT_FRAMES = 2 * FPS
+_VISIT_FRAMES = _ODD_FRAME = 2 * FPS
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Kind:
     tls: bool = False
     odd_loss: float = 0.0
     odd_delay_ms: float = 0.0
-    """With either, the last receiver has this loss or this delay, and is left out of the figures."""
+    """With either, the last receiver has this loss or this delay after 2 s. The figures leave it out."""
     visits: str = ""
     """Every 2 s one more receiver joins. The one before says goodbye with "join", and not with "vanish"."""
 
@@ -45,8 +45,6 @@ class Figures(NamedTuple):
     """The chance on the receipts."""
     size_bytes: float
     """Of picture that was shown in time. A missed frame counts as 0."""
-    stills: float
-    """The share of frames that were not predicted."""
 
 
 class Drive:
@@ -64,9 +62,8 @@ class Drive:
         self.sender.udp, self.sender.slowness = self.radio, partial(self._speeds.uniform, *_SLOWNESS)
         self.receipts: list[sender_pb2.Receipt] = []
         self.peers = [self._join() for _ in range(kind.receivers)]
-        if kind.odd_loss or kind.odd_delay_ms:
-            odd = self.peers.pop()
-            odd.udp_loss, odd.udp_delay_ms = kind.odd_loss or kind.loss, kind.odd_delay_ms
+        self._odd = self.peers.pop() if kind.odd_loss or kind.odd_delay_ms else None
+        self._due_ms: dict[int, float] = {}
         self._visitor: Peer | None = None
         self.world.run(1000 + self.world.rng.uniform(0, 1000 / FPS))
 
@@ -74,20 +71,28 @@ class Drive:
         for _ in range(round(seconds * FPS)):
             if self.kind.visits and len(self.receipts) % _VISIT_FRAMES == _VISIT_FRAMES // 2:
                 self._change_visitor()
+            if self._odd and len(self.receipts) == _ODD_FRAME:
+                self._odd.udp_loss = self.kind.odd_loss or self.kind.loss
+                self._odd.udp_delay_ms = self.kind.odd_delay_ms
+            due_ms = self.world.now_ms + DEADLINE_MS - self._costs.hand_over_ms(HEIGHT, WIDTH)
             self.receipts += self.sender.play(1, FPS)
+            self._due_ms[self.receipts[-1].frame] = due_ms
         return self
 
     def figures(self, from_s: float, to_s: float | None = None) -> Figures:
-        """The last frames are left out, as they may be on their way."""
-        receipts = self.receipts[round(from_s * FPS) : round(to_s * FPS) if to_s else -2]
-        frames, pairs = {each.frame for each in receipts}, len(receipts) * len(self.peers)
-        pictures = (each for peer in self.peers for each in peer.receiver.pictures)
-        sizes = [each.size_bytes for each in pictures if each.on_time and each.frame in frames]
-        promised, stills = (
-            fmean(each.chance for each in receipts),
-            fmean(not each.predicted for each in receipts),
+        """Without `to_s` the last frame is left out, as it is not yet due."""
+        receipts = self.receipts[round(from_s * FPS) : round(to_s * FPS) if to_s else -1]
+        due_ms, pairs = (
+            {each.frame: self._due_ms[each.frame] for each in receipts},
+            len(receipts) * len(self.peers),
         )
-        return Figures(len(sizes) / pairs, promised, sum(sizes) / pairs, stills)
+        sizes = [
+            each.size_bytes
+            for peer in self.peers
+            for each in peer.receiver.pictures
+            if peer.receiver.shown_ms[each.frame] <= due_ms.get(each.frame, 0.0)
+        ]
+        return Figures(len(sizes) / pairs, fmean(each.chance for each in receipts), sum(sizes) / pairs)
 
     def _join(self) -> Peer:
         receiver = ReceiverNode(self.world, f"car-{len(self.sender.peers)}", costs=self._costs)

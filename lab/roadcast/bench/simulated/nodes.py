@@ -316,6 +316,8 @@ class ReceiverNode(Node):
             seed=world.rng.getrandbits(32),
         )
         self.pictures: list[pictures_pb2.Picture] = []
+        self.shown_ms: dict[int, float] = {}
+        """By frame, on the world's clock. A picture's own age rests on a guess of the sender's clock."""
         self.decoded: list[DecodedFrame] = []
         self.peers: dict[str, Peer] = {}
         self._histories: dict[object, History] = {}
@@ -367,6 +369,7 @@ class ReceiverNode(Node):
             elif decoded := self.protocol.decoded(len(streams[-1]), self.now_ms):
                 self.pictures.append(decoded.picture)
                 self.decoded.append(decoded)
+                self.shown_ms[decoded.picture.frame] = self.world.now_ms
                 if self.detect_ms:
                     self.protocol.detected(self.detect_ms)
             self.step()

@@ -46,6 +46,7 @@ class Rationed(Path):
     """802.11p under congestion control (ETSI TS 102 687). Each station keeps silent after a packet, for
     `gap_ms` or for as long as its share of the air asks. `kbps` is what that share carries."""
 
+    shared = False
     gap_ms: float = 25.0
     air_share: float = 0.03
     _open_ms: dict[str, float] = field(default_factory=dict)
@@ -62,6 +63,7 @@ class Rationed(Path):
 class Recorded(Path):
     """A cellular uplink, from a trace in Mahimahi's format. Feedback takes the downlink, and never waits."""
 
+    shared = False
     chances_ms: Sequence[float] = ()
     """At each, 1,500 bytes may leave. The trace repeats."""
     _used_bytes: int = 0
@@ -72,10 +74,6 @@ class Recorded(Path):
         self._used_bytes = max(self._used_bytes, _TRACE_BYTES * self._first_from(now_ms)) + packet.size_bytes
         self.free_ms = self._time_ms((self._used_bytes - 1) // _TRACE_BYTES)
         return self.free_ms
-
-    def wait_ms(self, now_ms: float) -> float:
-        """What a lone packet would wait."""
-        return self._time_ms(self._first_from(now_ms)) - now_ms
 
     def _first_from(self, now_ms: float) -> int:
         laps, within_ms = divmod(now_ms, self.chances_ms[-1])

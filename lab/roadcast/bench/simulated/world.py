@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 _MOST_STEPS = 2_000_000
 
@@ -22,6 +22,8 @@ class Packet(NamedTuple):
 class Path:
     """One queue. Messages may wait, and be delayed, dropped, reordered and repeated."""
 
+    shared: ClassVar[bool] = True
+    """Whether the receivers' packets take the sender's queue."""
     delay_ms: float = 0.0
     kbps: float = math.inf
     jitter_ms: float = 0.0
@@ -35,7 +37,7 @@ class Path:
 
     def arrivals_ms(self, packet: Packet, now_ms: float, rng: random.Random) -> list[float]:
         self.size_bytes += packet.size_bytes
-        if self.free_ms - now_ms > self.queue_ms:
+        if self.free_ms - now_ms > self.queue_ms and (self.shared or not packet.receiver):
             return []
         left_ms = self.leaves_ms(packet, now_ms)
         copies = (rng.random() >= self.drop) * (1 + (rng.random() < self.repeat))

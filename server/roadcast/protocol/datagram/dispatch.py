@@ -1,5 +1,6 @@
 """Plans each frame for its flows, codes it, queues it on them, and repairs it."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from roadcast.protocol.datagram import redundancy, uplink
@@ -26,6 +27,8 @@ class FrameDispatcher:
         self.busy: dict[Flow, None] = {}
         """The flows that have packets queued."""
         self.newest_frame = 0
+        self.full_ms = -math.inf
+        """When a frame last took so much of the link that a second copy would not have fitted."""
         self.feedback_bytes = 60.0
         """The mean size of a receiver's packet."""
         self._peers = peers
@@ -66,7 +69,7 @@ class FrameDispatcher:
         for flow, names in receivers.items():
             share = feedback_share(flow, len(names), self.feedback_bytes, window.interval_ms)
             flow.fair_share.update(
-                flow.path, window.due_ms - now_ms - flow.path.delay_ms, window.interval_ms, share
+                flow.calmest_path, flow.path.air_ms(now_ms, window.due_ms), window.interval_ms, share
             )
 
         covered = self._send(loads[0], frame, window, receivers, len(frame.layer_ends), now_ms)
@@ -136,10 +139,12 @@ class FrameDispatcher:
             load.arrival_ms(load.bytes_of(protection), now_ms),
             {name: layers for flow in flows for name in receivers[flow]},
         )
+        if 2 * load.bytes_of(protection) > load.wire_bytes and load.worth_probing(protection):
+            self.full_ms = now_ms
         planned = protection.packets + (load.trailers(protection) if announcement.keep else 0)
         encoders: dict[bool, ShardEncoder] = {}
         droppable = not frame.fixed_depth and forecast.arrival_ms < window.due_ms + HOPELESS_MS / 2
-        probe = load.worth_probing(protection)
+        probe = load.worth_probing(protection) and not load.sizes.least_bytes
         for flow in flows:
             reference = (
                 flow.frames.get(announcement.reference_frame & 0xFFFF)

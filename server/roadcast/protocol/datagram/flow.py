@@ -22,6 +22,8 @@ _BURST_MS, _BURST_BYTES = 45.0, 64_000
 what lets its receivers measure the path; a longer one follows in halves of this."""
 _IDLE_MS, _STALLED_MS = 400.0, 80.0
 """Between paddings: on an idle path, and on one that seems far behind and may only have dropped its queue."""
+_UNHEARD_MS = 300.0
+"""Under the time between paddings, so that replies go on."""
 HOPELESS_MS = 100.0
 """A frame is given up if it would arrive this long after it is due."""
 _REPAIRABLE_MS, _MOST_FRAMES = 1500.0, 256
@@ -90,6 +92,8 @@ class Flow:
         self.log, self.fair_share = SendLog(), FairShare()
         self.path = PathEstimator(self.log)
         """That of its slowest covered receiver."""
+        self.calmest_path = self.path
+        """That which waits least. Other traffic delays all receivers, and a poor path only one."""
         self.feedback_interval_ms = 0.0
         self.sent_ms = self.frame_ms = -math.inf
         """When its last packet left, and when its last frame or packet train did."""
@@ -101,19 +105,25 @@ class Flow:
         self._counts, self._padded_ms, self._long_ms = counts, -math.inf, -math.inf
         self._queue: deque[_Queued] = deque()
         self._trailers: deque[_Queued] = deque()
-        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.12, 100.0)
-        """The second is for uncovered receivers, whose repairs also wait for the frame that is being sent."""
+        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.05, 50.0)
+        """The second is for uncovered receivers, whose repairs take only the time that frames leave idle."""
 
     @property
     def sizes(self) -> PacketSizes:
         around = ENVELOPE.size + self.seal.overhead_bytes
         most_bytes = SHORT_PACKET_BYTES - IP_UDP_BYTES if self.short_packets else MAX_DATAGRAM_BYTES
         most_width = (most_bytes - around - downlink.LONGEST_SHARD_HEADER_BYTES) // 2 * 2
-        return PacketSizes(IP_UDP_BYTES + around + downlink.SHARD_HEADER_BYTES, most_width)
+        least_bytes = int(self.path.ration.slot_ms * self.path.bytes_per_ms)
+        return PacketSizes(IP_UDP_BYTES + around + downlink.SHARD_HEADER_BYTES, most_width, least_bytes)
 
     @property
     def busy(self) -> bool:
         return bool(self._queue or self._trailers)
+
+    def awaits_report(self, now_ms: float) -> bool:
+        """Whether replies should pause. The last two may be in a queue, which more would only prolong."""
+        unheard = not self.frames and self.path.unreported_ms(now_ms, 2) > 0
+        return unheard and now_ms < self.sent_ms + _UNHEARD_MS
 
     def send_frame(self, frame: SentFrame, packets: int, *, probe: bool) -> None:
         """The first `packets` leave at once. The rest of those planned follow when the path has drained, and
@@ -136,8 +146,8 @@ class Flow:
         self.frames[frame.number & 0xFFFF], self.frame_ms = frame, frame.sent_ms
 
     def send_train(self, packets: int, size_bytes: int, now_ms: float) -> None:
-        """It starts with a short packet, which gives the path's least delay."""
-        for each in (0, *[size_bytes] * packets):
+        """A short packet at its start gives the path's least delay, and one at its end shows a ration."""
+        for each in (0, *[size_bytes] * packets, 0):
             self._push(_Queued(downlink.Padding(each), "control"))
         self.frame_ms = now_ms
 
@@ -155,7 +165,7 @@ class Flow:
             return None
         if missing <= 0:
             return 0
-        size_bytes = missing * (frame.layout.width + self.sizes.overhead_bytes)
+        size_bytes = missing * self.sizes.cost_bytes(frame.layout.width)
         in_time = covered and path.arrival_ms(size_bytes, now_ms) <= frame.due_ms
         bucket = self._repairs if covered else self._weak_repairs
         useful = frame.kept or want.held < frame.layout.base_needed
@@ -209,7 +219,7 @@ class Flow:
     def padding_ms(self, now_ms: float) -> float:
         if self.path.free_ms() <= now_ms + 2 * _BURST_MS:
             return self.sent_ms + _IDLE_MS
-        tenth_of_the_rate_ms = 10 * self.sizes.overhead_bytes / self.path.bytes_per_ms
+        tenth_of_the_rate_ms = 10 * self.sizes.cost_bytes(0) / self.path.bytes_per_ms
         return self.sent_ms + max(_STALLED_MS, tenth_of_the_rate_ms)
 
     def release(self, now_ms: float) -> bytes | None:

@@ -10,9 +10,12 @@ from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.path.coverage import weak_paths
 from roadcast.protocol.path.loss import LossModel, group_loss
 
-_WEAK_MS = 1000.0
-"""A path must be weak for this long to leave the plan. Its receiver then loses its references, and one wrong
-measurement, or a fall in rate that the others have yet to report, should not cost that."""
+_WEAK_MS = 400.0
+"""A path must be weak for this long, and two feedback intervals, to leave the plan. Its receiver then loses
+its references, and one wrong measurement, or a fall in rate that the others have yet to report, should not
+cost that."""
+_SETTLED_FRAMES = 3
+"""A newcomer's first packets waited behind the others' frames, so its path seems slower than it is."""
 _USUAL_WINDOW_MS = 80.0
 """A frame's usual time on the link, over which rate and delay are weighed to find the slowest path."""
 
@@ -30,12 +33,13 @@ class Grouping:
         weak_now = weak_paths({peer.name: peer.path for peer in heard}, coverage)
         self.receivers: dict[Flow, set[str]] = defaultdict(set)
         for peer in peers:
-            peer.weak_since_ms = min(peer.weak_since_ms, now_ms) if peer.name in weak_now else math.inf
             self.receivers[peer.flow].add(peer.name)
         covered: dict[Flow, list[DatagramPeer]] = defaultdict(list)
         weak: dict[Flow, list[DatagramPeer]] = defaultdict(list)
         for peer in heard:
-            (covered if now_ms < peer.weak_since_ms + _WEAK_MS else weak)[peer.flow].append(peer)
+            peer.weak_since_ms = min(peer.weak_since_ms, now_ms) if peer.name in weak_now else math.inf
+            leaves_ms = peer.weak_since_ms + _WEAK_MS + 2 * peer.flow.feedback_interval_ms
+            (covered if now_ms < leaves_ms else weak)[peer.flow].append(peer)
 
         self.uncovered = {peer.name for peer in peers} - {
             peer.name for each in covered.values() for peer in each
@@ -50,7 +54,9 @@ class Grouping:
 def _members(peers: dict[Flow, list[DatagramPeer]]) -> Members:
     """Also has each flow paced by its slowest path."""
     for flow, its in peers.items():
-        paths = [peer.path for peer in its if peer.path.measured] or [its[0].path]
+        measured = [peer.path for peer in its if peer.path.measured] or [its[0].path]
+        paths = [path for path in measured if path.frames_measured >= _SETTLED_FRAMES] or measured
+        flow.calmest_path = min(paths, key=lambda path: path.contention_ms + path.squeeze_ms)
         delay_ms = min(path.delay_ms for path in paths)
         flow.path = min(
             paths,

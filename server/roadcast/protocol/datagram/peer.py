@@ -13,8 +13,15 @@ from roadcast.protocol.route import Address
 
 _GROUP_SILENCE_MS = 700.0
 """A receiver that has heard nothing of the group for this long is served alone."""
+_DEAF_REPORTS = 3
+"""In a row. One says little, as the report before it, which told of the group, may have been lost."""
 _GROUP_RETRY_MS = 3000.0
 """Before it may return to the group, so that a poor multicast path does not flap."""
+_HELD_MS, _HELD_RETRY_MS = 110.0, 10_000.0
+"""Wi-Fi holds multicast for a DTIM beacon, while unicast overtakes it. A wait of over one beacon interval has
+the receiver served alone, until none has been seen for this long."""
+_MOST_LOSS = 0.5
+"""Patience at most doubles, and so stays within the silence after which any receiver is dropped."""
 _MISSED_PACKETS = 4
 """Fewer, in a row, are ordinary loss however long they took."""
 _OVERDUE_MS = 330.0
@@ -32,8 +39,9 @@ class DatagramPeer:
         self.path = self._unicast_path = self.unicast.path
         self.challenge: tuple[Address, bytes, float] | None = None
         self.validated_ms = self.heard_ms = self.resend_ms = self.keys_ms = -math.inf
-        self.group_flow = 0
+        self.group_flow = self._deaf_reports = 0
         self.weak_since_ms = math.inf
+        self.joining_until_ms = -math.inf
         self.frames_mended = self.packets_repaired = 0
         self._group_path: PathEstimator | None = None
         self._progress_ms = self._group_barred_ms = -math.inf
@@ -41,7 +49,9 @@ class DatagramPeer:
 
     @property
     def patience_ms(self) -> float:
-        return max(SILENCE_MS, SILENT_INTERVALS * self.flow.feedback_interval_ms)
+        """Longer where many reports are lost, since a copy on the gRPC stream would cost the others much."""
+        silence_ms = SILENCE_MS / (1 - min(self.path.loss, _MOST_LOSS))
+        return max(silence_ms, SILENT_INTERVALS * self.flow.feedback_interval_ms)
 
     def heard(self, now_ms: float) -> bool:
         return bool(self.unicast.address) and now_ms - self.heard_ms < self.patience_ms
@@ -74,14 +84,6 @@ class DatagramPeer:
         ticks = widened(feedback.clock_ticks, 3, now_ticks + self._offset_ticks)
         self._offset_ticks, self.group_flow = ticks - now_ticks, feedback.group_flow
         self.frames_mended = max(widened(feedback.frames_mended, 1, self.frames_mended), self.frames_mended)
-        if (
-            group
-            and self._group_path
-            and self.flow is self.unicast
-            and feedback.group
-            and now_ms > self._group_barred_ms
-        ):
-            self.flow, self.path = group, self._group_path
         for path, timings in ((self._unicast_path, feedback.unicast), (self._group_path, feedback.group)):
             if path:
                 path.observe_return(ticks / TICKS_PER_MS, now_ms)
@@ -89,10 +91,21 @@ class DatagramPeer:
                 path.observe(_arrivals(timings, path.log.count, ticks))
                 if path is self.path and self.unicast.address:
                     self._progress_ms = now_ms
+        if group and self._group_path and feedback.group:
+            if self._group_path.overtaken_ms(self._unicast_path) > _HELD_MS:
+                self._leave_group(now_ms, _HELD_RETRY_MS)
+            elif self.flow is self.unicast and now_ms > self._group_barred_ms:
+                self.flow, self.path, self._progress_ms = group, self._group_path, now_ms
         # Judged only when it reports, since only then is it known not to have heard.
-        if self.flow is group and self._deaf(now_ms, _GROUP_SILENCE_MS + 2 * self.path.delay_ms):
-            self.flow, self.path = self.unicast, self._unicast_path
-            self._progress_ms, self._group_barred_ms = now_ms, now_ms + _GROUP_RETRY_MS
+        self._deaf_reports = 0 if feedback.group else self._deaf_reports + 1
+        deaf = self._deaf_reports >= _DEAF_REPORTS
+        if self.flow is group and deaf and self._deaf(now_ms, _GROUP_SILENCE_MS + 2 * self.path.delay_ms):
+            self._leave_group(now_ms, _GROUP_RETRY_MS)
+
+    def _leave_group(self, now_ms: float, barred_ms: float) -> None:
+        if self.flow is not self.unicast:
+            self.flow, self.path, self._progress_ms = self.unicast, self._unicast_path, now_ms
+        self._group_barred_ms = now_ms + barred_ms
 
     def _deaf(self, now_ms: float, limit_ms: float) -> bool:
         """A path with a long queue is slow to report too, but it does make progress."""

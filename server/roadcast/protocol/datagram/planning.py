@@ -18,6 +18,8 @@ _CAP_BURST_MS = 100.0
 """How far sending may run ahead of the operator's limit: a camera's frame."""
 _UNCONTENDED = 0.9
 """With a smaller share of the path, its idle time is left to the other senders."""
+_DRAINED_SHARE = 0.6
+"""Of the queue that a frame finds, the share that it makes up for, so that no queue stands."""
 _PROBED_MS = 5.0
 """A frame that holds the path for less than this competes with nobody."""
 _RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
@@ -76,8 +78,8 @@ class Load:
 
     @cached_property
     def sizes(self) -> PacketSizes:
-        overheads, widths = zip(*(flow.sizes for flow in (*self.flows, *self.followers)), strict=True)
-        return PacketSizes(max(overheads), min(widths))
+        overheads, widths, least = zip(*(flow.sizes for flow in (*self.flows, *self.followers)), strict=True)
+        return PacketSizes(max(overheads), min(widths), max(least))
 
     def prices(self, target: float, *, kept: bool) -> Prices:
         trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
@@ -85,11 +87,11 @@ class Load:
         return prices._replace(base=prices.base * _TRAILER_TOO_LATE) if trailing and kept else prices
 
     def bytes_of(self, protection: Protection) -> int:
-        return protection.packets * (protection.layout.width + self.sizes.overhead_bytes)
+        return protection.packets * self.sizes.cost_bytes(protection.layout.width)
 
     def trailers(self, protection: Protection) -> int:
         """Parity for after the deadline, in time that would be idle. It makes the frame a sound reference."""
-        count, packet_bytes = 0, protection.layout.width + self.sizes.overhead_bytes
+        count, packet_bytes = 0, self.sizes.cost_bytes(protection.layout.width)
         while count < _MOST_TRAILERS and (protection.packets + count + 1) * packet_bytes <= self.spare_bytes:
             risk = redundancy.risk(self.loss, protection.packets + count, protection.layout.needed)
             if risk * self.receivers < _RARE_REQUESTS and (count or protection.base_risk < _RARE_MISSES):
@@ -98,7 +100,8 @@ class Load:
         return count
 
     def worth_probing(self, protection: Protection) -> bool:
-        return any(self.bytes_of(protection) / flow.path.bytes_per_ms > _PROBED_MS for flow in self.flows)
+        size_bytes = self.bytes_of(protection)
+        return any(size_bytes / flow.path.bytes_per_ms > _PROBED_MS for flow in self.flows)
 
     def arrival_ms(self, size_bytes: float, now_ms: float) -> float:
         return max(flow.path.arrival_ms(flow.queued_bytes + size_bytes, now_ms) for flow in self.flows)
@@ -158,9 +161,10 @@ def load_of(
 def _room_bytes(flow: Flow, window: SendWindow, start_ms: float, feedback: float) -> tuple[float, float]:
     """What can arrive in time, and what can be sent before the next frame."""
     path, fair_share = flow.path, flow.fair_share
-    air_ms = window.due_ms - start_ms - path.delay_ms
+    air_ms = path.air_ms(start_ms, window.due_ms)
     grace_ms = min(window.grace_ms, _PARITY_SHARE * max(air_ms, 0))
     fair_bytes = fair_share.airtime_ms(air_ms + grace_ms, window.interval_ms, feedback) * path.bytes_per_ms
+    fair_bytes -= _DRAINED_SHARE * max(path.free_ms() - path.grants.last_ms(start_ms), 0) * path.bytes_per_ms
     timely_bytes = min(path.bytes_by(start_ms, window.due_ms + grace_ms) - flow.queued_bytes, fair_bytes)
     if fair_share.share < _UNCONTENDED:
         return timely_bytes, 0.0

@@ -24,6 +24,8 @@ _WIRE_PRICE, _PACKET_PRICE_BYTES = 0.05, 200
 """Where there is room to spare, these keep parity and the number of packets from growing for nothing."""
 _OVERRUN_PRICE, _MOST_OVERRUN = 5.0, 0.08
 """To send 4% over the budget is as bad as to drop a layer of a fifth of the frame."""
+_RATION_PRICE = 1e3
+"""Even the least frame keeps to a ration of packets, as a few more would fill the queue."""
 _LEAST_LOSS = 0.005
 """No measurement shows that a path is better than this."""
 _RISKS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5)
@@ -39,6 +41,11 @@ class PacketSizes(NamedTuple):
     overhead_bytes: int
     """What each packet costs on the link beside its shard."""
     most_width: int
+    least_bytes: int = 0
+    """What even the shortest packet costs, where packets are rationed."""
+
+    def cost_bytes(self, width: int) -> int:
+        return max(width + self.overhead_bytes, self.least_bytes)
 
 
 class Protection(NamedTuple):
@@ -151,7 +158,7 @@ def capacity(wire_bytes: float, base_bytes: int, sizes: PacketSizes, model: Loss
     )
     base_widths = _base_widths(choices, base_bytes)
     carried = (choices.base_needed * base_widths + choices.needed * (widths - base_widths)) * (
-        widths > base_widths
+        (widths > base_widths) & (choices.packets * sizes.least_bytes <= wire_bytes)
     )
     return int(carried[np.argmin(prices.of(choices) - np.log(carried.clip(1e-300)))])
 
@@ -174,9 +181,12 @@ def protect(
             continue
         left = size - choices.base_needed * base_widths
         widths = base_widths + _even_up(left / choices.needed)
-        wire = choices.packets * (widths + sizes.overhead_bytes)
+        wire = choices.packets * np.maximum(widths + sizes.overhead_bytes, sizes.least_bytes)
         overrun = np.log(wire / max(wire_bytes, 1.0)).clip(0)
         costs = risk_costs - math.log(size) + _OVERRUN_PRICE * overrun
+        costs += _RATION_PRICE * (
+            choices.packets * sizes.least_bytes > max(wire_bytes, 2 * sizes.least_bytes)
+        )
         costs += _WIRE_PRICE * np.log((wire + _PACKET_PRICE_BYTES * choices.packets) / size)
         costs[(left <= 0) | (widths > sizes.most_width) | (overrun > _MOST_OVERRUN) & (layers > least)] = (
             np.inf

@@ -29,6 +29,9 @@ _KEYS_RETRY_MS, _KEYS_REFRESH_MS = 100.0, 5000.0
 _SMALL_GROUP = 32
 """Up to this size, each feedback changes the plan at once, and not at the next review."""
 _CHALLENGE_MS = 50.0
+_JOINING_MS = 1000.0
+"""The longest that a newcomer to a full link waits for its datagrams, and for the group, before it is sent
+frames by another way."""
 
 
 class DatagramSender:
@@ -56,6 +59,8 @@ class DatagramSender:
             pass
         secret = self._random_bytes(KEY_BYTES)
         peer = DatagramPeer(receiver, number, secret, self._encrypted, self.counts)
+        if self._now_ms < self._frames.full_ms + _JOINING_MS and self._peers:
+            peer.joining_until_ms = self._now_ms + _JOINING_MS
         self._peers[receiver] = self._by_flow[number] = peer
         offer = datagram_pb2.DatagramOffer(
             port=self._port, flow=number, secret=secret, encrypted=self._encrypted
@@ -75,6 +80,12 @@ class DatagramSender:
 
     def reaches(self, receiver: str, now_ms: float) -> bool:
         return (peer := self._peers.get(receiver)) is not None and peer.reached(now_ms)
+
+    def is_joining(self, receiver: str, now_ms: float) -> bool:
+        peer = self._peers[receiver]
+        if peer.reached(now_ms) and (peer.flow is not peer.unicast or not self._group):
+            peer.joining_until_ms = -math.inf
+        return now_ms < peer.joining_until_ms
 
     def patience_ms(self, receiver: str) -> float:
         return peer.patience_ms if (peer := self._peers.get(receiver)) else 0.0
@@ -170,7 +181,7 @@ class DatagramSender:
             peer.heard_ms = now_ms
         elif isinstance(message, uplink.Feedback):
             address, token, sent_ms = peer.challenge or ((), b"", -math.inf)
-            if now_ms >= sent_ms + _CHALLENGE_MS:
+            if now_ms >= sent_ms + _CHALLENGE_MS and not peer.unicast.awaits_report(now_ms):
                 token = token if address == source else self._random_bytes(downlink.TOKEN_BYTES)
                 peer.challenge = source, token, now_ms
                 self._replies.append((peer.unicast, downlink.Challenge(token), source))
@@ -186,6 +197,8 @@ class DatagramSender:
         if source != peer.unicast.address:
             return news
         peer.unicast.feedback_interval_ms = peer.flow.feedback_interval_ms
+        if peer.unicast.awaits_report(now_ms):
+            return news
         if feedback.ping:
             self._reply(peer, downlink.Pong(feedback.clock_ticks, now_ms, 0.0))
         if (missing := peer.journal.first_missing) is not None and now_ms >= peer.resend_ms:
@@ -245,8 +258,9 @@ class DatagramSender:
             waited = (
                 peer.flow is not peer.unicast
                 or not self._group
-                or now_ms > peer.validated_ms + _GROUP_GRACE_MS
+                or now_ms > max(peer.validated_ms + _GROUP_GRACE_MS, peer.joining_until_ms)
             )
-            if waited and now_ms > peer.flow.frame_ms + _TRAIN_GAP_MS and peer.reached(now_ms):
+            waited &= now_ms > peer.flow.frame_ms + _TRAIN_GAP_MS and not peer.path.unreported_ms(now_ms, 2)
+            if waited and peer.reached(now_ms):
                 flows[peer.flow] = None
         return flows

@@ -23,10 +23,11 @@ def weak_paths(paths: Mapping[str, PathEstimator], coverage: float) -> set[str]:
     last_covered = sorted(rates.values(), reverse=True)[max(math.ceil(coverage * len(rates)), 1) - 1]
     least_kbps = max(_NOISE * last_covered, _OUTLIER_RATE * median_high(rates.values()))
     most_loss = median_low(paths[name].loss for name in rates) + _OUTLIER_LOSS
-    most_ms = median_low(paths[name].delay_ms for name in rates) + _OUTLIER_DELAY_MS
+    delays_ms = {name: paths[name].present_delay_ms for name in rates}
+    most_ms = median_low(delays_ms.values()) + _OUTLIER_DELAY_MS
     weak = {
         name
         for name, kbps in rates.items()
-        if kbps < least_kbps or paths[name].losses.surely_lost > most_loss or paths[name].delay_ms > most_ms
+        if kbps < least_kbps or paths[name].losses.surely_lost > most_loss or delays_ms[name] > most_ms
     }
     return weak if len(weak) < len(rates) else set()

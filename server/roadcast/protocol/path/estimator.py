@@ -4,6 +4,7 @@ The path is modelled as one queue that drains at the bottleneck's rate, followed
 packets are replayed through that queue to tell when it is free. Whatever they wait beyond that is other
 traffic, to which the sender yields. Loss sets the parity, and lowers the rate only when it is extreme.
 The fixed delay is the least that any packet took, so the sender must send a short one now and then.
+A radio may also serve that queue in grants, or ration its packets.
 """
 
 import math
@@ -14,8 +15,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from roadcast.protocol.path.black_hole import BlackHoleDetector
+from roadcast.protocol.path.grants import Grants, Timed
 from roadcast.protocol.path.loss import LossEstimator
 from roadcast.protocol.path.rate import Gap, RateEstimator
+from roadcast.protocol.path.ration import Ration
 
 _LOG_MS, _LOG_LEAST = 4000.0, 128
 """A packet is forgotten once it is this old, and this many are newer."""
@@ -23,6 +26,8 @@ _MINIMUM_WINDOW_MS = 10_000.0
 """The least delay is that of the last one or two windows, so that it follows a new route and clock drift."""
 _FRAMES = 20
 """Over which waiting is judged: 2 s of a camera."""
+_COMPARED = 12
+"""The packets of about two frames."""
 _WAIT_QUANTILE = 0.8
 """Rarer waits are left to the margin that the planner takes from acknowledgements."""
 _CONGESTED_MS = 150.0
@@ -35,6 +40,8 @@ NOISE_MS = 3.0
 """A wait this short may be the machines' own jitter."""
 _DRAINING_SHARE, _DRAINED_MS = 0.25, 30.0
 """After a fall in rate, frames get this share of their time until a burst has found the queue this short."""
+_GRANTED_SHARE = 0.85
+"""Of the grants before a deadline. Feedback comes unevenly, and what it displaces waits a whole period."""
 _LEAST_QUEUE_MS, _UNKNOWN_QUEUE = 100.0, 2.5
 """A queue that has overflowed is taken to drop what would wait longer than the last packet did, or than this.
 Until it has, it is taken to be this many times as long."""
@@ -62,6 +69,8 @@ class SendLog:
         self._packets: deque[SentPacket] = deque()
         self.count = 0
         """The number that the next packet gets."""
+        self.ration = Ration()
+        """It is the sender's radio's, so what one member of a group shows holds for all."""
 
     def add(self, size_bytes: int, now_ms: float, *, starts_frame: bool = False) -> int:
         self._packets.append(SentPacket(size_bytes, now_ms, starts_frame))
@@ -119,8 +128,10 @@ def _quantile(values: Sequence[float], share: float) -> float:
 
 class PathEstimator:
     def __init__(self, log: SendLog | None = None) -> None:
-        self.log = log or SendLog()
+        """`log` is of datagrams. Without one it times a stream's messages, which are not packets."""
+        self.log, self._of_datagrams = log or SendLog(), log is not None
         self.losses, self.black_hole = LossEstimator(), BlackHoleDetector()
+        self.grants, self.ration = Grants(), self.log.ration
         self.wait_ms = 0.0
         """What a frame should expect to wait for other traffic."""
         self.contention_ms = 0.0
@@ -144,19 +155,19 @@ class PathEstimator:
 
     @property
     def measured(self) -> bool:
-        return self._rate.measured
+        return self._rate.measured or bool(self.grants.period_ms)
 
     @property
-    def frames_measured(self) -> bool:
-        return bool(self._waits)
+    def frames_measured(self) -> int:
+        return len(self._waits)
 
     @property
     def bytes_per_ms(self) -> float:
-        return self._rate.bytes_per_ms
+        return self.grants.bytes_per_ms if self.grants.period_ms else self._rate.bytes_per_ms
 
     @property
     def rate_kbps(self) -> float:
-        return 8 * self._rate.bytes_per_ms
+        return 8 * self.bytes_per_ms
 
     @property
     def loss(self) -> float:
@@ -171,6 +182,13 @@ class PathEstimator:
         return max(forward_ms if math.isinf(back_ms) else (forward_ms + back_ms) / 2, 0.0)
 
     @property
+    def present_delay_ms(self) -> float:
+        """The same, by the last few packets alone. It shows a longer route, or a standing queue, at once."""
+        recent = islice(reversed(self.grants.packets), _COMPARED // 2)
+        least_ms = min((each.arrived_ms - each.sent_ms - self._forward.value for each in recent), default=0.0)
+        return self.delay_ms + max(least_ms - self.grants.period_ms, 0.0)
+
+    @property
     def queue_ms(self) -> float:
         """What the last packet that was told of spent on the bottleneck and before it."""
         return self._newest[1] - self._newest[2].sent_ms - self._forward.value if self._newest else 0.0
@@ -182,6 +200,19 @@ class PathEstimator:
             return 0.0
         packet = self.log.get(number)
         return now_ms - packet.sent_ms if packet else math.inf
+
+    def overtaken_ms(self, other: "PathEstimator") -> float:
+        """How much longer a recent packet took than one on the other path that overtook it."""
+        mine, others = (list(islice(reversed(path.grants.packets), _COMPARED)) for path in (self, other))
+        return max(
+            (
+                (slow.arrived_ms - quick.arrived_ms) + (quick.sent_ms - slow.sent_ms)
+                for quick in others
+                for slow in mine
+                if slow.sent_ms <= quick.sent_ms and quick.arrived_ms + NOISE_MS < slow.arrived_ms
+            ),
+            default=0.0,
+        )
 
     def observe_return(self, sent_ms: float, now_ms: float) -> None:
         """A message came that left at `sent_ms` on the receiver's clock. The two clocks' offset cancels."""
@@ -200,15 +231,26 @@ class PathEstimator:
                 self.black_hole.lost(packet.size_bytes, packet.sent_ms)
                 continue
             self.black_hole.arrived(packet.size_bytes, packet.sent_ms)
+            carried = self.log.between(number - self._lost_run, number + 1) if self._lost_run else [packet]
+            self.grants.add(Timed(packet.sent_ms, arrived_ms, sum(each.size_bytes for each in carried)))
+            gap = (
+                Gap(packet.size_bytes, arrived_ms - earlier[1])
+                if earlier and earlier[0] == number - 1
+                else None
+            )
+            if gap and self._of_datagrams:
+                self.ration.add(number, gap)
             if not earlier or earlier[2].sent_ms != packet.sent_ms:
                 self._measure_burst()
                 self._gaps = []
                 starts.append((number, arrived_ms, packet, earlier))
-            elif earlier[0] == number - 1:
-                self._gaps.append(Gap(packet.size_bytes, arrived_ms - earlier[1]))
+            elif gap:
+                self._gaps.append(gap)
             self._count_loss(number, arrived_ms, packet)
             self._newest = number, arrived_ms, packet
         self._measure_burst()
+        if starts and self._of_datagrams and self.grants.fit(self._forward.value, self.ration.slot_ms):
+            self._waits, self._draining = deque([_Waits(0.0)], maxlen=_FRAMES), False  # they were for grants
         # Only now, as a burst's own rate is needed to tell its time on the link from its wait.
         for start in starts:
             self._measure_wait(*start)
@@ -230,12 +272,18 @@ class PathEstimator:
 
     def arrival_ms(self, size_bytes: float, start_ms: float) -> float:
         """When the last of these bytes would arrive if they were sent at `start_ms`."""
-        return max(start_ms, self.free_ms()) + self.wait_ms + size_bytes / self.bytes_per_ms + self.delay_ms
+        carried_ms = self._begins_ms(start_ms) + size_bytes / self.bytes_per_ms
+        return self.grants.next_ms(max(carried_ms, start_ms)) + self.delay_ms
+
+    def air_ms(self, start_ms: float, due_ms: float) -> float:
+        """How long an idle path has for bytes that are sent at `start_ms` and must arrive by `due_ms`."""
+        return self.grants.last_ms(due_ms - self.delay_ms) - self.grants.last_ms(start_ms)
 
     def bytes_by(self, start_ms: float, due_ms: float) -> float:
         """How many bytes, sent at `start_ms`, would arrive by `due_ms`."""
-        airtime_ms = max(due_ms - self.arrival_ms(0, start_ms), 0.0)
-        return airtime_ms * self.bytes_per_ms * (_DRAINING_SHARE if self._draining else 1)
+        airtime_ms = max(self.grants.last_ms(due_ms - self.delay_ms) - self._begins_ms(start_ms), 0.0)
+        share = _DRAINING_SHARE if self._draining else _GRANTED_SHARE if self.grants.period_ms else 1
+        return airtime_ms * self.bytes_per_ms * share
 
     def chance_by(self, size_bytes: float, start_ms: float, due_ms: float) -> float:
         """That they would, if none is lost: the share of recent frames that waited little enough."""
@@ -244,12 +292,16 @@ class PathEstimator:
             return float(spare_ms >= 0)
         return sum(each.before_ms <= spare_ms + NOISE_MS for each in self._waits) / len(self._waits)
 
+    def _begins_ms(self, start_ms: float) -> float:
+        return max(self.grants.last_ms(start_ms), self.free_ms()) + self.wait_ms
+
     def _check_clocks(self) -> None:
         """A round trip of less than no time means that a clock has stepped: earlier delays are void."""
         if self._forward.value + (0 if math.isinf(self._back.value) else self._back.value) < -NOISE_MS:
             self._forward.keep_latest()
             self._back.keep_latest()
             self._waits = deque([_Waits(0.0)], maxlen=_FRAMES)
+            self.grants = Grants()
             self._newest, self._gaps, self._free_ms = None, [], -math.inf
 
     def _replay(self, free_ms: float, first: int, end: int) -> float:
@@ -257,12 +309,18 @@ class PathEstimator:
         longest_ms = max(self.queue_ms, _LEAST_QUEUE_MS) * (1 if self._overflowed else _UNKNOWN_QUEUE)
         for packet in self.log.between(first, end):
             if free_ms < packet.sent_ms + longest_ms:
-                free_ms = max(free_ms, packet.sent_ms) + packet.size_bytes / bytes_per_ms
+                carried_ms = (
+                    max(free_ms, self.grants.last_ms(packet.sent_ms)) + packet.size_bytes / bytes_per_ms
+                )
+                free_ms = max(carried_ms, free_ms + self.ration.slot_ms)
         return free_ms
 
     def _measure_burst(self) -> None:
+        if self.grants.period_ms:
+            return
         before = self.bytes_per_ms
-        dropped = bool(self._gaps and self._newest and self._rate.add(self._gaps, self._newest[2].sent_ms))
+        gaps = [self.ration.for_rate(each, before) for each in self._gaps]
+        dropped = bool(gaps and self._newest and self._rate.add(gaps, self._newest[2].sent_ms))
         self._draining &= self.bytes_per_ms < 1.4 * before  # unless the fall was taken back
         if dropped:
             self._draining, self._dropped_at = True, self.log.count
@@ -279,7 +337,8 @@ class PathEstimator:
         self._forward.add(arrived_ms - packet.sent_ms, packet.sent_ms)
         base_ms, first = self._forward.value, max(number - _LOG_LEAST // 4, earlier[0] + 1 if earlier else 0)
         expected_ms = self._replay(earlier[1] - base_ms if earlier else -math.inf, first, number + 1)
-        wait_ms = max(arrived_ms - base_ms - expected_ms, 0.0)
+        # A little feedback is enough to push a packet into the next grant, which is no sign of a crowd.
+        wait_ms = max(arrived_ms - base_ms - self.grants.next_ms(expected_ms) - self.grants.period_ms, 0.0)
         if self._draining:
             on_link_ms = packet.size_bytes / self.bytes_per_ms
             queued_ms = arrived_ms - packet.sent_ms - base_ms - on_link_ms

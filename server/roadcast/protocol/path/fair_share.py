@@ -26,6 +26,7 @@ class FairShare:
     def __init__(self) -> None:
         self.share = self._ceiling = 1.0
         self._calm_frames, self._squeezed_kbps = 1000, 0.0
+        self._scheduled = False
 
     def airtime_ms(self, until_due_ms: float, interval_ms: float, feedback_share: float) -> float:
         """How long one frame may hold the path."""
@@ -35,6 +36,9 @@ class FairShare:
         self, path: PathEstimator, until_due_ms: float, interval_ms: float, feedback_share: float
     ) -> None:
         """Once for each frame."""
+        if path.grants.period_ms and not self._scheduled:  # what it yielded to was the wait for a grant
+            self.share = self._ceiling = 1.0
+        self._scheduled = bool(path.grants.period_ms)
         window_ms = max(_window_ms(until_due_ms, interval_ms, feedback_share), 1.0)
         noise_ms = NOISE_MS + (feedback_share * interval_ms if feedback_share else 0.0)
         others = min(max(path.contention_ms - noise_ms, 0.0) / window_ms, 0.8)

@@ -1,12 +1,18 @@
 """How a path loses packets, as a two-state Markov chain (Gilbert's model)."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 _MEMORY_PACKETS = 600
 """About 8 s of a narrow link. A loss of 5% is then known to within one point."""
 _PRIOR_PACKETS, _PRIOR_LOSS = 40, 0.05
 """An unmeasured path counts as a usual radio link. This fades as any other observation does."""
+_RECENT_ARRIVALS, _CHANGE_NATS = 40, 12.0
+"""All that came before this many packets is forgotten if a new loss explains them so much better. By chance,
+that happens about once in an hour."""
+_RARE = 0.01
+"""No outcome counts as less likely, or a clean path's first losses would pass for a change."""
 
 
 class LossModel(NamedTuple):
@@ -23,6 +29,7 @@ class LossEstimator:
         self.runs = self.lost * (1 - _PRIOR_LOSS)
         """Of consecutive losses. All three counts decay."""
         self._prior_packets = float(_PRIOR_PACKETS)
+        self._recent: deque[int] = deque(maxlen=_RECENT_ARRIVALS)
 
     def add(self, lost_before: int) -> None:
         """A packet arrived, after this many were lost in a row."""
@@ -31,6 +38,14 @@ class LossEstimator:
         self.lost = kept * self.lost + lost_before
         self.runs = kept * self.runs + (lost_before > 0)
         self._prior_packets *= kept
+        self._recent.append(lost_before)
+        # Runs are counted, and not packets, or one fade would pass for a change.
+        count, runs = len(self._recent), len(self._recent) - self._recent.count(0)
+        usual = min(max(self.runs / (self.packets - self.lost), _RARE), 1 - _RARE)
+        outcomes = (runs, usual), (count - runs, 1 - usual)
+        if sum(seen * math.log(seen / count / chance) for seen, chance in outcomes if seen) > _CHANGE_NATS:
+            self.lost, self.runs, self._prior_packets = sum(self._recent), runs, 0.0
+            self.packets = self.lost + len(self._recent)
 
     @property
     def loss(self) -> float:

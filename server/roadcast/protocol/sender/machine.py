@@ -176,6 +176,7 @@ class SenderProtocol:
             if self._datagrams and first.hello.HasField("datagrams"):
                 offer = self._datagrams.admit(name)
                 subscriber.takes_datagrams, subscriber.fall_back_ms = True, now_ms + FALL_BACK_MS
+                subscriber.joining = self._datagrams.is_joining(name, now_ms)
             self.registry.by_name[name] = subscriber
 
         welcome = link_pb2.Welcome(
@@ -218,7 +219,7 @@ class SenderProtocol:
             name, uplink = heard
             if subscriber := self.registry.by_name.get(name):
                 self._take_feedback(subscriber, uplink, now_ms)
-                if not subscriber.on_datagrams and subscriber in self.registry:
+                if (subscriber.joining or not subscriber.on_datagrams) and subscriber in self.registry:
                     self._choose_transport(subscriber, now_ms)
 
     def call_broke(self, subscriber: Subscriber) -> None:
@@ -321,6 +322,7 @@ class SenderProtocol:
     def _choose_transport(self, subscriber: Subscriber, now_ms: float) -> None:
         assert self._datagrams is not None
         reached = self._datagrams.reaches(subscriber.name, now_ms)
+        subscriber.joining &= self._datagrams.is_joining(subscriber.name, now_ms)
         if not (reached or subscriber.window):
             self.unsubscribe(subscriber, "the connection closed, and its datagrams stopped")
         elif reached != subscriber.on_datagrams or now_ms >= subscriber.fall_back_ms:

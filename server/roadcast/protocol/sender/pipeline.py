@@ -245,9 +245,8 @@ class FramePipeline:
             self._cameras += 1
             camera = link_pb2.Camera(id=self._cameras, calibration=request.calibration)
             stream.set_camera(camera, audience.served, now_ms)
-            self._parts.emit(
-                SendDownlink(audience.served, link_pb2.Downlink(cameras=[camera]).SerializeToString())
-            )
+            downlink = link_pb2.Downlink(cameras=[camera]).SerializeToString()
+            self._parts.emit(SendDownlink(self._parts.registry.audience(request.stream), downlink))
         assert stream.camera is not None
         announcement.camera_id = stream.camera.id
         if stream.must_repeat_camera(now_ms):

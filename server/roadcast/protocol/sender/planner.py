@@ -78,25 +78,27 @@ def _fullest(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> Enco
     """As deep as the processors allow, stopped at the byte where the link's room ends."""
     room_at = cache(lambda option: room(slot(demand, menu, option, now_ms)))
     sizes, last = menu.size_bytes, len(menu.depths) - 1
-    # A deeper frame leaves the link less time, so the fullest lies where its size meets its room.
-    option = bisect_left(range(last), True, key=lambda each: room_at(each).size_bytes < sizes[each])
+    spare_ms = 0.0 if demand.detect_ms else _SPARE_DEPTH_SHARE * demand.deadline_ms
+    shallow_bytes = 0 if demand.detect_ms else int(_SHALLOW_STILLS * menu.cut_unit_bytes)
+    option = afforded = demand.afforded(menu, now_ms, spare_ms / demand.streams)
+    if sizes[afforded] < shallow_bytes or room_at(afforded).size_bytes <= sizes[afforded]:
+        # A deeper frame leaves the link less time, so the fullest lies where its size meets its room.
+        option = bisect_left(range(last), True, key=lambda each: room_at(each).size_bytes < sizes[each])
     link_bytes = room_at(option).size_bytes
     if option and link_bytes < sizes[option - menu.layered]:
         option, link_bytes = option - 1, int(sizes[option - 1])
     if not menu.layered:
         return EncodeOrder(menu.depths[option])
 
-    shallow_bytes = 0 if demand.detect_ms else int(_SHALLOW_STILLS * menu.cut_unit_bytes)
-    if option >= BASE_DEPTH:  # these layers are slow only in a frame that is not shallow
+    if option >= BASE_DEPTH and link_bytes < shallow_bytes:  # those layers are quick in so few bytes
         link_bytes = max(link_bytes, min(room_at(BASE_DEPTH - 1).size_bytes, shallow_bytes))
     bound = "max_kbps" if room_at(option).capped else "link"
-    if link_bytes < (least_bytes := _least_bytes(demand, menu, room, now_ms)):
+    if link_bytes < max(sizes[0], menu.cut_unit_bytes, _LEAST_BYTES):
+        least_bytes = _least_bytes(demand, menu, room, now_ms)
         # A link that carries a first layer so soon lacks only the time that the processors take.
         bound = "processing" if least_bytes == sizes[0] and not link_bytes else bound
-        link_bytes = least_bytes
+        link_bytes = max(link_bytes, least_bytes)
 
-    spare_ms = 0.0 if demand.detect_ms else _SPARE_DEPTH_SHARE * demand.deadline_ms
-    afforded = demand.afforded(menu, now_ms, spare_ms / demand.streams)
     afforded_bytes = sizes[afforded] if afforded < last else math.inf
     if demand.announcement.reference_depth and not demand.backlogged:
         afforded_bytes = max(afforded_bytes, min((afforded + 1) * menu.cut_unit_bytes, shallow_bytes))

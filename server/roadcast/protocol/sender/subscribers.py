@@ -59,6 +59,8 @@ class Subscriber:
     takes_datagrams: bool = False
     """It asked for them, and the sender has them."""
     on_datagrams: bool = False
+    joining: bool = False
+    """It is sent no frames yet. See `DatagramRoute.is_joining`."""
     fall_back_ms: float = math.inf
     """When to conclude that its datagrams do not pass, unless they have by then."""
     decode: ProcessingTime | None = None
