@@ -78,8 +78,8 @@ class Rate:
         return np.asarray(np.maximum(moving, sharpening).clip(max=depth * self._size), np.float32)
 
     def targets(self, extra_bytes: float) -> Iterator[Floats]:
-        """Of each layer. A roomy frame always goes past `BASE_DEPTH`, so that its depth tells its cost."""
-        most_bytes = (is_roomy(self.frame) and self.frame.max_bytes) or np.inf
+        """Of each layer. A frame at full size goes past `BASE_DEPTH`, so that its depth tells its cost."""
+        most_bytes = (is_roomy(self.frame) and self.frame.header.half_size and self.frame.max_bytes) or np.inf
         for depth in range(1, self.frame.depth + 1):
             share = depth / (BASE_DEPTH + 1) if depth <= BASE_DEPTH else np.inf
             yield np.asarray((self.target(depth) + extra_bytes).clip(max=share * most_bytes), np.float32)
