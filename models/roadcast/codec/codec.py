@@ -97,7 +97,7 @@ class Codec:
                 has_spots=self.layered,
                 has_tints=self.layered and not predicted,
             )
-            data = write_stream(header, [ONE_CODEWORD] * (variant.settings.depth or 1))
+            data = write_stream(header, [ONE_CODEWORD] * (variant.settings.depth or 2))
             decoder.decode(data)
             reference = read_stream(data).checksums[-1]
         if self.layered:

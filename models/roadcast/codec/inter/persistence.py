@@ -51,13 +51,17 @@ def by_cell(vectors: Vectors) -> Floats:
     return np.asarray(vectors[1::2, 1::2] * np.float32(1 / (PHASES * CELL)), np.float32)
 
 
-def read_from(
-    grid: cv2.typing.MatLike, shifts: cv2.typing.MatLike, border: int = cv2.BORDER_REPLICATE
-) -> Floats:
+def read_from(grid: cv2.typing.MatLike, shifts: cv2.typing.MatLike) -> Floats:
     """Each place of `grid` takes the value that lies its shift away."""
-    down, across = np.ogrid[: shifts.shape[0], : shifts.shape[1]]
-    places = shifts[..., 0] + across.astype(np.float32), shifts[..., 1] + down.astype(np.float32)
-    return np.asarray(cv2.remap(grid, *places, cv2.INTER_LINEAR, borderMode=border), np.float32)
+    moved = cv2.remap(grid, *_places(shifts), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32)
+
+
+def _places(shifts: cv2.typing.MatLike) -> tuple[Floats, Floats]:
+    down, across = (np.arange(side, dtype=np.float32) for side in shifts.shape[:2])
+    return np.asarray(shifts[..., 0] + across, np.float32), np.asarray(
+        shifts[..., 1] + down[:, None], np.float32
+    )
 
 
 def _cell_errors(grey: Rgb, other: Rgb | Floats) -> Floats:
@@ -69,8 +73,10 @@ def _cell_errors(grey: Rgb, other: Rgb | Floats) -> Floats:
 
 def _head_starts(shares: Floats, shifts: Floats) -> Floats:
     """In passes. An error weighs as the number of frames that it will be seen in."""
-    frames = np.ones_like(shares)
+    frames, ahead = np.ones_like(shares), _places(-shifts)
     for _ in range(_FRAMES_AHEAD):
-        frames = 1 + read_from(shares * frames, -shifts, cv2.BORDER_CONSTANT)
+        frames = np.asarray(
+            1 + cv2.remap(shares * frames, *ahead, cv2.INTER_LINEAR), np.float32
+        )  # 0 out of view
     passes = np.log(frames) * np.float32(_STRENGTH / np.log(PASS_GAIN))
     return np.asarray(cv2.GaussianBlur(passes, (0, 0), _BLUR_CELLS), np.float32)

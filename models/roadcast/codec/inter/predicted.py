@@ -162,7 +162,9 @@ class PredictedFrame(Frame):
         return post_filter.features(self.picture, start.picture, start.vectors, start.levels, self.step)
 
     def shown(self) -> Rgb:
-        if (network := self.model.variant_for(self.stream.header).post_filter) is None:
+        """Depth 1 is what a busy processor falls back on, so it goes without the post-filter's time."""
+        network = self.model.variant_for(self.stream.header).post_filter
+        if network is None or self.stream.depth == 1:
             return self.full_size()
         padded = post_filter.filtered(network, self.picture, self.features())
         return restore(padded, self.stream.header, self.model.workers)
