@@ -64,12 +64,12 @@ def test_an_uncovered_receiver_that_lost_the_reference_is_back_within_a_second(l
 
 
 @pytest.mark.parametrize("lag", [0, 2])
-def test_no_frame_stems_from_a_still_over_a_hundred_back(lag):
-    chosen, _ = play(330, lambda *_: 2, lag=lag)
+def test_no_frame_stems_from_a_still_too_far_back(lag):
+    chosen, _ = play(3 * MOST_PREDICTED + 30, lambda *_: 2, lag=lag)
     roots = []
     for frame, reference in enumerate(chosen):
         roots.append(roots[reference.frame] if reference else frame)
-    assert 90 < max(frame - root for frame, root in enumerate(roots)) <= MOST_PREDICTED
+    assert MOST_PREDICTED - 10 < max(frame - root for frame, root in enumerate(roots)) <= MOST_PREDICTED
     assert len(stills(chosen)) == 4 + lag
 
 

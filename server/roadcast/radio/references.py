@@ -8,8 +8,9 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-MOST_PREDICTED = 100
-"""The longest chain of predictions from a still, which bounds what a damaged recording loses."""
+MOST_PREDICTED = 600
+"""The longest chain of predictions from a still, which bounds what a damaged recording loses.
+Each costs everyone some seconds of detail."""
 
 _REFRESH_GAP_MS = 700.0
 """Least time between intra refreshes for receivers that lack the reference. With a frame's wait and its

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from roadcast.backports import cached_property
 from roadcast.codec.colour.spot_search import find_spots
 from roadcast.codec.colour.spots import NO_SPOTS, SPOT_BYTES, Spots, code_spots, paint
 from roadcast.codec.entropy.adaptive import SideCoder
@@ -35,6 +36,8 @@ _WELCOME_SHARE, _QUICK_SHARE, _FINE_SHARE = 0.6, 0.38, 0.15
 """Of a frame's bytes, for each kind of refresh. With a join every 2 s, the others lose about 0.6 dB."""
 _QUICK_FRAMES = 7
 """The quick sweep is as fine as it can be in so many frames. The welcome and it take under a second."""
+_FINE_BATCH = 0.44
+"""Of a frame's bytes. The fine sweep saves up so many, since a refresh takes time however small it is."""
 _FINE_GAIN = PASS_GAIN**0.5
 """The fine sweep's step is the frame's own over this, since its error adds to the others'."""
 _FIELDS = struct.Struct(">HHHH?")
@@ -147,9 +150,16 @@ class Refresher:
             frame_bytes,
             focused,
         )
-        self._latents = variant.transform.latents(_centred(prediction))
-        self._coding = RvqCoding(variant.quantizer, levels, self._latents.copy())
+        self._levels = levels
         self._squares = blank_fineness(prediction).size
+
+    @cached_property
+    def _latents(self) -> Floats:
+        return self._variant.transform.latents(_centred(self._prediction))
+
+    @cached_property
+    def _coding(self) -> RvqCoding:
+        return RvqCoding(self._variant.quantizer, self._levels, self._latents.copy())
 
     def welcome(self, sweeps: Sweeps, room_bytes: float) -> tuple[bytes, Sweeps]:
         steps, quick_bytes = self._variant.quantizer.steps, _QUICK_FRAMES * _QUICK_SHARE * self._frame_bytes
@@ -168,6 +178,8 @@ class Refresher:
         step = max(step / _FINE_GAIN, sweeps.quick_step * is_quick)
         share = _QUICK_SHARE if is_quick else _FINE_SHARE
         saved = min(sweeps.saved_bytes + share * self._frame_bytes, most_bytes)
+        if not is_quick and saved < min(_FINE_BATCH * self._frame_bytes, most_bytes):
+            return b"", sweeps._replace(saved_bytes=saved, fine_turns=sweeps.fine_turns + 1)
         needed = np.roll(self._bytes_by_square(step), -first)[:left].cumsum() + _FIELDS.size
         count = int(needed.searchsorted(saved)) or int(saved == most_bytes)
         data = self._coded(first, count, min(saved, needed[count - 1])) if count else b""
