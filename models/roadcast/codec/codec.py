@@ -65,7 +65,7 @@ class Codec:
         """Open every network and load the compiled code, so that no real call waits for them."""
         rgb = np.zeros((720, 1280, 3), np.uint8)
         rgb[::64] = rgb[:, ::64] = 200
-        for depth in self.depths[:1] if self.layered else self.depths:
+        for depth in (2,) if self.layered else self.depths:
             for focus in (False, True):
                 self._round_trips(rgb, depth, focus)
         self._round_trips(rgb[:128, :128], self.depths[-1], True)

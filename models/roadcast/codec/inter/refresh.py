@@ -38,7 +38,7 @@ _QUICK_FRAMES = 7
 """The quick sweep is as fine as it can be in so many frames. The welcome and it take under a second."""
 _FINE_BATCH = 0.44
 """Of a frame's bytes. The fine sweep saves up so many, since a refresh takes time however small it is."""
-_FINE_GAIN = PASS_GAIN**0.5
+_FINE_GAIN = PASS_GAIN**0.75
 """The fine sweep's step is the frame's own over this, since its error adds to the others'."""
 _FIELDS = struct.Struct(">HHHH?")
 """The length of what follows, the first square, the number of squares and of codewords, and any spots."""
