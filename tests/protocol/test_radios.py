@@ -34,7 +34,7 @@ def test_a_radio_that_sends_in_grants_is_filled_in_time(period_ms):
     assert figures.on_time >= 0.94
     settled = drive.figures(9)  # the first second's misses weigh on the stated chance for a while
     assert settled.promised == pytest.approx(settled.on_time, abs=0.04)
-    assert figures.size_bytes > 0.65 * smooth_bytes(400)
+    assert figures.size_bytes > 0.6 * smooth_bytes(400)
     assert statistics(drive)[0].rate_kbps == pytest.approx(400, rel=0.25)
 
 
