@@ -17,7 +17,11 @@ PANORAMA = Panorama(Size(256, 144))
 
 def show(audit, number, receiver="a", rgb=None, at_s=0.0):
     rgb = np.ascontiguousarray(PANORAMA.frame(number) if rgb is None else rgb)
-    audit.see(receiver, SimpleNamespace(session=7, frame=number, depth=4, rgb=rgb, data=rgb.data), at_s)
+    audit.see(
+        receiver,
+        SimpleNamespace(session=7, frame=number, depth=4, predicted=False, rgb=rgb, data=rgb.data),
+        at_s,
+    )
 
 
 def publish(audit, number, at_s=0.0):
@@ -73,7 +77,7 @@ def test_one_changed_pixel_between_receivers_shows(audit):
     rgb[0, 0, 0] ^= 1
     show(audit, 1, "b")
     show(audit, 2, "b", rgb)
-    assert failed(audit) == {"Frames that two receivers decoded differently": 1}
+    assert failed(audit) == {"Stills that two receivers decoded differently": 1}
 
 
 def test_going_back_shows(audit):

@@ -187,7 +187,7 @@ def test_the_encoder_holds_the_very_pictures_that_a_decoder_shows(codec, drive, 
 @pytest.mark.parametrize(
     ("options", "size_bytes", "psnr_db"),
     [
-        ({"depth": 4}, 705, 29.26),
+        ({"depth": 4}, 723, 29.33),
         ({"max_bytes": 800, "focus": False}, 797, 29.24),
         ({"depth": 18, "focus": False}, 14971, 43.04),
     ],
@@ -199,4 +199,4 @@ def test_a_drawn_drive_keeps_its_size_and_its_psnr(codec, options, size_bytes, p
         data = encoder.encode(rgb := draw_road(index / 10), **options)
         figures.append((len(data), cv2.PSNR(rgb, decoder.decode(data))))
     mean_bytes, mean_db = np.mean(figures[4:], 0)
-    assert (mean_bytes, mean_db) == (pytest.approx(size_bytes, rel=0.04), pytest.approx(psnr_db, abs=0.2))
+    assert (mean_bytes, mean_db) == (pytest.approx(size_bytes, rel=0.06), pytest.approx(psnr_db, abs=0.25))

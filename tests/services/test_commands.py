@@ -133,7 +133,7 @@ def test_publishing_to_nobody_says_so(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_goes_on_without_a_network_and_says_what_is_missing(tmp_path):
-    arguments = ("--receivers", 2, "--frames", 3, "--fps", 2, "--deadline-ms", 30_000, "--json")
+    arguments = ("--receivers", 2, "--frames", 3, "--fps", 1, "--deadline-ms", 30_000, "--json")
     result = run("demo", *arguments, ROADCAST_CACHE=str(tmp_path), ROADCAST_DETECTOR="")
     summary = json.loads(result.stdout)
     assert result.returncode == 0 and summary["errors"] == []

@@ -21,7 +21,8 @@ class AuditedPicture:
     frame: FrameName
     depth: int
     match: Match
-    checksum: int
+    checksum: int | None
+    """None for a predicted frame, which a receiver that joined by a welcome shows a little differently."""
     at_s: float
 
 
@@ -44,9 +45,8 @@ class Audit:
 
     def see(self, receiver: str, picture: Picture, at_s: float) -> None:
         frame, match = (picture.session, picture.frame), self.panorama.match(picture.rgb)
-        self.shown.append(
-            AuditedPicture(receiver, frame, picture.depth, match, zlib.crc32(picture.data), at_s)
-        )
+        checksum = None if picture.predicted else zlib.crc32(picture.data)
+        self.shown.append(AuditedPicture(receiver, frame, picture.depth, match, checksum, at_s))
 
     def settle(self, outcome: sender_pb2.Outcome) -> None:
         self._outcomes[outcome.receipt.session, outcome.receipt.frame].append(outcome)
@@ -70,7 +70,8 @@ class Audit:
         newest: dict[str, int] = {}
         backwards = 0
         for each in self.shown:
-            checksums_by_frame[each.frame, each.depth].append(each.checksum)
+            if each.checksum is not None:
+                checksums_by_frame[each.frame, each.depth].append(each.checksum)
             if published := self.published.get(each.frame):
                 backwards += published.number <= newest.get(each.receiver, -1)
                 newest[each.receiver] = published.number
@@ -81,7 +82,7 @@ class Audit:
             Check("Pictures checked on their pixels", len(self.shown), at_least=1),
             Check("Wrong pictures", len(wrong), at_most=0, detail="; ".join(notes)),
             Check(
-                "Frames that two receivers decoded differently at one depth",
+                "Stills that two receivers decoded differently at one depth",
                 sum(len(set(checksums)) > 1 for checksums in compared),
                 at_most=0,
                 detail=f"of {len(compared):,} that several showed",

@@ -11,6 +11,7 @@ from roadcast.codec.entropy.layers import deepest
 from roadcast.codec.focus.focus_map import blank_focus_map
 from roadcast.codec.focus.importance import Focus, RoadUsers, find_road_users, given_importance, is_off
 from roadcast.codec.focus.salience import Contrast, contrast
+from roadcast.codec.intra.budget import layer_bytes
 from roadcast.codec.model import Model, Variant
 from roadcast.codec.picture import CELL, Rgb
 from roadcast.codec.sizes import wants_half_size
@@ -64,6 +65,11 @@ class PreparedFrame:
     @property
     def base_depth(self) -> int:
         return min(self.depth, BASE_DEPTH)
+
+    @property
+    def first_layer_bytes(self) -> float:
+        """As a still's."""
+        return min(layer_bytes(*self.rgb.shape[:2]), self.max_bytes or np.inf)
 
     @cached_property
     def halved(self) -> Rgb:

@@ -31,7 +31,6 @@ from roadcast.codec.inter.rate_control import Effort, Rate, is_roomy
 from roadcast.codec.inter.refresh import Refresher, Sweeps
 from roadcast.codec.inter.step_map import LEVELS, PASS_GAIN, StepMap, choose_step_map, code_step_map
 from roadcast.codec.inter.tracking import Track, Tracker
-from roadcast.codec.intra.budget import layer_bytes
 from roadcast.codec.picture import CELL, FixedPoint, Rgb, grey, halve, rounded
 from roadcast.codec.stream import MAX_DETAIL_PIXELS, Header, read_stream, write_stream
 
@@ -116,9 +115,7 @@ class FrameEncoder:
         moved, vectors = sources.moved(motion), motion.vectors()
         shown, spots = rounded(moved), NO_SPOTS
         if frame.focused:
-            spots = find_spots(
-                self._padded, shown, min(self._expected_bytes, layer_bytes(*frame.rgb.shape[:2]))
-            )
+            spots = find_spots(self._padded, shown, frame.first_layer_bytes)
         if len(spots):
             paint(moved, code_spots(coder, spots, moved.shape))
         residual, errors = residuals.difference(self._padded, moved)

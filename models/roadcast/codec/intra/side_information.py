@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from roadcast.codec.colour.spot_search import find_spots, without_small_colours
 from roadcast.codec.colour.spots import NO_SPOTS, Spots, code_spots, uphold
 from roadcast.codec.colour.tints import CONTEXTS, Tints, blank_tints, code_tints, measure_tints, uphold_tints
@@ -12,7 +10,6 @@ from roadcast.codec.entropy.layers import layer_writer, leaves_room
 from roadcast.codec.entropy.range_coder import Coder
 from roadcast.codec.focus.focus_map import FocusMap, blank_focus_map, code_focus_map
 from roadcast.codec.frame import PreparedFrame
-from roadcast.codec.intra.budget import layer_bytes
 from roadcast.codec.picture import Rgb, padded_working_size
 from roadcast.codec.stream import Header
 from roadcast.codec.version2.lamps import Lamps, read_lamps, uphold_lamps
@@ -32,8 +29,7 @@ class SideInformation:
     def of(cls, frame: PreparedFrame, levels: FocusMap) -> "SideInformation":
         if not frame.focused:
             return cls(levels, measure_tints(frame.padded))
-        size = min(layer_bytes(*frame.rgb.shape[:2]), frame.max_bytes or np.inf)
-        found = find_spots(frame.padded, without_small_colours(frame.padded), size)
+        found = find_spots(frame.padded, without_small_colours(frame.padded), frame.first_layer_bytes)
         return cls(levels, measure_tints(frame.padded), found if len(found) else None)
 
     @classmethod
