@@ -178,7 +178,6 @@ load_pixel = cast(_Load, _instruction(_TYPE, partial(_load, count=3), 2))
 broadcast_at = cast(_Load, _instruction(_TYPE, partial(_load, count=1), 2))
 broadcast = cast(Callable[[float], Vector], _instruction(_TYPE, _broadcast, 1))
 clip = cast(Callable[[Vector, Vector, Vector], Vector], _instruction(_TYPE, _clip, 3))
-maximum = cast(_Binary, _instruction(_TYPE, partial(_select, comparison=">"), 2))
 total = cast(Callable[[Vector], float], _instruction(types.float32, _total, 1))
 first_pixels_in_turn = cast(_Binary, _instruction(_TYPE, partial(_interleave_pixels, start=0), 2))
 last_pixels_in_turn = cast(_Binary, _instruction(_TYPE, partial(_interleave_pixels, start=14), 2))
@@ -220,11 +219,6 @@ def _multiply_high(builder: Any, first: Any, second: Any) -> Any:
     return builder.trunc(builder.lshr(products, products.type(16)), first.type)
 
 
-def _mean(builder: Any, first: Any, second: Any) -> Any:
-    sums = builder.add(_widened(builder, first, False), _widened(builder, second, False))
-    return builder.trunc(builder.lshr(builder.add(sums, sums.type(1)), sums.type(1)), first.type)
-
-
 def _no_sums(builder: Any, shorts: Any) -> Any:
     return ir.VectorType(_INT, shorts.type.count // 2)(None)
 
@@ -242,8 +236,6 @@ broadcast_short = cast(
 )
 multiply_high = cast(_Binary, _instruction(_same, _multiply_high, 2))
 """Unsigned: the product in 65536ths, rounded down."""
-mean = cast(_Binary, _instruction(_same, _mean, 2))
-"""Unsigned, and rounded up."""
 load_pairs = cast(_Load, _instruction(_PAIRS, partial(_read, count=2 * WIDTH), 2))
 """`WIDTH` pairs of shorts."""
 broadcast_pair = cast(_Load, _instruction(_PAIRS, _broadcast_pair, 2))

@@ -24,7 +24,6 @@ PRIOR_TOTAL = 4096
 LEARNING_STEP = 64
 """What a flag adds to its count, so a prior weighs as much as 64 flags."""
 NUMBER_CONTEXTS = 12
-LARGEST_NUMBER = (1 << NUMBER_CONTEXTS) - 1
 
 
 class Contexts(NamedTuple):

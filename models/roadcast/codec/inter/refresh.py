@@ -62,7 +62,7 @@ class Refresh:
         _, first, squares, codewords, has_spots = _FIELDS.unpack_from(data)
         coder, coding = Coder.reader(data[_FIELDS.size :]), RvqCoding(variant.quantizer, levels)
         chosen = _run_of_squares(levels, first, squares)
-        coding.leave_out(~chosen.reshape(-1)[coding.squares_of_tokens()])
+        coding.leave_out(_tokens_outside(chosen, coding))
         if coding.advance(coder, codewords) != codewords:
             raise StreamError("the frame's refresh claims more codewords than its passes hold")
         side, shape = (
@@ -82,7 +82,7 @@ class Refresh:
         changes = coding.tokens.coded - (
             variant.transform.latents(_centred(picture)) if latents is None else latents
         )
-        changes[~taken.reshape(-1)[coding.squares_of_tokens()]] = 0
+        changes[_tokens_outside(taken, coding)] = 0
         picture = residuals.corrected(picture, variant.transform.pixels(changes, coding.hints()))
         paint(picture, self.spots)
         return picture, np.where(taken, coding.this_pass, fineness).astype(np.int16)
@@ -112,6 +112,10 @@ def _run_of_squares(levels: StepMap, first: int, count: int) -> NDArray[np.bool_
     """In raster order, going on from the last square to the first."""
     rows, columns = (side * CELL // LARGEST_ALIGNMENT for side in levels.shape)
     return np.roll(np.arange(rows * columns) < count, first).reshape(rows, columns)
+
+
+def _tokens_outside(squares: NDArray[np.bool_], coding: RvqCoding) -> NDArray[np.bool_]:
+    return ~squares.reshape(-1)[coding.squares_of_tokens()]
 
 
 class _Sweep(NamedTuple):
@@ -200,7 +204,7 @@ class Refresher:
     def _coded(self, first: int, count: int, size_bytes: float) -> bytes:
         coding, size = self._coding, max(size_bytes, _LEAST_BYTES) - _FIELDS.size
         squares, coder = _run_of_squares(coding.levels, first, count), Coder.writer(_MOST_BYTES)
-        coding.leave_out(~squares.reshape(-1)[coding.squares_of_tokens()])
+        coding.leave_out(_tokens_outside(squares, coding))
         for_spots = _SPOT_SHARE * size * self._focused
         codewords = coding.advance(coder, 0xFFFF, most_bytes=int(size - for_spots))
         spots = NO_SPOTS
