@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest test-wheels test-aarch64 test-all lint protos kernels
+.PHONY: demo test test-slow test-lowest test-wheels test-aarch64 test-all lint protos
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
@@ -30,10 +30,6 @@ lint: $(VENV)/.train
 
 protos:
 	protos/generate.sh
-
-# After a change to the arguments of a compiled function that a sender calls.
-kernels: $(VENV)/.dev
-	$(BIN)/python -m tests.cache.list_kernels
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

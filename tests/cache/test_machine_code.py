@@ -3,11 +3,13 @@ import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 
+import numba
 import pytest
 from numba.core import event
 
-from roadcast.cache import machine_code
+from roadcast.cache import sources
 from roadcast.cache.folders import cache_folder, cache_folders
 
 SOURCES = {
@@ -34,7 +36,7 @@ def checkout(tmp_path, monkeypatch):
 
 def run(checkout):
     """What a new process would give, and whether it had to compile."""
-    machine_code._read.cache_clear()
+    sources._read.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(checkout)
         with event.install_recorder("numba:compile") as compiling:
@@ -50,17 +52,50 @@ def test_an_edit_two_imports_away_is_compiled_again(checkout):
     assert [run(checkout), run(checkout)] == [(10, True), (10, False)]
 
 
-def test_equal_sources_elsewhere_share_the_code(checkout, tmp_path):
+def test_nothing_is_written_to_the_install_and_numba_keeps_its_setting(checkout):
+    before = numba.config.CACHE_DIR, sorted(checkout.rglob("*"))
     run(checkout)
-    assert run(shutil.copytree(checkout, tmp_path / "second")) == (2, False)
+    assert (numba.config.CACHE_DIR, sorted(checkout.rglob("*"))) == before
+
+
+def test_old_versions_are_deleted(checkout, tmp_path):
+    for age in range(20):
+        (old := tmp_path / f"cache/compiled/sample.kernels-{age}").mkdir(parents=True)
+        os.utime(old, (1000 - age, 1000 - age))
+    run(checkout)
+    kept = {each.name.partition("-")[2] for each in (tmp_path / "cache/compiled").iterdir()}
+    assert len(kept) == 8 and kept > set("0123456")
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_file_cut_short_is_replaced(checkout, tmp_path, kept):
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_file_cut_short_is_replaced(checkout, tmp_path, pattern, kept):
     run(checkout)
-    (stored,) = (tmp_path / "cache/compiled").iterdir()
+    (stored,) = (tmp_path / "cache").rglob(pattern)
     os.truncate(stored, int(stored.stat().st_size * kept))
     assert [run(checkout), run(checkout)] == [(2, True), (2, False)]
+
+
+def test_code_that_cannot_be_saved_still_runs(checkout, tmp_path):
+    run(checkout)
+    (stored,) = (tmp_path / "cache").rglob("*.nbc")
+    stored.unlink()
+    stored.mkdir()
+    assert run(checkout) == (2, True)
+
+
+def test_a_read_only_cache_is_copied_and_not_compiled_again(checkout, tmp_path, monkeypatch):
+    run(checkout)
+    writable = tempfile.TemporaryFile
+
+    def refusing(dir):  # permissions would not stop root
+        if Path(dir).is_relative_to(tmp_path / "cache"):
+            raise PermissionError(dir)
+        return writable(dir=dir)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", refusing)
+    assert run(checkout) == (2, False)
+    assert list(cache_folders()[-1].rglob("*.nbc"))
 
 
 def test_without_a_home_the_temporary_folder_serves_and_without_that_it_still_runs(checkout, tmp_path):

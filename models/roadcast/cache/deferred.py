@@ -17,21 +17,20 @@ def deferred(function: _Function) -> _Function:
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if _waiting:
-            define_deferred()
-        return call.dispatcher(*arguments, **keywords)  # type: ignore[attr-defined]
+            _define_all()
+        return call.compiled(*arguments, **keywords)  # type: ignore[attr-defined]
 
     with _lock:
         _waiting.append(call)
     return cast(_Function, call)
 
 
-def define_deferred() -> None:
+def _define_all() -> None:
     """Makes them all known to Numba, since they call each other."""
-    from roadcast.cache.machine_code import compiled
-    from roadcast.cache.subroutines import define_subroutine
+    from roadcast.cache.machine_code import compiled, define_subroutine
 
     with _lock:
         for call in _waiting:
-            call.dispatcher = compiled(call.__wrapped__).dispatcher
+            call.compiled = compiled(call.__wrapped__)
             define_subroutine(call, call.__wrapped__, {})
         _waiting.clear()

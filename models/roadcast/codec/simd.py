@@ -58,7 +58,7 @@ def _instruction(result: Any, emit: Callable[..., Any], count: int) -> Any:
         arguments = list(values)
         for index, kind in enumerate(signature.args):
             if isinstance(kind, types.Array):
-                arguments[index] = context.make_array(kind)(context, builder, values[index]).data
+                arguments[index] = cgutils.create_struct_proxy(kind)(context, builder, values[index]).data
                 arguments[index].signed = getattr(kind.dtype, "signed", True)
         return emit(builder, *arguments)
 
@@ -109,7 +109,8 @@ def _spread(builder: Any, number: Any, count: int) -> Any:
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
     kind = ir.FunctionType(result, [each.type for each in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, **flags)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, arguments, **flags)
 
 
 def _load(builder: Any, data: Any, offset: Any, count: int = WIDTH) -> Any:

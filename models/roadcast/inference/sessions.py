@@ -89,7 +89,6 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     else:
         session = Session(network, options, [name])
     session.disable_fallback()
-    session._model_bytes = None  # a copy of the whole graph, which it keeps only for that fallback
     if name not in session.get_providers():
         raise ProviderError(
             f"CUDA was asked for, but it did not start: it needs CUDA {onnxruntime.cuda_version}, "

@@ -45,7 +45,6 @@ from roadcast.service.sender import link as link_service
 from roadcast.service.sender.datagrams import DatagramPort, Datagrams
 from roadcast.service.sender.encoding import EncodeWorker
 from roadcast.service.sender.intake import FileReader, read_request, warm_up_reading
-from roadcast.service.sender.kernels import compile_kernels
 from roadcast.service.sender.metrics import SenderMetrics
 from roadcast.service.sender.outcomes import OutcomeFeed
 from roadcast.service.sender.privacy import PrivacyMasks
@@ -215,7 +214,6 @@ class Sender:
                 yield outcome
 
     def _warm_up(self) -> None:
-        compile_kernels(sidelink=not self._protocol.link.direct)
         self._codec.warm_up()
         profiled = self._costs.profiled
         if self._protocol.link.direct:
