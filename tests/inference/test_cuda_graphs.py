@@ -86,7 +86,6 @@ def test_cuda_is_given_the_detector_as_it_was_written(tmp_path, monkeypatch):
         given.append(onnx.load_from_string(graph))
         return sessions.BoundSession("cpu", graph)
 
-    monkeypatch.setattr(network, "check_runtime", lambda *_: None)
     monkeypatch.setattr(network, "open_session", open_on_cpu)
     onnx.save(model := small_yolo(), tmp_path / "a.onnx")
     assert len(

@@ -5,9 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from roadcast.cli.detector import app
+from roadcast.inference.quantization import in_eight_bits
 from roadcast.media.pictures import write_picture
-from roadcast.perception import Detector
-from roadcast.perception.yolo import calibration, eight_bits, network
+from roadcast.perception import Detector, DetectorError
+from roadcast.perception.yolo import calibration, network
 from tests.perception.small_yolo import SIZE, small_yolo
 
 
@@ -31,26 +32,21 @@ def score_error(quick, exact, rgb):
     return np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std(0).mean()
 
 
-@pytest.mark.parametrize("most", [64, 127])
-def test_the_command_writes_a_detector_that_runs_in_8_bits_and_scores_alike(
-    exact, tmp_path, monkeypatch, most
-):
-    largest = min(most, eight_bits._largest_weight())
-    monkeypatch.setattr(eight_bits, "_largest_weight", lambda: largest)
+def test_the_command_writes_a_detector_that_runs_in_8_bits_and_scores_alike(exact, tmp_path):
     for index, rgb in enumerate(PICTURES):
         write_picture(tmp_path / f"{index}.png", rgb)
     arguments = ["quantize", tmp_path, "--detector", exact.path, "-o", tmp_path / "8.onnx"]
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
 
-    graphs, open_session = [], network.open_session
-    monkeypatch.setattr(
-        network, "open_session", lambda graph, **_: graphs.append(graph) or open_session(graph)
-    )
     quick = Detector.load(tmp_path / "8.onnx")
     for rgb in (blotches(99), blotches(99)[:40]):
         assert 0 < score_error(quick, exact, rgb) < 0.2
-    kinds = [node.op_type for node in onnx.load_from_string(graphs[0]).graph.node]
-    assert (kinds.count("QLinearConv"), kinds.count("QuantizeLinear")) == (4, 2)
+    graph = onnx.load(quick.path).graph
+    kernels = [each for each in graph.initializer if len(each.dims) == 4]
+    assert [each.data_type for each in kernels].count(onnx.TensorProto.INT8) == 4
+    assert quick.letterbox(blotches(99)[:40])[0].shape == (64, SIZE[1], 3)  # the sparse head still applies
+    with pytest.raises(DetectorError, match="in 8 bits already"):
+        calibration.quantize(quick, PICTURES, tmp_path / "again.onnx")
 
 
 def test_no_sum_saturates_on_this_processor():
@@ -61,11 +57,13 @@ def test_no_sum_saturates_on_this_processor():
     )
     for name, values in {"w": np.ones((32, 64, 1, 1), np.float32), "b": np.zeros(32, np.float32)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
-    eight_bits.to_eight_bits(model, {"x": (0, 1), "sum": (0, 64)})
-    assert "QLinearConv" in [node.op_type for node in model.graph.node]
-    (sums,) = network.open_session(model.SerializeToString()).run(
-        None, {"x": np.ones((1, 64, 8, 8), np.float32)}
+    model.graph.node[0].name, feed = "conv", {"x": np.ones((1, 64, 8, 8), np.float32)}
+    quick = in_eight_bits(model, ["conv"], [feed], {}, weight_bits=8)
+    assert (
+        max(onnx.numpy_helper.to_array(each).max() for each in quick.graph.initializer if each.dims[1:])
+        == 127
     )
+    (sums,) = network.open_session(quick.SerializeToString()).run(None, feed)
     np.testing.assert_allclose(sums, 64, rtol=0.01)
 
 

@@ -79,6 +79,8 @@ def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider 
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, an x86 processor's quickest products overflow on weights of more than 7 bits.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.log_severity_level = 3
     _share_memory()
     options.add_session_config_entry("session.use_env_allocators", "1")

@@ -1,7 +1,6 @@
 """Networks to ONNX graphs that take a picture of any size."""
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -13,7 +12,6 @@ import onnx
 import torch
 from numpy.typing import NDArray
 from onnx import numpy_helper
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 from torch.export import Dim
@@ -23,6 +21,7 @@ from roadcast.codec.picture import ALIGNMENT, CELL, LARGEST_ALIGNMENT, pad
 from roadcast.codec.transform.graphs import DECODER_FILE, ENCODER_FILE, Feed
 from roadcast.codec.transform.patches import PATCH
 from roadcast.inference.graphs import drop_unused
+from roadcast.inference.quantization import in_eight_bits
 from roadcast.media.dataset import Dataset
 from roadcast.training.cuda_graphs import Function
 from roadcast.training.frames import shuffled, working_picture
@@ -163,14 +162,6 @@ def _graph(network: nn.Module, inputs: dict[str, _Input]) -> bytes:
     return serialized
 
 
-class _Feeds(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, feeds: Iterable[Feed]) -> None:
-        self._feeds = iter(feeds)
-
-    def get_next(self) -> Feed | None:
-        return next(self._feeds, None)
-
-
 def picture_feeds(datasets: Sequence[Dataset]) -> Iterator[Feed]:
     for sample, _ in islice(shuffled(datasets, np.random.default_rng(0)), CALIBRATION_FRAMES):
         yield {"picture": pad(working_picture(sample.path), LARGEST_ALIGNMENT)[None]}
@@ -179,30 +170,17 @@ def picture_feeds(datasets: Sequence[Dataset]) -> Iterator[Feed]:
 def in_8_bits(graph: bytes, feeds: Iterable[Feed]) -> bytes:
     """The learned networks in 8 bits, four times as fast. The linear transform stays in floats.
 
-    Weights take 7 bits: with 8, a CPU that lacks VNNI would overflow and give other pictures.
+    Weights take 7 bits, which a CPU without VNNI multiplies faster than 8.
     """
     model = onnx.load_from_string(graph)
-    nodes = [node.name for node in model.graph.node if node.name.startswith(_LEARNED_PREFIX)]
+    nodes = [
+        node.name
+        for node in model.graph.node
+        if node.name.startswith(_LEARNED_PREFIX) and node.op_type in ("Conv", "Add", "Relu", "Resize")
+    ]
     exact = list(_from_bytes(model.graph))
-    overrides = {each.tensor: [{"scale": each.scale, "zero_point": each.zero_point}] for each in exact}
-    logging.disable(logging.WARNING)  # it advises a pre-processing that the exporter has done
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch) / "network.onnx"
-            quantize_static(
-                model,
-                path,
-                _Feeds(feeds),
-                op_types_to_quantize=["Conv", "Add", "Relu", "Resize"],
-                nodes_to_quantize=nodes,
-                per_channel=True,
-                reduce_range=True,
-                activation_type=QuantType.QUInt8,
-                extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": overrides},
-            )
-            model = onnx.load(path)
-    finally:
-        logging.disable(logging.NOTSET)
+    overrides = {each.tensor: {"scale": each.scale, "zero_point": each.zero_point} for each in exact}
+    model = in_eight_bits(model, nodes, feeds, overrides, weight_bits=7)
     for each in exact:
         _keep_as_bytes(model.graph, each)
     serialized: bytes = model.SerializeToString()

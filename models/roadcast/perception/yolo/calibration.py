@@ -1,9 +1,7 @@
-"""Makes an 8-bit detector, by measuring the range of each activation on the user's own pictures."""
+"""Makes an 8-bit detector with ONNX Runtime's quantizer, calibrated on the user's own pictures."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,18 +9,16 @@ import cv2
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
 
-from roadcast.inference.graphs import opset_of
-from roadcast.inference.sessions import open_session
+from roadcast.inference.graphs import attributes, opset_of
+from roadcast.inference.quantization import in_eight_bits
 from roadcast.perception.detections import MIN_SCORE
 from roadcast.perception.detector import Detector
 from roadcast.perception.errors import DetectorError
-from roadcast.perception.yolo.detector import YoloDetector
-from roadcast.perception.yolo.editing import GraphEditor, set_input_size
-from roadcast.perception.yolo.eight_bits import LEAST_OPSET, RANGES_KEY, Ranges
+from roadcast.perception.yolo.detector import GREY, YoloDetector
+from roadcast.perception.yolo.editing import GraphEditor
 from roadcast.perception.yolo.network import as_planes, read_export
-from roadcast.perception.yolo.sparse_head import MIN_LOGIT, with_sparse_head
+from roadcast.perception.yolo.sparse_head import with_sparse_head
 
 Pixels = NDArray[np.uint8]
 
@@ -31,8 +27,8 @@ _LEAST_PICTURES = 8
 _FLOAT_CONVOLUTIONS = 2
 """The first ones stay float. Their channels differ so much in range that in 8 bits they would cause as much
 error in the class scores as all the others together."""
-_PERCENTILE = 90
-"""Of the pictures' own extremes, so that one rare picture does not coarsen the steps for all."""
+_LEAST_OPSET = 13
+"""The first with a scale for each channel in `DequantizeLinear`."""
 _SILU_FLOOR = -6.3
 """Below it, a sigmoid rounds to zero in 8 bits, so the input of a SiLU needs no codes there."""
 _SURE_SCORE = 0.4
@@ -51,16 +47,18 @@ class Agreement:
 
 
 def quantize(detector: Detector, pictures: Iterable[Pixels], out: Path) -> Agreement:
-    """Write `detector`'s file with activation ranges in its metadata, if it then finds the same objects."""
+    """Write `detector`'s network in 8 bits, if it then finds the same objects."""
     if not isinstance(detector, YoloDetector):
         raise ValueError(f"only a YOLO ONNX file can be quantized, not {detector.path}")
     model, metadata = read_export(detector.path)
     if out.suffix != ".onnx" or out.exists():
         raise ValueError(f"{out} must be a new file whose name ends in .onnx")
-    if RANGES_KEY in metadata:
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         raise DetectorError(f"{detector.path} is in 8 bits already: start from the float detector")
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"  # the quantizer picks nodes by name, and ONNX needs none
     sparse = with_sparse_head(model, detector.network.size)
-    if not sparse or opset_of(model) < LEAST_OPSET:
+    if not sparse or opset_of(model) < _LEAST_OPSET:
         raise DetectorError(f"{detector.path} has no 8-bit form: export it with `roadcast detector export`")
     inputs = _spread(detector.letterbox(rgb)[0] for rgb in pictures)
     if len(inputs) < _LEAST_PICTURES:
@@ -69,10 +67,19 @@ def quantize(detector: Detector, pictures: Iterable[Pixels], out: Path) -> Agree
         )
     set_aside = inputs[::4]
     del inputs[::4]
-    helper.set_model_props(model, metadata | {RANGES_KEY: json.dumps(_measure_ranges(sparse, inputs))})
+    nodes, before_silu = _quantized_parts(sparse)
+    feeds = (
+        # Ranges from a dull day would clip a sunny one, so every other picture gets full contrast.
+        {model.graph.input[0].name: _as_input(_equalized(pixels) if index % 2 else pixels, detector)}
+        for index, pixels in enumerate(inputs)
+    )
+    quick = in_eight_bits(
+        model, nodes, feeds, {name: {"rmin": np.float32(_SILU_FLOOR)} for name in before_silu}, weight_bits=8
+    )
+    onnx.helper.set_model_props(quick, metadata)
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent) as scratch:
-        onnx.save(model, draft := Path(scratch, out.name))
+        onnx.save(quick, draft := Path(scratch, out.name))
         result = _agreement(detector, YoloDetector(draft), set_aside)
         if not result.sure:
             raise ValueError(
@@ -98,40 +105,34 @@ def _spread(inputs: Iterable[Pixels]) -> list[Pixels]:
     return kept
 
 
-def _measure_ranges(sparse: onnx.ModelProto, inputs: list[Pixels]) -> Ranges:
-    before_silu, others = _quantized_tensors(sparse)
-    names = sorted(before_silu | others)
-    sparse.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
-    extremes = []
-    for shape, alike in groupby(sorted(inputs, key=np.shape), np.shape):
-        set_input_size(sparse, (shape[0], shape[1]))
-        session = open_session(sparse.SerializeToString())
-        for index, pixels in enumerate(alike):
-            # Ranges from a dull day would clip a sunny one, so every other picture gets full contrast.
-            shown = _equalized(pixels) if index % 2 else pixels
-            feeds = {sparse.graph.input[0].name: as_planes(shown), MIN_LOGIT: np.array(np.inf, np.float32)}
-            extremes.append([(-values.min(), values.max()) for values in session.run(names, feeds)])
-    return {
-        name: (max(-below, _SILU_FLOOR) if name in before_silu else -below, above)
-        for name, (below, above) in zip(names, np.percentile(extremes, _PERCENTILE, 0).tolist(), strict=True)
-    }
+def _quantized_parts(sparse: onnx.ModelProto) -> tuple[list[str], list[str]]:
+    """The nodes to run in 8 bits, and the inputs of their SiLUs.
 
-
-def _quantized_tensors(model: onnx.ModelProto) -> tuple[set[str], set[str]]:
-    """The outputs of the convolutions that a SiLU follows; and those convolutions' inputs, SiLUs and sums.
-
-    A convolution without a SiLU gives class logits or feeds attention, and stays float.
+    A convolution without a SiLU gives class logits or feeds attention, and stays float. So does the branch
+    for boxes, which the sparse head has replaced.
     """
-    editor, nodes = GraphEditor(model, ""), model.graph.node
+    editor, graph = GraphEditor(sparse, ""), sparse.graph
     silus = [
-        node.output[0]
-        for node in nodes
-        if editor.has_weights(editor.producer(editor.before_silu(node.output[0])))
+        node for node in graph.node if editor.has_weights(editor.producer(editor.before_silu(node.output[0])))
     ]
     silus = silus[_FLOAT_CONVOLUTIONS:]
-    before_silu = {editor.before_silu(name) for name in silus}
-    sums = {node.output[0] for node in nodes if node.op_type == "Add" and all(editor.shape(node.output[0]))}
-    return before_silu, {editor.producer(name).input[0] for name in before_silu} | set(silus) | sums
+    before_silu = [editor.before_silu(node.output[0]) for node in silus]
+    between = [
+        node
+        for node in graph.node
+        if node.op_type in ("Add", "Concat", "MaxPool", "Resize", "Split")
+        and attributes(node).get("axis", 1) == 1
+        and all(editor.shape(node.output[0]))
+    ]
+    nodes = [*silus, *(editor.producer(name) for node in silus for name in node.input), *between]
+    return [node.name for node in nodes if node.name], before_silu
+
+
+def _as_input(pixels: Pixels, detector: YoloDetector) -> NDArray[np.float32]:
+    """Padded to the size of the export, which may take no other."""
+    below, right = np.subtract(detector.network.size, pixels.shape[:2]).clip(0).tolist()
+    padded = cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=GREY)
+    return as_planes(np.asarray(padded, np.uint8))
 
 
 def _equalized(pixels: Pixels) -> Pixels:

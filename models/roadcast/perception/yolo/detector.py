@@ -12,7 +12,7 @@ from roadcast.perception.detections import Candidates, Detections
 from roadcast.perception.detector import Detector
 from roadcast.perception.yolo.network import Network
 
-_GREY = (114, 114, 114)
+GREY = (114, 114, 114)
 """What ultralytics pads with, in training too."""
 
 
@@ -46,5 +46,5 @@ class YoloDetector(Detector):
         top, left = (input_rows - rows) // 2, (input_columns - columns) // 2
         small = cv2.resize(rgb, (columns, rows), interpolation=cv2.INTER_LINEAR)
         margins = (top, input_rows - rows - top, left, input_columns - columns - left)
-        pixels = cv2.copyMakeBorder(small, *margins, cv2.BORDER_CONSTANT, value=_GREY)
+        pixels = cv2.copyMakeBorder(small, *margins, cv2.BORDER_CONSTANT, value=GREY)
         return np.asarray(pixels, np.uint8), (left, top, columns, rows)

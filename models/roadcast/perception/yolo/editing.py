@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
@@ -12,11 +11,11 @@ from roadcast.inference.graphs import attributes, drop_unused
 from roadcast.perception.detections import Floats
 
 
-def set_input_size(model: onnx.ModelProto, size: tuple[int, int]) -> None:
-    """Only with every size known does ONNX Runtime fuse a sum into the convolution before it."""
+def set_input_size(model: onnx.ModelProto, size: tuple[int, int] | tuple[str, str]) -> None:
+    """Names in place of numbers leave the size free."""
     del model.graph.value_info[:]
-    for side, length in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, *size), strict=True):
-        side.dim_value = length
+    given = model.graph.input[0]
+    given.CopyFrom(helper.make_tensor_value_info(given.name, onnx.TensorProto.FLOAT, (1, 3, *size)))
 
 
 class GraphEditor:
@@ -76,21 +75,6 @@ class GraphEditor:
     def kernel_and_bias(self, conv: NodeProto) -> tuple[Floats, Floats]:
         kernel, bias = (numpy_helper.to_array(self._weights[name]) for name in conv.input[1:])
         return kernel, bias
-
-    def channel_ends(self, node: NodeProto) -> list[int]:
-        """Where each part of a `Concat` or `Split` but the last ends; nothing unless it is by channels."""
-        channels = [self.shape(part)[1] for part in (node.output if node.op_type == "Split" else node.input)]
-        by_channels = node.op_type in ("Concat", "Split") and attributes(node).get("axis") in (1, -3)
-        return np.cumsum(channels).tolist()[:-1] if by_channels and all(channels) else []
-
-    def is_upsampling(self, node: NodeProto) -> bool:
-        """Whether it repeats pixels by given factors, whatever the number of channels."""
-        nearest = node.op_type == "Resize" and attributes(node).get("mode", b"nearest") == b"nearest"
-        return (
-            nearest
-            and len(node.input) == 3
-            and self.shape(node.input[0])[1] == self.shape(node.output[0])[1] > 0
-        )
 
     def add(self, kind: str, *inputs: str | NDArray[Any], output: str = "", **options: Any) -> str:
         """A new node, whose inputs are tensors by name or constants. Gives the name of its output."""

@@ -1,15 +1,8 @@
 """A YOLO detection network in an ONNX file."""
 
 import ast
-import json
 import math
-import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from functools import lru_cache, partial
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import IO
 
 import cv2
 import numpy as np
@@ -17,25 +10,19 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from roadcast.inference.sessions import Provider, Session, check_runtime, open_session
+from roadcast.inference.sessions import Provider, open_session
 from roadcast.perception.detections import Candidates, Detections, Floats
 from roadcast.perception.errors import DetectorError
-from roadcast.perception.yolo.convolutions import speed_up_convolutions
 from roadcast.perception.yolo.editing import set_input_size
-from roadcast.perception.yolo.eight_bits import RANGES_KEY, to_eight_bits
 from roadcast.perception.yolo.sparse_head import MIN_LOGIT, fits_any_size, with_sparse_head
 
 STRIDE = 32
 """Pixels that a cell of the coarsest feature map covers, unless the file gives more."""
-_SIZES_KEPT = 6
-"""Sessions kept open, one for each shape of input. Each holds its own copy of the weights."""
 _HOW_TO_EXPORT = "make one with `roadcast detector export`"
-_Rewrite = Callable[[onnx.ModelProto], None]
 
 
 class Network:
     def __init__(self, path: Path, threads: int, provider: Provider) -> None:
-        check_runtime(threads, provider)
         self._path = path
         model, metadata = read_export(path)
         self.class_names: tuple[str, ...] = tuple(ast.literal_eval(metadata["names"]).values())
@@ -44,21 +31,14 @@ class Network:
         self._end_to_end = metadata.get("end2end") == "True"
         self._input = model.graph.input[0].name
         self._any_size = not model.graph.input[0].type.tensor_type.shape.dim[2].dim_value
-        # The rewrites trade arithmetic for many small nodes. That suits a CPU, and would slow a GPU.
+        # The sparse head trades arithmetic for many small nodes. That suits a CPU, and would slow a GPU.
         sparse = with_sparse_head(model, self.size) if provider == "cpu" and not self._end_to_end else None
         self._sparse = sparse is not None
-        rewrite: _Rewrite | None = None
         if sparse:
+            model = sparse
             self._any_size |= fits_any_size(sparse.graph)
-            ranges = json.loads(metadata.get(RANGES_KEY, "{}"))
-            rewrite = partial(to_eight_bits, ranges=ranges) if ranges else speed_up_convolutions
-        # Another shape of picture needs the graph again. It waits on disk if it can, to spare the memory.
-        graph = SpooledTemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, graph.close)
-        with suppress(OSError):
-            graph.rollover()
-        graph.write((sparse or model).SerializeToString())
-        self._session = lru_cache(_SIZES_KEPT)(partial(_open, graph, rewrite, threads, provider))
+        set_input_size(model, ("height", "width") if self._any_size else self.size)
+        self._session = open_session(model.SerializeToString(), threads=threads, provider=provider)
 
     def input_size(self, rows: int, columns: int) -> tuple[int, int]:
         """The smallest input that the network takes, and that holds a picture no larger than `size`."""
@@ -69,7 +49,7 @@ class Network:
     def run(self, pixels: NDArray[np.uint8], min_score: float) -> Candidates:
         """The boxes that score above `min_score`, in the input's pixels."""
         height, width = pixels.shape[:2]
-        session, feeds = self._session((height, width)), {self._input: as_planes(pixels)}
+        session, feeds = self._session, {self._input: as_planes(pixels)}
         if self._sparse:
             feeds[MIN_LOGIT] = np.array(math.log(min_score / (1 - min_score)), np.float32)
             boxes, class_scores = session.run(None, feeds)
@@ -111,16 +91,3 @@ def as_planes(pixels: NDArray[np.uint8]) -> Floats:
     for plane, channel in zip(planes[0], cv2.split(pixels), strict=True):
         np.divide(channel, np.float32(255), out=plane)
     return planes
-
-
-def _open(
-    file: IO[bytes], rewrite: _Rewrite | None, threads: int, provider: Provider, size: tuple[int, int]
-) -> Session:
-    file.seek(0)
-    model = onnx.load_from_string(file.read())
-    set_input_size(model, size)
-    if rewrite:
-        rewrite(model)
-    graph = model.SerializeToString()
-    del model  # before the session makes copies of its own
-    return open_session(graph, threads=threads, provider=provider)

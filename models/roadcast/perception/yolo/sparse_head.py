@@ -96,7 +96,10 @@ _CONSTANTS: dict[str, NDArray[Any]] = {
     "signs": np.diag([-1, -1, 1, 1]).astype(np.float32),
     "half": np.array(0.5, np.float32),  # distances run from a cell's centre
 }
-_SIZE_FREE = {"Add", "Concat", "Constant", "Conv", "Identity", "MaxPool", "Mul", "Resize", "Sigmoid", "Split"}
+_SIZE_FREE = {
+    *("Add", "Concat", "Constant", "Conv", "Identity", "MaxPool", "Mul", "Resize", "Sigmoid", "Split"),
+    *("QuantizeLinear", "DequantizeLinear"),
+}
 """Operators that YOLO uses without writing the picture's size into the graph."""
 
 

@@ -1,4 +1,4 @@
-"""The rewrites of a YOLO graph, on small networks of YOLO's form that need no torch."""
+"""The sparse head, on small networks of YOLO's form that need no torch."""
 
 import numpy as np
 import onnx
@@ -6,7 +6,6 @@ import pytest
 
 from roadcast.inference.sessions import open_session
 from roadcast.perception import Detector, DetectorError
-from roadcast.perception.yolo.convolutions import speed_up_convolutions
 from roadcast.perception.yolo.network import as_planes
 from roadcast.perception.yolo.sparse_head import with_sparse_head
 from tests.perception.small_yolo import SIZE, small_yolo
@@ -48,15 +47,6 @@ def test_the_boxes_are_those_of_the_graph_as_it_was_written(form, tmp_path):
 def test_a_picture_in_which_no_cell_scores(bins, tmp_path):
     """Every matrix of the box branch is then empty."""
     assert not len(load(small_yolo(bins=bins), tmp_path).detect(RGB * 0, 0.99))
-
-
-@pytest.mark.parametrize("form", [{}, {"activation": "Tanh"}, {"upsampling": "sizes"}], ids=str)
-def test_quicker_convolutions_give_the_same_output(form):
-    model = small_yolo(**form)
-    expected, nodes = raw_output(model), len(model.graph.node)
-    speed_up_convolutions(model)
-    assert len(model.graph.node) > nodes
-    np.testing.assert_allclose(raw_output(model), expected, atol=0.005)
 
 
 @pytest.mark.parametrize(
