@@ -5,7 +5,7 @@ set -euo pipefail
 prefix=${1:-/opt/roadcast-tools}
 
 debian=()
-for entry in chromium ffmpeg prometheus ip:iproute2 nft:nftables; do
+for entry in chromium ffmpeg prometheus ip:iproute2 nft:nftables sysctl:procps wg:wireguard-tools wireguard-go; do
     command -v "${entry%:*}" > /dev/null || debian+=("${entry#*:}")
 done
 # To build the Go example and ROS's Python packages. Without the 1-5 package, apt picks one that is too old.
