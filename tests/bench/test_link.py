@@ -9,6 +9,7 @@ from roadcast.bench.link import figures
 from roadcast.bench.link.agents import PublishedFrame, Seen
 from roadcast.bench.link.cases import CASES, WARM_UP_FRAMES, Case, parse_case
 from roadcast.bench.link.peer import X265Peer
+from roadcast.bench.link.rtp import Packing, RtpSession
 from roadcast.bench.link.services import RunRecord
 from roadcast.evaluation.cache import Cache
 
@@ -58,14 +59,24 @@ class Brightness:
         return bytes([round(picture.mean() / 12)])
 
     def agreement(self, held):
-        return np.mean([found == bytes([index]) for index, found in held])
+        return np.average([found == bytes([index]) for index, found in held], weights=list(held.values()))
 
 
 def test_the_peer_freezes_after_a_loss_and_is_given_more_key_frames():
     frames = [np.full((64, 64, 3), 12 * index, np.uint8) for index in range(20)]
     peer = X265Peer(frames, [index % 20 for index in range(60)], Brightness(), Cache(None))
-    clean, lossy = (peer.best(Case(loss=loss)) for loss in (0, 0.3))
+    clean, lossy = (peer.best(Case(loss=loss), repair=False) for loss in (0, 0.3))
     assert clean.agreement == clean.on_time == 1
     assert 0.3 < lossy.agreement == pytest.approx(lossy.on_time, abs=0.05)
     assert lossy.on_time < 0.95
     assert lossy.settings.key_interval < 10
+
+
+def test_the_peer_with_repair_gets_every_frame_in_the_end_and_pays_a_round_trip_for_a_loss():
+    def whole_ms(loss, repair):
+        session = RtpSession(Case(loss=loss), Packing(500, 0, repair), seed=0)
+        return np.array(session.whole_ms([1000] * 200)) - 100 * np.arange(200)
+
+    clean, frozen, repaired = whole_ms(0, True), whole_ms(0.05, False), whole_ms(0.05, True)
+    assert np.ptp(clean) < 1e-6 and 0.05 < np.isinf(frozen).mean() < 0.15
+    assert np.isfinite(repaired).all() and 0.05 < (repaired > clean + 20).mean() < 0.2

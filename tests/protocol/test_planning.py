@@ -6,8 +6,9 @@ from statistics import fmean
 
 import pytest
 
+from roadcast.bench.link.radios import Path
 from roadcast.bench.simulated.nodes import GROUP, PROFILE, ReceiverNode, SenderNode
-from roadcast.bench.simulated.world import Path, World
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import SCENARIOS, Link

@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import pytest
 
+from roadcast.bench.link.radios import Path
 from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
-from roadcast.bench.simulated.world import Path, World
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.protocol.sender.machine import SenderProtocol
 from roadcast.protocol.sender.settings import Settings

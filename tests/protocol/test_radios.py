@@ -5,20 +5,21 @@ from functools import cache
 
 import pytest
 
-from roadcast.bench.simulated.drives import Drive, Kind, beacons, grants, rationed, recorded, smooth
+from roadcast.bench.link.cases import Case, recorded
+from roadcast.bench.simulated.drives import Drive
 from roadcast.protocol.path.loss import LossEstimator
 
 SETTLED_S = 4
 
 
-def driven(kind, seconds=12):
-    drive = Drive(kind).play(seconds)
+def driven(case, seconds=12):
+    drive = Drive(case).play(seconds)
     return drive, drive.figures(SETTLED_S)
 
 
 @cache
 def smooth_bytes(kbps):
-    return driven(Kind(smooth(kbps)))[1].size_bytes
+    return driven(Case(kbps))[1].size_bytes
 
 
 def statistics(drive):
@@ -30,7 +31,7 @@ def statistics(drive):
 
 @pytest.mark.parametrize("period_ms", [8, 16, 40, 80])
 def test_a_radio_that_sends_in_grants_is_filled_in_time(period_ms):
-    drive, figures = driven(Kind(grants(period_ms, 400)), 15)
+    drive, figures = driven(Case(400, grant_ms=period_ms), 15)
     assert figures.on_time >= 0.94
     settled = drive.figures(9)  # the first second's misses weigh on the stated chance for a while
     assert settled.promised == pytest.approx(settled.on_time, abs=0.04)
@@ -39,34 +40,33 @@ def test_a_radio_that_sends_in_grants_is_filled_in_time(period_ms):
 
 
 def test_a_radio_that_rations_packets_is_sent_few_and_long_ones():
-    _, figures = driven(Kind(rationed(30, 240), receivers=2))
+    _, figures = driven(Case(240, ration_ms=30, receivers=2))
     assert figures.on_time >= 0.95 and figures.size_bytes > 900
 
 
 @pytest.mark.parametrize(("period_ms", "transport"), [(51.2, "multicast"), (307.2, "unicast")])
 def test_receivers_are_served_alone_where_multicast_waits_long_for_a_beacon(period_ms, transport):
-    drive, figures = driven(Kind(beacons(period_ms), receivers=2), 9)
+    drive, figures = driven(Case(3000, beacon_ms=period_ms, receivers=2), 9)
     assert figures.on_time >= 0.97
     assert {each.transport for each in statistics(drive)} == {transport}
 
 
 @pytest.mark.parametrize(
-    "trouble", [{"odd_loss": 0.55}, {"odd_delay_ms": 110}, {"visits": "join"}, {"visits": "vanish"}], ids=str
+    "trouble", [{"odd_loss": 0.55}, {"odd_delay_ms": 110}, {"joins": True}, {"vanishings": True}], ids=str
 )
 def test_one_receivers_trouble_costs_the_others_little(trouble):
-    _, figures = driven(Kind(smooth(400), **trouble))
+    _, figures = driven(Case(400, **trouble))
     assert figures.on_time >= 0.97
     assert figures.size_bytes > 0.88 * smooth_bytes(400)
 
 
 def test_a_newcomer_to_a_full_link_has_a_picture_within_about_a_second():
-    drive = Drive(Kind(smooth(400), visits="join")).play(2.1)
+    drive = Drive(Case(400, joins=True)).play(2.1)
     assert list(drive.sender.peers.values())[-1].receiver.pictures
 
 
 def test_a_recorded_uplink_is_followed(shared):
-    lines = (shared / "data/traces/uplink-verizon-lte-short.txt").read_text().split()
-    _, figures = driven(recorded(list(map(int, lines))), 30)
+    _, figures = driven(recorded(shared / "data/traces/uplink-verizon-lte-short.txt"), 30)
     assert figures.on_time >= 0.95
     assert figures.promised == pytest.approx(figures.on_time, abs=0.03)
 

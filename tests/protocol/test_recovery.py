@@ -5,8 +5,9 @@ from statistics import fmean
 
 import pytest
 
+from roadcast.bench.link.radios import Path
 from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
-from roadcast.bench.simulated.world import Path, World
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.datagram import uplink
 from roadcast.protocol.datagram.journal import JournalReader
 from roadcast.protocol.receiver import subscription

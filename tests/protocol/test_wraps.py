@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
+from roadcast.bench.link.radios import Path
 from roadcast.bench.simulated.nodes import GROUP, ReceiverNode, SenderNode
-from roadcast.bench.simulated.world import Path, World
+from roadcast.bench.simulated.world import World
 from roadcast.protocol.datagram.flow import SenderCounts
 from roadcast.protocol.datagram.group import MulticastGroup
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter

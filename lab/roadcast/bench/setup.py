@@ -39,7 +39,7 @@ class Setup:
     partition_s: float = 10.0
     partitions: int = 3
 
-    cases: tuple[str, ...] = tuple(CASES)
+    cases: tuple[str, ...] = tuple(name for name, case in CASES.items() if not case.vanishings)
     peer: bool = True
     seed: int = 0
     traces: tuple[Path, ...] = ()

@@ -53,7 +53,7 @@ def bench(
     case: Annotated[
         list[str] | None,
         _option(
-            "300, 150, 600, tls, bursts, lossy, one, step, two, clean, or settings such as "
+            "A name such as 200, tls or grants-20, or settings such as "
             "kbps=450,loss=0.1. May be repeated. By default, all that are named.",
             _LINK,
         ),
@@ -62,7 +62,7 @@ def bench(
     seed: Annotated[int, _option("Of the channel's losses.", _LINK)] = 0,
     trace: Annotated[
         list[Path] | None,
-        _option("A recorded uplink in Mahimahi's format, for radios. May be repeated.", _LINK),
+        _option("A recorded uplink in Mahimahi's format. May be repeated.", _LINK),
     ] = None,
     model: options.Model = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a target is missed.")] = False,

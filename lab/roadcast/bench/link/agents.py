@@ -35,6 +35,8 @@ class Job:
     order: tuple[int, ...] = ()
     receivers: int = 0
     interval_s: float = 0.0
+    visits: str = ""
+    """For a visitor: the sender that its receiver leaves and joins again, once in each interval."""
 
 
 class PublishedFrame(NamedTuple):
@@ -124,8 +126,20 @@ def _watcher(client: Client) -> list[Seen]:
     return seen
 
 
+def _visitor(client: Client, job: Job) -> None:
+    end_s = _ready()
+    while time.monotonic() + job.interval_s < end_s:
+        time.sleep(job.interval_s)
+        client.drop_sender(job.visits)
+        client.add_sender(job.visits)
+
+
 def main() -> None:
     cv2.setNumThreads(0)
     job: Job = pickle.load(sys.stdin.buffer)
     with Client(job.address, Credentials(**job.credentials), timeout_s=_PATIENCE_S) as client:
-        _write(_camera(client, job, job.frames) if job.frames else _watcher(client))
+        if job.visits:
+            _visitor(client, job)
+            _write(None)
+        else:
+            _write(_camera(client, job, job.frames) if job.frames else _watcher(client))

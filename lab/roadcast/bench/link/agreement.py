@@ -1,7 +1,7 @@
 """Live agreement: the newest picture at each deadline, against the detector's boxes on the original."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -37,11 +37,11 @@ class Scorer:
             f"{self.key} {digest(picture)}", lambda: self._judge.detect(picture).tobytes()
         )
 
-    def agreement(self, held: Iterable[tuple[int, bytes | None]]) -> float | None:
-        """Over pairs of an original's index and what was found in the picture held. None with no vehicle."""
+    def agreement(self, held: Mapping[tuple[int, bytes | None], int]) -> float | None:
+        """From counts of an original's index with the finds in the picture held. None with no vehicle."""
         matches = [self._match(index, found or _NOTHING) for index, found in held]
-        ranked = RankedMatches(matches, np.zeros(len(matches), np.int64))
-        score = float(self._judge.ap50(ranked, "vehicle", np.ones((1, 1), np.int32))[0])
+        ranked = RankedMatches(matches, np.arange(len(matches)))
+        score = float(self._judge.ap50(ranked, "vehicle", np.array([list(held.values())], np.int32))[0])
         return None if np.isnan(score) else score
 
     def _match_once(self, index: int, found: bytes) -> FrameMatches:

@@ -13,11 +13,10 @@ from typing import Any
 from roadcast.bench import namespaces
 from roadcast.bench.link import agents
 from roadcast.bench.link.agents import Job, PublishedFrame, Seen
-from roadcast.bench.link.cases import DEADLINE_MS, FPS, WARM_UP_FRAMES, Case
+from roadcast.bench.link.cases import DEADLINE_MS, FPS, TROUBLE_S, WARM_UP_FRAMES, Case
 from roadcast.bench.link.network import Carried, Host, Network, network
 from roadcast.bench.processes import cpu_ms, resident_mb
 from roadcast.demo.process import Process, started
-from roadcast.protocol.channel import Channel
 from roadcast.service.certs import write_credentials
 
 _GROUP = "239.255.82.67:50060"
@@ -39,7 +38,7 @@ class RunRecord:
     published: list[list[PublishedFrame]]
     """By sender. The senders are the first hosts, and their receivers follow in the same spec."""
     seen: list[list[Seen]]
-    """By receiver."""
+    """By receiver, without one that turned bad."""
     carried: list[Carried]
     steps_s: list[float]
     receiver_mb: float
@@ -51,11 +50,7 @@ class RunRecord:
 
 def run(spec: RunSpec) -> RunRecord:
     """For `namespaces.run_isolated`."""
-    case = spec.case
-    with (
-        network(Channel(case.channel(), spec.seed), case.senders * (1 + case.receivers)) as made,
-        TemporaryDirectory() as folder,
-    ):
+    with network(spec.case, spec.seed) as made, TemporaryDirectory() as folder:
         return asyncio.run(_Run(spec, made, Path(folder)).run())
 
 
@@ -85,7 +80,7 @@ async def _agent(host: Host, job: Job) -> AsyncIterator[_Agent]:
     finally:
         with suppress(ProcessLookupError):
             child.kill()
-        await child.wait()
+        await child.communicate()  # `wait` would hang on an answer that was not read
 
 
 class _Run:
@@ -101,9 +96,10 @@ class _Run:
             senders = await asyncio.gather(*map(self._sender, hosts[: case.senders]))
             followed = [each for each in senders for _ in range(case.receivers)]
             receivers = await asyncio.gather(*map(self._receiver, hosts[case.senders :], followed))
+            visitors = [await self._visitor(hosts[-1], senders[0])] if case.joins else []
             cameras = await asyncio.gather(*map(self._camera, hosts, senders))
             watchers = await asyncio.gather(*map(self._watcher, hosts[case.senders :], receivers))
-            await asyncio.gather(*(each.answer() for each in (*cameras, *watchers)))
+            await asyncio.gather(*(each.answer() for each in (*cameras, *watchers, *visitors)))
 
             start_s, used_ms = (
                 time.monotonic() + _LEAD_S,
@@ -112,14 +108,19 @@ class _Run:
             end_s = start_s + len(self._spec.playlist) / FPS + _TAIL_S
             for number, camera in enumerate(cameras):
                 camera.tell(start_s + number * case.phase_ms / 1000)
-            for watcher in watchers:
-                watcher.tell(end_s)
+            for agent in (*watchers, *visitors):
+                agent.tell(end_s)
+            if case.odd:
+                await asyncio.sleep(start_s + TROUBLE_S - time.monotonic())
+                self._network.odd_host = case.senders + len(receivers) - 1
             steps_s = (
                 await self._step(start_s + WARM_UP_FRAMES / FPS, end_s - _TAIL_S) if case.step_kbps else []
             )
             published = [await camera.answer() for camera in cameras]
             used_ms = sum(cpu_ms(each.pid) for each in senders + receivers) - used_ms
-            seen = [await watcher.answer() for watcher in watchers]
+            seen = [await watcher.answer() for watcher in watchers[: len(watchers) - case.odd]]
+            for visitor in visitors:
+                await visitor.answer()
             peak_mb = max(resident_mb(each.pid, peak=True) for each in receivers)
             cores = used_ms / 1000 / (end_s - _TAIL_S - start_s)
             return RunRecord(
@@ -128,9 +129,9 @@ class _Run:
 
     async def _step(self, start_s: float, end_s: float) -> list[float]:
         steps_s = [start_s + (end_s - start_s) * third / 3 for third in (1, 2)]
-        for at_s, stepped in zip(steps_s, (True, False), strict=True):
+        for at_s, kbps in zip(steps_s, (self._case.step_kbps, self._case.kbps), strict=True):
             await asyncio.sleep(at_s - time.monotonic())
-            self._network.channel.settings = self._case.channel(stepped=stepped)
+            self._network.radio.kbps = kbps
         return steps_s
 
     def _start(self, command: str, host: Host, options: Mapping[str, object]) -> Any:
@@ -192,6 +193,11 @@ class _Run:
         return await self._stack.enter_async_context(
             _agent(host, Job(receiver.address, self._credentials("viewer")))
         )
+
+    async def _visitor(self, host: Host, sender: Process) -> _Agent:
+        receiver = await self._receiver(host, sender)
+        job = Job(receiver.address, {}, visits=sender.address, interval_s=TROUBLE_S)
+        return await self._stack.enter_async_context(_agent(host, job))
 
 
 def _port(process: Process) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from roadcast.bench.simulated.world import Packet, Path, World
+from roadcast.bench.link.radios import Packet, Path
+from roadcast.bench.simulated.world import World
 from roadcast.codec.profile import DepthProfile
 from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.codec.stream import LAYER_OVERHEAD_BYTES, Header, Stream, read_stream, write_stream

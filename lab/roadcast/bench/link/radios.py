@@ -1,13 +1,51 @@
-"""Models of radios that are not smooth queues. Each says when a packet leaves."""
+"""Models of radios, for real time and for the simulated clock. Each says when a packet leaves."""
 
 import math
+import random
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-from roadcast.bench.simulated.world import Packet, Path
+from typing import ClassVar, NamedTuple
 
 _TRACE_BYTES = 1500
+
+
+class Packet(NamedTuple):
+    size_bytes: int
+    receiver: str = ""
+    """The receiver that sends it. Empty for the sender's own."""
+    multicast: bool = False
+
+
+@dataclass
+class Path:
+    """One smooth queue. Messages may wait, and be delayed, dropped, reordered and repeated."""
+
+    shared: ClassVar[bool] = True
+    """Whether the receivers' packets take the sender's queue."""
+    delay_ms: float = 0.0
+    kbps: float = math.inf
+    jitter_ms: float = 0.0
+    drop: float = 0.0
+    repeat: float = 0.0
+    queue_ms: float = math.inf
+    """A packet that would wait longer is dropped."""
+    free_ms: float = 0.0
+    size_bytes: int = 0
+    """Of all that it was handed."""
+
+    def arrivals_ms(self, packet: Packet, now_ms: float, rng: random.Random) -> list[float]:
+        self.size_bytes += packet.size_bytes
+        if self.free_ms - now_ms > self.queue_ms and (self.shared or not packet.receiver):
+            return []
+        left_ms = self.leaves_ms(packet, now_ms)
+        copies = (rng.random() >= self.drop) * (1 + (rng.random() < self.repeat))
+        return [left_ms + self.delay_ms + self.jitter_ms * rng.random() ** 3 for _ in range(copies)]
+
+    def leaves_ms(self, packet: Packet, now_ms: float) -> float:
+        """Queues the packet."""
+        self.free_ms = max(self.free_ms, now_ms) + 8 * packet.size_bytes / self.kbps
+        return self.free_ms
 
 
 @dataclass
