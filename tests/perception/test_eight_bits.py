@@ -5,10 +5,12 @@ import pytest
 from typer.testing import CliRunner
 
 from roadcast.cli.detector import app
+from roadcast.inference.overflow import products_overflow
 from roadcast.inference.quantization import in_eight_bits
+from roadcast.inference.sessions import open_session
 from roadcast.media.pictures import write_picture
 from roadcast.perception import Detector, DetectorError
-from roadcast.perception.yolo import calibration, network
+from roadcast.perception.yolo import calibration
 from tests.perception.small_yolo import SIZE, small_yolo
 
 
@@ -63,7 +65,7 @@ def test_no_sum_saturates_on_this_processor():
         max(onnx.numpy_helper.to_array(each).max() for each in quick.graph.initializer if each.dims[1:])
         == 127
     )
-    (sums,) = network.open_session(quick.SerializeToString()).run(None, feed)
+    (sums,) = open_session(quick.SerializeToString(), wide_products=products_overflow()).run(None, feed)
     np.testing.assert_allclose(sums, 64, rtol=0.01)
 
 

@@ -35,8 +35,7 @@ def in_eight_bits(
 ) -> onnx.ModelProto:
     """A copy with the named nodes quantized. A tensor's range is the mean of its extremes over the feeds.
 
-    `overrides` are the quantizer's `TensorQuantOverrides`. An x86 processor without VNNI has a quick way to
-    multiply by weights of 7 bits, and a slower one for 8.
+    `overrides` are the quantizer's `TensorQuantOverrides`. For `weight_bits`, see `products_overflow`.
     """
     logging.disable(logging.WARNING)  # it advises a pre-processing that exporters have done
     try:

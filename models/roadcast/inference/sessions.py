@@ -71,16 +71,20 @@ def check_runtime(threads: int, provider: Provider) -> None:
         raise ProviderError("CUDA was asked for, but this ONNX Runtime has none: install the gpu extra")
 
 
-def open_session(network: Path | bytes, *, threads: int = 1, provider: Provider = "cpu") -> Session:
-    """A session that uses exactly `threads` threads, never spins, and never falls back to the CPU unseen."""
+def open_session(
+    network: Path | bytes, *, threads: int = 1, provider: Provider = "cpu", wide_products: bool = False
+) -> Session:
+    """A session that uses exactly `threads` threads, never spins, and never falls back to the CPU unseen.
+
+    `wide_products` runs weights of more than 7 bits on slower kernels; see `products_overflow`.
+    """
     check_runtime(threads, provider)
     name = _PROVIDERS[provider]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, an x86 processor's quickest products overflow on weights of more than 7 bits.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(wide_products)))
     options.log_severity_level = 3
     _share_memory()
     options.add_session_config_entry("session.use_env_allocators", "1")

@@ -11,6 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from roadcast.inference.graphs import attributes, opset_of
+from roadcast.inference.overflow import products_overflow
 from roadcast.inference.quantization import in_eight_bits
 from roadcast.perception.detections import MIN_SCORE
 from roadcast.perception.detector import Detector
@@ -74,7 +75,11 @@ def quantize(detector: Detector, pictures: Iterable[Pixels], out: Path) -> Agree
         for index, pixels in enumerate(inputs)
     )
     quick = in_eight_bits(
-        model, nodes, feeds, {name: {"rmin": np.float32(_SILU_FLOOR)} for name in before_silu}, weight_bits=8
+        model,
+        nodes,
+        feeds,
+        {name: {"rmin": np.float32(_SILU_FLOOR)} for name in before_silu},
+        weight_bits=7 if products_overflow() else 8,
     )
     onnx.helper.set_model_props(quick, metadata)
     out.parent.mkdir(parents=True, exist_ok=True)

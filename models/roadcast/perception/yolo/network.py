@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from roadcast.inference.overflow import products_overflow
 from roadcast.inference.sessions import Provider, open_session
 from roadcast.perception.detections import Candidates, Detections, Floats
 from roadcast.perception.errors import DetectorError
@@ -38,7 +39,9 @@ class Network:
             model = sparse
             self._any_size |= fits_any_size(sparse.graph)
         set_input_size(model, ("height", "width") if self._any_size else self.size)
-        self._session = open_session(model.SerializeToString(), threads=threads, provider=provider)
+        self._session = open_session(
+            model.SerializeToString(), threads=threads, provider=provider, wide_products=products_overflow()
+        )
 
     def input_size(self, rows: int, columns: int) -> tuple[int, int]:
         """The smallest input that the network takes, and that holds a picture no larger than `size`."""
