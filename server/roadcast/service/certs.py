@@ -150,17 +150,19 @@ class _Authority:
 
     def revocation_list(self, revoked: Mapping[int, datetime]) -> bytes:
         """`revoked` is by serial number. The list holds for as long as the authority."""
+        entries = [
+            x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(date).build()
+            for serial, date in revoked.items()
+        ]
         builder = (
-            x509.CertificateRevocationListBuilder()
+            # All at once, since `add_revoked_certificate` copies the list each time.
+            x509.CertificateRevocationListBuilder(revoked_certificates=entries)
             .issuer_name(self.certificate.subject)
             .last_update(datetime.now(timezone.utc) - _CLOCK_SLACK)
             .next_update(self.certificate.not_valid_after_utc)
             .add_extension(x509.CRLNumber(len(revoked)), False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), False)
         )
-        for serial, date in revoked.items():
-            entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(date)
-            builder = builder.add_revoked_certificate(entry.build())
         return builder.sign(self.key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
 

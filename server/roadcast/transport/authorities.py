@@ -19,6 +19,8 @@ from roadcast.protocol.limits import MAX_RECEIVERS, checked_name
 VEHICLE = "vehicle:"
 """A vehicle's common name is this and its name."""
 _BLOCK = re.compile(rb"-----BEGIN ([^-]+)-----[^-]*-----END \1-----")
+_Revoked = dict[x509.Name, set[int]]
+"""Serial numbers, by issuer."""
 
 
 def common_name(certificate: x509.Certificate) -> str:
@@ -48,7 +50,7 @@ class Authorities:
     blocks: tuple[bytes, ...]
     """Its certificates. They are parsed only where that is needed, as public bundles hold odd ones."""
     lists: tuple[x509.CertificateRevocationList, ...]
-    _revoked: frozenset[tuple[x509.Name, int]]
+    _revoked: _Revoked
     _issuers: tuple[x509.Certificate, ...] | None
     """Those that may issue a peer's certificate. None while nothing has been revoked or taken from the file:
     a peer may then bring an intermediate authority of its own, which only TLS sees."""
@@ -59,7 +61,9 @@ class Authorities:
         pem = file.read_bytes()
         try:
             blocks, lists = _split(pem)
-            revoked = frozenset((each.issuer, entry.serial_number) for each in lists for entry in each)
+            revoked: _Revoked = {}
+            for each in lists:
+                revoked.setdefault(each.issuer, set()).update(entry.serial_number for entry in each)
             issuers = None
             if lists or (earlier and (earlier._issuers is not None or set(earlier.blocks) - set(blocks))):
                 certificates = tuple(map(x509.load_pem_x509_certificate, blocks))
@@ -71,7 +75,7 @@ class Authorities:
 
     def fault(self, certificate: x509.Certificate) -> str | None:
         """Why a certificate that TLS has verified is not to be believed now."""
-        if (certificate.issuer, certificate.serial_number) in self._revoked:
+        if certificate.serial_number in self._revoked.get(certificate.issuer, ()):
             return "has been revoked"
         if datetime.now(timezone.utc) > certificate.not_valid_after_utc:
             return "has expired"
@@ -110,11 +114,9 @@ def _check_signatures(
             raise ValueError(f"none of its certificates has signed the revocation list of {issuer}")
 
 
-def _unrevoked(
-    certificates: tuple[x509.Certificate, ...], revoked: frozenset[tuple[x509.Name, int]]
-) -> tuple[x509.Certificate, ...]:
+def _unrevoked(certificates: tuple[x509.Certificate, ...], revoked: _Revoked) -> tuple[x509.Certificate, ...]:
     """A revoked authority takes those below it along."""
-    lost = {each for each in certificates if (each.issuer, each.serial_number) in revoked}
+    lost = {each for each in certificates if each.serial_number in revoked.get(each.issuer, ())}
     while below := {each for each in certificates if each not in lost and _is_issued(each, tuple(lost))}:
         lost |= below
     return tuple(each for each in certificates if each not in lost)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +14,8 @@ from roadcast.media.pictures import Rgb, read_picture
 from roadcast.service.limits import MAX_STREAMS
 
 _NO_MASK = "none"
+_Mask = NDArray[np.uint8]
+"""255 where the picture is hidden, and 0 elsewhere."""
 
 
 class PrivacyMasks:
@@ -20,7 +23,7 @@ class PrivacyMasks:
 
     def __init__(self, entries: Iterable[str] = ()) -> None:
         """Each entry is STREAM=PICTURE, or STREAM=none."""
-        self._hidden: dict[str, NDArray[np.bool_] | None] = {}
+        self._hidden: dict[str, _Mask | None] = {}
         for entry in entries:
             stream, _, file = entry.partition("=")
             if not (stream and file):
@@ -49,20 +52,20 @@ class PrivacyMasks:
                 f"the privacy mask of {stream!r} is {columns}x{rows}, and a {width}x{height} frame has "
                 "another shape"
             )
-        scaled = _with_rows(_with_rows(hidden.T, width).T, height)
-        return np.dstack([np.where(scaled, np.uint8(0), np.uint8(255))] * 3)
+        scaled = _with_rows(cv2.transpose(_with_rows(hidden, height)), width)
+        return np.asarray(cv2.cvtColor(cv2.transpose(~scaled), cv2.COLOR_GRAY2RGB), np.uint8)
 
 
-def _read_mask(path: Path) -> NDArray[np.bool_]:
-    hidden = np.asarray(read_picture(path).any(2))
+def _read_mask(path: Path) -> _Mask:
+    hidden = read_picture(path).any(2) * np.uint8(255)
     if not hidden.any():
         raise ValueError(f"the privacy mask {path} is all black: paint what is to be hidden white")
-    return hidden
+    return np.asarray(hidden, np.uint8)
 
 
-def _with_rows(hidden: NDArray[np.bool_], count: int) -> NDArray[np.bool_]:
+def _with_rows(hidden: cv2.typing.MatLike, count: int) -> _Mask:
     """Scaled so that a pixel is hidden if any part of it was. Interpolation would uncover thin parts."""
     edges = np.arange(count + 1) * len(hidden)
     first, past = edges[:-1] // count, -(-edges[1:] // count)
-    above = np.pad(hidden.cumsum(0, np.int32), ((1, 0), (0, 0)))
-    return np.asarray(above[past] > above[first])
+    spanned = (hidden[np.minimum(first + offset, past - 1)] for offset in range((past - first).max()))
+    return np.asarray(reduce(np.bitwise_or, spanned), np.uint8)
