@@ -1,6 +1,7 @@
 import pytest
 
 from roadcast.protocol.datagram import sealing
+from roadcast.service.certs import add_members
 
 
 @pytest.fixture
@@ -28,3 +29,11 @@ def unique_nonces(monkeypatch):
 
     for name in ("TagSeal", "PairSeal", "GroupSeal"):
         monkeypatch.setattr(sealing, name, audited(getattr(sealing, name)))
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    add_members(
+        tmp_path / "fleet", ["roadside", "parked", "car", "van", "thief", "viewer:depot"], [], days=90
+    )
+    return tmp_path / "fleet"

@@ -9,11 +9,12 @@ from roadcast.client.errors import (
     NotAllowed,
     OverLimit,
     RoadcastError,
+    SenderGone,
     StreamInUse,
     Unavailable,
 )
 from roadcast.client.geometry import Calibration, Pose
-from roadcast.client.results import Detection, Picture, Receipt
+from roadcast.client.results import Detection, Neighbour, Picture, Receipt
 
 __all__ = [
     "AsyncClient",
@@ -23,12 +24,14 @@ __all__ = [
     "Detection",
     "DetectorFailed",
     "InvalidRequest",
+    "Neighbour",
     "NotAllowed",
     "OverLimit",
     "Picture",
     "Pose",
     "Receipt",
     "RoadcastError",
+    "SenderGone",
     "StreamInUse",
     "Unavailable",
 ]

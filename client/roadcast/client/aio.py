@@ -16,7 +16,7 @@ from roadcast.client.errors import RoadcastError, Unavailable
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.peer import WATCH, ServiceChannel
 from roadcast.client.pixels import PixelFormat, YuvCoding
-from roadcast.client.results import Picture, Receipt
+from roadcast.client.results import Neighbour, Picture, Receipt
 from roadcast.client.watches import Watch, watches_confirmed
 from roadcast.v1 import pictures_pb2, receiver_pb2, sender_pb2, session_pb2
 
@@ -125,6 +125,16 @@ class AsyncClient:
         call = peer.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=peer.metadata)
         return Watch(call, _answers(peer, call))
 
+    async def nearby(self) -> list[Neighbour]:
+        async with aclosing(self._nearby(self._timeout_s)) as changes:
+            return await anext(changes, [])
+
+    def watch_nearby(self) -> AsyncGenerator[list[Neighbour], None]:
+        return self._nearby(None)
+
+    async def report_pose(self, pose: Pose) -> None:
+        await self._call(self._to_receiver, self._to_receiver.receiver.ReportPose, pose.message())
+
     async def configure(
         self,
         *,
@@ -168,6 +178,15 @@ class AsyncClient:
     async def drop_sender(self, address: str) -> None:
         request = receiver_pb2.SenderAddress(address=address)
         await self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
+
+    async def _nearby(self, timeout_s: float | None) -> AsyncGenerator[list[Neighbour], None]:
+        peer = self._to_receiver
+        call = peer.receiver.WatchNearby(
+            receiver_pb2.NearbyRequest(), timeout=timeout_s, metadata=peer.metadata
+        )
+        async with aclosing(_answers(peer, call)) as answers:
+            async for answer in answers:
+                yield list(map(Neighbour.of, answer.senders))
 
     async def _call(self, peer: ServiceChannel[Any], method: Any, request: object) -> Any:
         with peer.typed_errors():

@@ -14,7 +14,7 @@ from roadcast.client.errors import RoadcastError
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.peer import ServiceChannel
 from roadcast.client.pixels import PixelFormat, YuvCoding
-from roadcast.client.results import Picture, Receipt
+from roadcast.client.results import Neighbour, Picture, Receipt
 from roadcast.v1 import receiver_pb2, sender_pb2, session_pb2
 
 
@@ -92,6 +92,7 @@ class Client:
         """Pictures from now until the service stops. A slow reader skips to the newest.
 
         With `detections`, these are the pictures that the detector got to; without, all that are decoded.
+        If `sender` names one that the receiver has found on its group, `SenderGone` is raised when it goes.
         """
         peer = self._to_receiver
         requests: SimpleQueue[object] = SimpleQueue()
@@ -120,6 +121,19 @@ class Client:
         call = peer.sender.WatchOutcomes(sender_pb2.OutcomesRequest(), metadata=peer.metadata)
         call.initial_metadata()
         return _answers(peer, call)
+
+    def nearby(self) -> list[Neighbour]:
+        """The senders that a receiver hears on its group and trusts, the nearest first."""
+        with closing(self._nearby(self._timeout_s)) as changes:
+            return next(changes, [])
+
+    def watch_nearby(self) -> Generator[list[Neighbour], None, None]:
+        """The same at once, and again whenever it changes, until the receiver stops."""
+        return self._nearby(None)
+
+    def report_pose(self, pose: Pose) -> None:
+        """Tell a receiver where it is, for 3 s. It needs that only if its vehicle publishes no poses."""
+        self._call(self._to_receiver, self._to_receiver.receiver.ReportPose, pose.message())
 
     def configure(
         self,
@@ -169,6 +183,15 @@ class Client:
         """End a receiver's subscription, by the sender's address or its name."""
         request = receiver_pb2.SenderAddress(address=address)
         self._call(self._to_receiver, self._to_receiver.receiver.DropSender, request)
+
+    def _nearby(self, timeout_s: float | None) -> Generator[list[Neighbour], None, None]:
+        peer = self._to_receiver
+        call = peer.receiver.WatchNearby(
+            receiver_pb2.NearbyRequest(), timeout=timeout_s, metadata=peer.metadata
+        )
+        with closing(_answers(peer, call)) as answers:
+            for answer in answers:
+                yield list(map(Neighbour.of, answer.senders))
 
     def _call(self, peer: ServiceChannel[Any], method: Any, request: object) -> Any:
         with peer.typed_errors():

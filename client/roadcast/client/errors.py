@@ -37,6 +37,10 @@ class Unavailable(RoadcastError):
     """The service is away; trying again may help."""
 
 
+class SenderGone(RoadcastError):
+    """The one sender that was watched has stopped, left the range, or lost the receiver's trust."""
+
+
 class DetectorFailed(RoadcastError):
     """The detector raised an error on this picture, so nothing is known of what is in it."""
 
@@ -47,6 +51,7 @@ _KINDS: dict[grpc.StatusCode, type[RoadcastError]] = {
     grpc.StatusCode.UNAUTHENTICATED: NotAllowed,
     grpc.StatusCode.PERMISSION_DENIED: NotAllowed,
     grpc.StatusCode.ALREADY_EXISTS: StreamInUse,
+    grpc.StatusCode.NOT_FOUND: SenderGone,
     grpc.StatusCode.UNAVAILABLE: Unavailable,
     grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
 }

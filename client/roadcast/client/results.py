@@ -11,7 +11,7 @@ from typing_extensions import Self
 from roadcast.client.errors import DetectorFailed
 from roadcast.client.geometry import Calibration, Pose
 from roadcast.client.wire import field_values
-from roadcast.v1 import pictures_pb2, sender_pb2
+from roadcast.v1 import pictures_pb2, receiver_pb2, sender_pb2
 
 _LEAST_DIP = 1e-6
 """Radians. A ray that points less far below the horizon than this may do so only by rounding."""
@@ -53,6 +53,34 @@ class Receipt:
 
 
 @dataclass(frozen=True)
+class Neighbour:
+    """A sender that a receiver hears on its group, and trusts."""
+
+    name: str
+    address: str
+    streams: tuple[str, ...]
+    models: tuple[str, ...]
+    pose: Pose | None
+    distance_m: float | None
+    """None unless both vehicles have a pose in the same frame."""
+    broadcast: bool
+    certified: bool
+    """Its certificate has been checked."""
+    taken: bool
+    """The receiver takes its video. If not, `problem` says why."""
+    problem: str
+
+    @classmethod
+    def of(cls, message: receiver_pb2.Neighbour) -> Self:
+        converted: dict[str, Any] = {
+            "streams": tuple(message.streams),
+            "models": tuple(message.models),
+            "pose": Pose.of(message.pose) if message.HasField("pose") else None,
+        }
+        return cls(**field_values(cls, message) | converted)
+
+
+@dataclass(frozen=True)
 class Detection:
     label: str
     score: float
@@ -81,7 +109,9 @@ class Picture:
     """From capture until the SDK handed this picture over."""
     deadline_ms: float
     on_time: bool
-    """Whether `age_ms` is within the deadline."""
+    """Whether `age_ms` is known, and within the deadline."""
+    age_unknown: bool
+    """It was broadcast, and nothing ties the two clocks. `age_ms` is then only the least that it can be."""
     captured_at_ns: int | None
     metadata: bytes
     pose: Pose | None

@@ -72,7 +72,9 @@ class WatchRequest(google.protobuf.message.Message):
     skip_detections: builtins.bool
     """Send each picture as soon as it is decoded, without waiting for the detector."""
     sender: builtins.str
-    """Only this sender's pictures; empty for all."""
+    """Only this sender's pictures; empty for all. If the receiver has found that sender on its group, the
+    call ends with NOT_FOUND when the sender has gone.
+    """
     def __init__(
         self,
         *,
@@ -102,6 +104,7 @@ class Picture(google.protobuf.message.Message):
     LATENCY_MS_FIELD_NUMBER: builtins.int
     DEADLINE_MS_FIELD_NUMBER: builtins.int
     ON_TIME_FIELD_NUMBER: builtins.int
+    AGE_UNKNOWN_FIELD_NUMBER: builtins.int
     SINR_DB_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
     DETECTOR_ERROR_FIELD_NUMBER: builtins.int
@@ -132,7 +135,11 @@ class Picture(google.protobuf.message.Message):
     deadline_ms: builtins.float
     """From capture."""
     on_time: builtins.bool
-    """Whether `age_ms` is within the deadline."""
+    """Whether `age_ms` is known, and within the deadline."""
+    age_unknown: builtins.bool
+    """It was broadcast, and nothing ties the sender's clock to the receiver's. `age_ms` and `latency_ms` then
+    leave out the time between the two, and are only the least that they can be.
+    """
     sinr_db: builtins.float
     detector_error: builtins.str
     """What the detector raised on this picture; empty if it did not fail. Nothing is then known of the road."""
@@ -181,6 +188,7 @@ class Picture(google.protobuf.message.Message):
         latency_ms: builtins.float = ...,
         deadline_ms: builtins.float = ...,
         on_time: builtins.bool = ...,
+        age_unknown: builtins.bool = ...,
         sinr_db: builtins.float | None = ...,
         detections: global___Detections | None = ...,
         detector_error: builtins.str = ...,
@@ -196,7 +204,7 @@ class Picture(google.protobuf.message.Message):
         references: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "detections", b"detections", "pose", b"pose", "sent_at", b"sent_at", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "detector_error", b"detector_error", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "references", b"references", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_captured_at_ns", b"_captured_at_ns", "_data", b"_data", "_sinr_db", b"_sinr_db", "age_ms", b"age_ms", "age_unknown", b"age_unknown", "calibration", b"calibration", "captured_at_ns", b"captured_at_ns", "data", b"data", "deadline_ms", b"deadline_ms", "depth", b"depth", "detections", b"detections", "detector_error", b"detector_error", "encoding", b"encoding", "frame", b"frame", "height", b"height", "in_shared_memory", b"in_shared_memory", "latency_ms", b"latency_ms", "metadata", b"metadata", "on_time", b"on_time", "pose", b"pose", "predicted", b"predicted", "references", b"references", "sender", b"sender", "sent_at", b"sent_at", "sent_depth", b"sent_depth", "session", b"session", "sinr_db", b"sinr_db", "size_bytes", b"size_bytes", "stream", b"stream", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_captured_at_ns", b"_captured_at_ns"]) -> typing.Literal["captured_at_ns"] | None: ...
     @typing.overload
@@ -327,7 +335,7 @@ class LinkStatistics(google.protobuf.message.Message):
     FRAMES_MENDED_FIELD_NUMBER: builtins.int
     PACKETS_REPAIRED_FIELD_NUMBER: builtins.int
     transport: builtins.str
-    """"multicast", "unicast" or "stream"."""
+    """"multicast", "unicast", "stream" or "broadcast"."""
     rate_kbps: builtins.float
     """What the path is taken to carry, headers included. These three are absent until they are measured."""
     delay_ms: builtins.float

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from roadcast.v1 import pictures_pb2 as roadcast_dot_v1_dot_pictures__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/receiver.proto\x12\x0broadcast.v1\x1a\x1aroadcast/v1/pictures.proto\" \n\rSenderAddress\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\".\n\nSinrReport\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_sinr_db\"T\n\x10ReceiverSettings\x12\x11\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x12\x12\n\x08scenario\x18\x02 \x01(\tH\x00\x12\x11\n\x07restore\x18\x03 \x01(\x08H\x00\x42\x06\n\x04sinr\"\x17\n\x15ReceiverStatusRequest\"\xb3\x02\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsubscribed\x18\x02 \x01(\x08\x12\x14\n\x07sinr_db\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x14\n\x0chas_detector\x18\x05 \x01(\x08\x12\x16\n\x0e\x66rames_decoded\x18\x06 \x01(\x04\x12\x17\n\x0f\x66rames_searched\x18\x07 \x01(\x04\x12\x12\n\ndetections\x18\x08 \x01(\x04\x12\x18\n\x10\x66rames_announced\x18\t \x01(\x04\x12\x15\n\rboxes_on_time\x18\n \x01(\x04\x12*\n\x07senders\x18\x0b \x03(\x0b\x32\x19.roadcast.v1.Subscription\x12\x13\n\x0bsinr_source\x18\x0c \x01(\tB\n\n\x08_sinr_db\"}\n\x0cSubscription\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsubscribed\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12)\n\x04link\x18\x05 \x01(\x0b\x32\x1b.roadcast.v1.LinkStatistics2\xf2\x02\n\x08Receiver\x12\x42\n\nReportSinr\x12\x17.roadcast.v1.SinrReport\x1a\x1b.roadcast.v1.ReceiverStatus\x12G\n\tConfigure\x12\x1d.roadcast.v1.ReceiverSettings\x1a\x1b.roadcast.v1.ReceiverStatus\x12L\n\tGetStatus\x12\".roadcast.v1.ReceiverStatusRequest\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x44\n\tAddSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x45\n\nDropSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatusB\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aroadcast/v1/receiver.proto\x12\x0broadcast.v1\x1a\x1aroadcast/v1/pictures.proto\"\x0f\n\rNearbyRequest\"1\n\x06Nearby\x12\'\n\x07senders\x18\x01 \x03(\x0b\x32\x16.roadcast.v1.Neighbour\"\xda\x01\n\tNeighbour\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07streams\x18\x03 \x03(\t\x12\x0e\n\x06models\x18\x04 \x03(\t\x12\x1f\n\x04pose\x18\x05 \x01(\x0b\x32\x11.roadcast.v1.Pose\x12\x17\n\ndistance_m\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tbroadcast\x18\x07 \x01(\x08\x12\x11\n\tcertified\x18\x08 \x01(\x08\x12\r\n\x05taken\x18\t \x01(\x08\x12\x0f\n\x07problem\x18\n \x01(\tB\r\n\x0b_distance_m\" \n\rSenderAddress\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\".\n\nSinrReport\x12\x14\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_sinr_db\"T\n\x10ReceiverSettings\x12\x11\n\x07sinr_db\x18\x01 \x01(\x01H\x00\x12\x12\n\x08scenario\x18\x02 \x01(\tH\x00\x12\x11\n\x07restore\x18\x03 \x01(\x08H\x00\x42\x06\n\x04sinr\"\x17\n\x15ReceiverStatusRequest\"\xea\x02\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsubscribed\x18\x02 \x01(\x08\x12\x14\n\x07sinr_db\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x14\n\x0chas_detector\x18\x05 \x01(\x08\x12\x16\n\x0e\x66rames_decoded\x18\x06 \x01(\x04\x12\x17\n\x0f\x66rames_searched\x18\x07 \x01(\x04\x12\x12\n\ndetections\x18\x08 \x01(\x04\x12\x18\n\x10\x66rames_announced\x18\t \x01(\x04\x12\x15\n\rboxes_on_time\x18\n \x01(\x04\x12*\n\x07senders\x18\x0b \x03(\x0b\x32\x19.roadcast.v1.Subscription\x12\x13\n\x0bsinr_source\x18\x0c \x01(\t\x12\r\n\x05group\x18\r \x01(\t\x12&\n\x06nearby\x18\x0e \x03(\x0b\x32\x16.roadcast.v1.NeighbourB\n\n\x08_sinr_db\"}\n\x0cSubscription\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsubscribed\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12)\n\x04link\x18\x05 \x01(\x0b\x32\x1b.roadcast.v1.LinkStatistics2\xf2\x03\n\x08Receiver\x12\x42\n\nReportSinr\x12\x17.roadcast.v1.SinrReport\x1a\x1b.roadcast.v1.ReceiverStatus\x12G\n\tConfigure\x12\x1d.roadcast.v1.ReceiverSettings\x1a\x1b.roadcast.v1.ReceiverStatus\x12L\n\tGetStatus\x12\".roadcast.v1.ReceiverStatusRequest\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x44\n\tAddSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatus\x12\x45\n\nDropSender\x12\x1a.roadcast.v1.SenderAddress\x1a\x1b.roadcast.v1.ReceiverStatus\x12@\n\x0bWatchNearby\x12\x1a.roadcast.v1.NearbyRequest\x1a\x13.roadcast.v1.Nearby0\x01\x12<\n\nReportPose\x12\x11.roadcast.v1.Pose\x1a\x1b.roadcast.v1.ReceiverStatusB\x18Z\x16roadcast/v1;roadcastv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,18 +33,24 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'roadcast.v1.receiver_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z\026roadcast/v1;roadcastv1'
-  _globals['_SENDERADDRESS']._serialized_start=71
-  _globals['_SENDERADDRESS']._serialized_end=103
-  _globals['_SINRREPORT']._serialized_start=105
-  _globals['_SINRREPORT']._serialized_end=151
-  _globals['_RECEIVERSETTINGS']._serialized_start=153
-  _globals['_RECEIVERSETTINGS']._serialized_end=237
-  _globals['_RECEIVERSTATUSREQUEST']._serialized_start=239
-  _globals['_RECEIVERSTATUSREQUEST']._serialized_end=262
-  _globals['_RECEIVERSTATUS']._serialized_start=265
-  _globals['_RECEIVERSTATUS']._serialized_end=572
-  _globals['_SUBSCRIPTION']._serialized_start=574
-  _globals['_SUBSCRIPTION']._serialized_end=699
-  _globals['_RECEIVER']._serialized_start=702
-  _globals['_RECEIVER']._serialized_end=1072
+  _globals['_NEARBYREQUEST']._serialized_start=71
+  _globals['_NEARBYREQUEST']._serialized_end=86
+  _globals['_NEARBY']._serialized_start=88
+  _globals['_NEARBY']._serialized_end=137
+  _globals['_NEIGHBOUR']._serialized_start=140
+  _globals['_NEIGHBOUR']._serialized_end=358
+  _globals['_SENDERADDRESS']._serialized_start=360
+  _globals['_SENDERADDRESS']._serialized_end=392
+  _globals['_SINRREPORT']._serialized_start=394
+  _globals['_SINRREPORT']._serialized_end=440
+  _globals['_RECEIVERSETTINGS']._serialized_start=442
+  _globals['_RECEIVERSETTINGS']._serialized_end=526
+  _globals['_RECEIVERSTATUSREQUEST']._serialized_start=528
+  _globals['_RECEIVERSTATUSREQUEST']._serialized_end=551
+  _globals['_RECEIVERSTATUS']._serialized_start=554
+  _globals['_RECEIVERSTATUS']._serialized_end=916
+  _globals['_SUBSCRIPTION']._serialized_start=918
+  _globals['_SUBSCRIPTION']._serialized_end=1043
+  _globals['_RECEIVER']._serialized_start=1046
+  _globals['_RECEIVER']._serialized_end=1544
 # @@protoc_insertion_point(module_scope)

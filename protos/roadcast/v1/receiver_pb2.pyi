@@ -14,6 +14,87 @@ import typing
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
+class NearbyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___NearbyRequest = NearbyRequest
+
+@typing.final
+class Nearby(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SENDERS_FIELD_NUMBER: builtins.int
+    @property
+    def senders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Neighbour]:
+        """The nearest first, and then those at an unknown distance."""
+
+    def __init__(
+        self,
+        *,
+        senders: collections.abc.Iterable[global___Neighbour] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["senders", b"senders"]) -> None: ...
+
+global___Nearby = Nearby
+
+@typing.final
+class Neighbour(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    STREAMS_FIELD_NUMBER: builtins.int
+    MODELS_FIELD_NUMBER: builtins.int
+    POSE_FIELD_NUMBER: builtins.int
+    DISTANCE_M_FIELD_NUMBER: builtins.int
+    BROADCAST_FIELD_NUMBER: builtins.int
+    CERTIFIED_FIELD_NUMBER: builtins.int
+    TAKEN_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """As its pictures name it."""
+    address: builtins.str
+    distance_m: builtins.float
+    """Absent unless both vehicles have a pose in the same frame."""
+    broadcast: builtins.bool
+    """It sends its frames for anyone in range."""
+    certified: builtins.bool
+    """Its certificate has been checked."""
+    taken: builtins.bool
+    """This receiver takes its video."""
+    problem: builtins.str
+    """Why the receiver does not; empty if it does."""
+    @property
+    def streams(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def pose(self) -> roadcast.v1.pictures_pb2.Pose: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        address: builtins.str = ...,
+        streams: collections.abc.Iterable[builtins.str] | None = ...,
+        models: collections.abc.Iterable[builtins.str] | None = ...,
+        pose: roadcast.v1.pictures_pb2.Pose | None = ...,
+        distance_m: builtins.float | None = ...,
+        broadcast: builtins.bool = ...,
+        certified: builtins.bool = ...,
+        taken: builtins.bool = ...,
+        problem: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_distance_m", b"_distance_m", "distance_m", b"distance_m", "pose", b"pose"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_distance_m", b"_distance_m", "address", b"address", "broadcast", b"broadcast", "certified", b"certified", "distance_m", b"distance_m", "models", b"models", "name", b"name", "pose", b"pose", "problem", b"problem", "streams", b"streams", "taken", b"taken"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_distance_m", b"_distance_m"]) -> typing.Literal["distance_m"] | None: ...
+
+global___Neighbour = Neighbour
+
+@typing.final
 class SenderAddress(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -96,6 +177,8 @@ class ReceiverStatus(google.protobuf.message.Message):
     BOXES_ON_TIME_FIELD_NUMBER: builtins.int
     SENDERS_FIELD_NUMBER: builtins.int
     SINR_SOURCE_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    NEARBY_FIELD_NUMBER: builtins.int
     name: builtins.str
     subscribed: builtins.bool
     """To at least one sender."""
@@ -111,8 +194,14 @@ class ReceiverStatus(google.protobuf.message.Message):
     boxes_on_time: builtins.int
     sinr_source: builtins.str
     """A scenario's name, "constant", "trace" or "modem"; empty for none."""
+    group: builtins.str
+    """The multicast group on which it finds senders, as GROUP:PORT; empty for none."""
     @property
     def senders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Subscription]: ...
+    @property
+    def nearby(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Neighbour]:
+        """As `WatchNearby` gives them."""
+
     def __init__(
         self,
         *,
@@ -128,9 +217,11 @@ class ReceiverStatus(google.protobuf.message.Message):
         boxes_on_time: builtins.int = ...,
         senders: collections.abc.Iterable[global___Subscription] | None = ...,
         sinr_source: builtins.str = ...,
+        group: builtins.str = ...,
+        nearby: collections.abc.Iterable[global___Neighbour] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "sinr_db", b"sinr_db"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "boxes_on_time", b"boxes_on_time", "detections", b"detections", "frames_announced", b"frames_announced", "frames_decoded", b"frames_decoded", "frames_searched", b"frames_searched", "has_detector", b"has_detector", "name", b"name", "provider", b"provider", "senders", b"senders", "sinr_db", b"sinr_db", "sinr_source", b"sinr_source", "subscribed", b"subscribed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_sinr_db", b"_sinr_db", "boxes_on_time", b"boxes_on_time", "detections", b"detections", "frames_announced", b"frames_announced", "frames_decoded", b"frames_decoded", "frames_searched", b"frames_searched", "group", b"group", "has_detector", b"has_detector", "name", b"name", "nearby", b"nearby", "provider", b"provider", "senders", b"senders", "sinr_db", b"sinr_db", "sinr_source", b"sinr_source", "subscribed", b"subscribed"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_sinr_db", b"_sinr_db"]) -> typing.Literal["sinr_db"] | None: ...
 
 global___ReceiverStatus = ReceiverStatus

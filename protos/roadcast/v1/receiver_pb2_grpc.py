@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from roadcast.v1 import pictures_pb2 as roadcast_dot_v1_dot_pictures__pb2
 from roadcast.v1 import receiver_pb2 as roadcast_dot_v1_dot_receiver__pb2
 
 GRPC_GENERATED_VERSION = '1.66.0'
@@ -59,6 +60,16 @@ class ReceiverStub(object):
                 request_serializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
                 response_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
                 _registered_method=True)
+        self.WatchNearby = channel.unary_stream(
+                '/roadcast.v1.Receiver/WatchNearby',
+                request_serializer=roadcast_dot_v1_dot_receiver__pb2.NearbyRequest.SerializeToString,
+                response_deserializer=roadcast_dot_v1_dot_receiver__pb2.Nearby.FromString,
+                _registered_method=True)
+        self.ReportPose = channel.unary_unary(
+                '/roadcast.v1.Receiver/ReportPose',
+                request_serializer=roadcast_dot_v1_dot_pictures__pb2.Pose.SerializeToString,
+                response_deserializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+                _registered_method=True)
 
 
 class ReceiverServicer(object):
@@ -98,6 +109,20 @@ class ReceiverServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchNearby(self, request, context):
+        """The senders that it hears on its group and trusts: at once, and again whenever anything of them changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportPose(self, request, context):
+        """Where this vehicle is, for the next 3 s. It is needed only where no sender of its own announces that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReceiverServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -124,6 +149,16 @@ def add_ReceiverServicer_to_server(servicer, server):
             'DropSender': grpc.unary_unary_rpc_method_handler(
                     servicer.DropSender,
                     request_deserializer=roadcast_dot_v1_dot_receiver__pb2.SenderAddress.FromString,
+                    response_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.SerializeToString,
+            ),
+            'WatchNearby': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchNearby,
+                    request_deserializer=roadcast_dot_v1_dot_receiver__pb2.NearbyRequest.FromString,
+                    response_serializer=roadcast_dot_v1_dot_receiver__pb2.Nearby.SerializeToString,
+            ),
+            'ReportPose': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportPose,
+                    request_deserializer=roadcast_dot_v1_dot_pictures__pb2.Pose.FromString,
                     response_serializer=roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.SerializeToString,
             ),
     }
@@ -261,6 +296,60 @@ class Receiver(object):
             target,
             '/roadcast.v1.Receiver/DropSender',
             roadcast_dot_v1_dot_receiver__pb2.SenderAddress.SerializeToString,
+            roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchNearby(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/roadcast.v1.Receiver/WatchNearby',
+            roadcast_dot_v1_dot_receiver__pb2.NearbyRequest.SerializeToString,
+            roadcast_dot_v1_dot_receiver__pb2.Nearby.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportPose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roadcast.v1.Receiver/ReportPose',
+            roadcast_dot_v1_dot_pictures__pb2.Pose.SerializeToString,
             roadcast_dot_v1_dot_receiver__pb2.ReceiverStatus.FromString,
             options,
             channel_credentials,

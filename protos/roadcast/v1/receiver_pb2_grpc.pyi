@@ -7,6 +7,7 @@ import abc
 import collections.abc
 import grpc
 import grpc.aio
+import roadcast.v1.pictures_pb2
 import roadcast.v1.receiver_pb2
 import typing
 
@@ -48,6 +49,18 @@ class ReceiverStub:
     ]
     """Ends a subscription, by the sender's address or its name."""
 
+    WatchNearby: grpc.UnaryStreamMultiCallable[
+        roadcast.v1.receiver_pb2.NearbyRequest,
+        roadcast.v1.receiver_pb2.Nearby,
+    ]
+    """The senders that it hears on its group and trusts: at once, and again whenever anything of them changes."""
+
+    ReportPose: grpc.UnaryUnaryMultiCallable[
+        roadcast.v1.pictures_pb2.Pose,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Where this vehicle is, for the next 3 s. It is needed only where no sender of its own announces that."""
+
 class ReceiverAsyncStub:
     ReportSinr: grpc.aio.UnaryUnaryMultiCallable[
         roadcast.v1.receiver_pb2.SinrReport,
@@ -77,6 +90,18 @@ class ReceiverAsyncStub:
         roadcast.v1.receiver_pb2.ReceiverStatus,
     ]
     """Ends a subscription, by the sender's address or its name."""
+
+    WatchNearby: grpc.aio.UnaryStreamMultiCallable[
+        roadcast.v1.receiver_pb2.NearbyRequest,
+        roadcast.v1.receiver_pb2.Nearby,
+    ]
+    """The senders that it hears on its group and trusts: at once, and again whenever anything of them changes."""
+
+    ReportPose: grpc.aio.UnaryUnaryMultiCallable[
+        roadcast.v1.pictures_pb2.Pose,
+        roadcast.v1.receiver_pb2.ReceiverStatus,
+    ]
+    """Where this vehicle is, for the next 3 s. It is needed only where no sender of its own announces that."""
 
 class ReceiverServicer(metaclass=abc.ABCMeta):
     @abc.abstractmethod
@@ -117,5 +142,21 @@ class ReceiverServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[roadcast.v1.receiver_pb2.ReceiverStatus, collections.abc.Awaitable[roadcast.v1.receiver_pb2.ReceiverStatus]]:
         """Ends a subscription, by the sender's address or its name."""
+
+    @abc.abstractmethod
+    def WatchNearby(
+        self,
+        request: roadcast.v1.receiver_pb2.NearbyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[roadcast.v1.receiver_pb2.Nearby], collections.abc.AsyncIterator[roadcast.v1.receiver_pb2.Nearby]]:
+        """The senders that it hears on its group and trusts: at once, and again whenever anything of them changes."""
+
+    @abc.abstractmethod
+    def ReportPose(
+        self,
+        request: roadcast.v1.pictures_pb2.Pose,
+        context: _ServicerContext,
+    ) -> typing.Union[roadcast.v1.receiver_pb2.ReceiverStatus, collections.abc.Awaitable[roadcast.v1.receiver_pb2.ReceiverStatus]]:
+        """Where this vehicle is, for the next 3 s. It is needed only where no sender of its own announces that."""
 
 def add_ReceiverServicer_to_server(servicer: ReceiverServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -16,6 +16,7 @@ _TABLES = {
     "receiver": "receiver",
     "page": "page",
     "watch": "watch",
+    "nearby": "nearby",
     "publish": "camera",
     "ros publish": "camera",
     "ros watch": "ros-watch",

@@ -48,7 +48,16 @@ UntilStdin = Annotated[bool, option("until-stdin-closes", "Stop with the parent 
 
 @app.command()
 def sender(
-    listen: Listen = "127.0.0.1:50051",
+    listen: Annotated[
+        str | None,
+        option(
+            "listen",
+            "For gRPC; port 0 takes a free one. By default 127.0.0.1:50051, or 0.0.0.0:50051 for a vehicle's "
+            "certificate with --multicast.",
+            SERVING,
+            metavar="HOST:PORT",
+        ),
+    ] = None,
     link: Annotated[LinkKind, option("link", "emulated loses blocks as a radio would.")] = LinkKind.direct,
     name: Annotated[
         str, option("name", "What pictures name it by. By default its vehicle, or its address.")
@@ -56,6 +65,18 @@ def sender(
     multicast: Annotated[
         str | None, option("multicast", "Send each datagram once, to this IPv4 group.", metavar="GROUP:PORT")
     ] = None,
+    announce: Annotated[
+        bool,
+        typer.Option(
+            help="Tell the group this sender's name, streams and position.", envvar="ROADCAST_ANNOUNCE"
+        ),
+    ] = True,
+    broadcast: Annotated[
+        bool, option("broadcast", "Send frames to the group for anyone to see. It needs --max-kbps.")
+    ] = False,
+    broadcast_loss: Annotated[
+        float, option("broadcast-loss", "The share of lost packets that a broadcast's parity is for.")
+    ] = 0.05,
     max_kbps: Annotated[
         float | None, option("max-kbps", "The most to send, headers and parity included.")
     ] = None,
@@ -110,6 +131,13 @@ def sender(
     config: options.Config = None,
 ) -> None:
     """Take frames, and send each to every receiver at a depth that meets its deadline."""
+    if listen is None:
+        from roadcast.transport.authorities import read_certificate, vehicle_name
+
+        in_fleet = multicast and client_ca and vehicle_name(read_certificate(tls_cert))
+        listen = "0.0.0.0:50051" if in_fleet else "127.0.0.1:50051"
+    if broadcast and not (multicast and max_kbps):
+        raise ValueError("--broadcast needs --multicast, and --max-kbps for the rate that the link carries")
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
     from roadcast.service.host import run
 
@@ -140,7 +168,8 @@ def sender(
             max_retransmissions=max_retransmissions,
             direct=link is LinkKind.direct,
         )
-        udp = Datagrams(datagrams, parse_group(multicast) if multicast else None)
+        group = parse_group(multicast) if multicast else None
+        udp = Datagrams(datagrams, group, announce, broadcast_loss if broadcast else None)
         codec = Codec.load(model, threads=threads, provider=provider.value)
         return Sender(
             codec,
@@ -163,8 +192,19 @@ def receiver(
     sender: Annotated[
         list[str] | None,
         option(
-            "sender", "A sender's address (127.0.0.1:50051), or none. May be repeated.", metavar="HOST:PORT"
+            "sender",
+            "A sender's address, or none. May be repeated. Without --group, 127.0.0.1:50051.",
+            metavar="HOST:PORT",
         ),
+    ] = None,
+    group: Annotated[
+        str | None,
+        option("group", "Find senders on this multicast group, and take their video.", metavar="GROUP:PORT"),
+    ] = None,
+    max_senders: Annotated[int, option("max-senders", "Of those, take only the nearest so many.")] = 16,
+    clock_error_ms: Annotated[
+        float | None,
+        option("clock-error-ms", "The most by which senders' clocks differ from ours. It times broadcasts."),
     ] = None,
     name: Annotated[str, option("name", "By default the credential's, or a random one.")] = "",
     stream: Annotated[list[str] | None, option("stream", "Take only this camera. May be repeated.")] = None,
@@ -202,7 +242,7 @@ def receiver(
     until_stdin_closes: UntilStdin = False,
     config: options.Config = None,
 ) -> None:
-    """Subscribe to a sender, decode, detect, and serve the pictures."""
+    """Subscribe to senders, decode, detect, and serve the pictures."""
     ports = _prepare(listen, http, tls_cert, tls_key, client_ca, tokens, insecure, log_json, log_level)
     from roadcast.service.host import run
 
@@ -213,8 +253,13 @@ def receiver(
         from roadcast.codec import Codec
         from roadcast.perception import Detector
         from roadcast.service.receiver import Receiver, Upstream
+        from roadcast.service.receiver.group import GroupSettings
+        from roadcast.transport.udp import parse_group
 
-        given = [each.strip() for text in sender or [SENDER_ADDRESS] for each in text.split(",")]
+        finding = GroupSettings(parse_group(group), max_senders, clock_error_ms) if group else None
+        given = [
+            each.strip() for text in sender or [SENDER_ADDRESS] * (not group) for each in text.split(",")
+        ]
         addresses = [each for each in given if each.lower() not in ("", "none")]
         upstream = Upstream(addresses, credentials, name, tuple(stream or ()), datagrams)
         upstream.check()
@@ -225,7 +270,7 @@ def receiver(
                 detector, threads=threads, provider=provider.value, min_score=min_score, classes=[classes]
             )
         codec = Codec.load(model, threads=threads, provider=provider.value)
-        return Receiver(codec, finder, upstream, source, provider=provider.value, seed=seed)
+        return Receiver(codec, finder, upstream, source, group=finding, provider=provider.value, seed=seed)
 
     run(make, ports, calling=credentials, until_stdin_closes=until_stdin_closes)
 

@@ -1,4 +1,4 @@
-"""`roadcast publish` and `roadcast watch`."""
+"""`roadcast publish`, `roadcast watch` and `roadcast nearby`."""
 
 import json
 import re
@@ -19,11 +19,12 @@ from roadcast.cli.coding import say
 from roadcast.cli.options import option
 
 if TYPE_CHECKING:
-    from roadcast.client import Client, Picture, Receipt
+    from roadcast.client import Client, Neighbour, Picture, Receipt
 
 app = typer.Typer()
 
 Frames = Annotated[int | None, option("frames", "Stop after this many.", min=1)]
+ReceiverAddress = Annotated[str, option("receiver", "The receiver's address.", metavar="HOST:PORT")]
 _SOURCE = "Reading the source"
 _RETRY_S = 0.2
 
@@ -126,9 +127,7 @@ def publish(
 
 @app.command()
 def watch(
-    receiver: Annotated[
-        str, option("receiver", "The receiver's address.", metavar="HOST:PORT")
-    ] = "127.0.0.1:50052",
+    receiver: ReceiverAddress = "127.0.0.1:50052",
     stream: Annotated[str, option("stream", "Only this camera.")] = "",
     from_sender: Annotated[str, option("from", "Only the sender of this name.")] = "",
     output: Annotated[
@@ -189,6 +188,45 @@ def watch(
         raise typer.Exit(1)
 
 
+@app.command()
+def nearby(
+    receiver: ReceiverAddress = "127.0.0.1:50052",
+    follow: Annotated[bool, option("follow", "Go on, and print each sender that comes or goes.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the whole list as one object a line.")
+    ] = False,
+    ca: options.Ca = None,
+    tls: options.Tls = False,
+    cert: options.Cert = None,
+    key: options.Key = None,
+    token_file: options.TokenFile = None,
+    insecure: options.Insecure = False,
+    config: options.Config = None,
+) -> None:
+    """List the senders that a receiver hears on its group, the nearest first."""
+    from roadcast.client import Client
+
+    known: set[str] = set()
+    with (
+        Client(receiver, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
+        suppress(KeyboardInterrupt, BrokenPipeError),
+    ):
+        for senders in client.watch_nearby() if follow else [client.nearby()]:
+            earlier, known = known, {each.name for each in senders}
+            lines = [f"{name} has gone" for name in sorted(earlier - known)]
+            lines += [_neighbour_line(each) for each in senders if each.name not in earlier]
+            for line in [json.dumps({"senders": list(map(asdict, senders))})] if as_json else lines:
+                typer.echo(line)
+    if not (known or follow or as_json):
+        say("no sender is near", err=True)
+
+
+def _neighbour_line(sender: "Neighbour") -> str:
+    facts = [f"{sender.name} at {sender.address}", ", ".join(sender.streams) or "no camera yet"]
+    facts += [] if sender.distance_m is None else [f"{sender.distance_m:,.0f} m away"]
+    return "; ".join(facts + ["broadcast"] * sender.broadcast + [sender.problem] * (not sender.taken))
+
+
 def _wait_for_receiver(client: "Client") -> None:
     from roadcast.client import RoadcastError, Unavailable
 
@@ -208,7 +246,8 @@ def _has_several_senders(client: "Client") -> bool:
     from roadcast.client import RoadcastError
 
     with suppress(RoadcastError):  # a sender can be watched too, and has no receiver's status
-        return len(client.receiver_status().senders) > 1
+        status = client.receiver_status()
+        return len(status.senders) > 1 or bool(status.group)
     return False
 
 
@@ -237,9 +276,12 @@ def _receipt_line(receipt: "Receipt") -> str:
 
 def _picture_line(picture: "Picture", name_sender: bool) -> str:
     camera = f"{picture.sender}/{picture.stream}" if name_sender else picture.stream
+    verdict = (
+        "on time" if picture.on_time else "LATE" if picture.age_ms > picture.deadline_ms else "age unknown"
+    )
     return (
         f"{camera} frame {picture.frame}: depth {picture.depth}, {picture.size_bytes:,} bytes, "
-        f"{picture.age_ms:.0f} ms, {'on time' if picture.on_time else 'LATE'}{_found(picture)}"
+        f"{'at least ' * picture.age_unknown}{picture.age_ms:.0f} ms, {verdict}{_found(picture)}"
     )
 
 

@@ -3,6 +3,8 @@
 MAX_RECEIVERS = 2000
 MAX_SENDERS = 16
 """That one receiver subscribes to."""
+MAX_NEIGHBOURS = 1024
+"""The senders that a receiver keeps track of on its group."""
 MAX_STREAMS = 16
 """Of one sender."""
 MAX_NAME_CHARACTERS = 64

@@ -97,6 +97,9 @@ class DatagramRoute(Route, Protocol):
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> tuple[str, link_pb2.Uplink] | None:
         """Whose sound feedback this is, and the acknowledgements and the report in it, if any."""
 
+    def charge(self, datagram: bytes, now_ms: float) -> None:
+        """Counts what was sent beside this route against the operator's limit."""
+
     def withdrawn(self) -> list[tuple[str, int]]:
         """Receivers, each with a frame that was presumed for it and will not be repaired. Told once."""
 

@@ -9,7 +9,7 @@ import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import grpc
@@ -23,6 +23,8 @@ from roadcast.service.limits import Refusal, checked_name
 from roadcast.service.logs import event
 from roadcast.service.reloading import Reloading
 from roadcast.transport.authorities import Authorities, common_name, read_certificate, vehicle_name
+from roadcast.transport.beacon_trust import certified
+from roadcast.v1 import beacon_pb2
 
 ANY_NAME = "*"
 MIN_TOKEN_CHARACTERS = 16
@@ -116,6 +118,10 @@ class Access:
     def vehicle(self) -> str:
         """The name in the service's own certificate, if that is a vehicle's."""
         return self._files.value.vehicle
+
+    def certify(self, verifying_key: bytes) -> beacon_pb2.Credential:
+        """With the service's present certificate."""
+        return self._files.value.certify(verifying_key)
 
     def certificates(self, calling: Credentials | None = None) -> list[Validity]:
         """Those that the service shows and trusts, when it is called and when it calls with `calling`."""
@@ -233,6 +239,7 @@ class _Loaded:
                 [(access.key.read_bytes(), access.cert.read_bytes())],
                 self.authorities.pem if self.authorities else None,
             )
+            self.certify = cache(partial(certified, access.cert.read_bytes(), access.key.read_bytes()))
         self.vehicle = vehicle_name(read_certificate(access.cert))
         if earlier and earlier.vehicle != self.vehicle:
             raise ValueError(f"{access.cert} is now in another name, which takes a restart")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from roadcast.codec.stream import read_stream
 from roadcast.protocol.receiver.decoding import DecodedFrame
 from roadcast.protocol.receiver.received_frames import ReceivedFrames, reference_of
 from roadcast.service.limits import over_limit
@@ -83,7 +84,11 @@ class CodedWatch:
         frame, history = decoded.frame, decoded.history
         if history is None:
             return []
-        if (reference := reference_of(frame.announcement)) is None:
+        reference, given = reference_of(frame.announcement), self._given.get(history)
+        is_behind = given is None or history.lacking(reference, given.depths) is None
+        if is_behind and frame.origin.broadcast and read_stream(frame.data, 1).header.welcome:
+            reference = None  # a listener cannot ask for a still
+        if reference is None:
             self._given.setdefault(history, _Given(now_ms)).still_ms = now_ms
         given = self._given.get(history)
         lacking = history.lacking(reference, given.depths) if given else None

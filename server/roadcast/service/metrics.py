@@ -21,7 +21,7 @@ _SECONDS = tuple(
     ms / 1000 for ms in (0.25, 0.5, 1, 2, 4, 7, 10, 15, 20, 30, 40, 50, 65, 80, 100, 120, 150, 200)
 )
 _SECONDS += (0.3, 0.5, 1.0, 2.0)
-_REJECTIONS = "malformed", "unauthentic", "replayed", "unknown"
+_REJECTIONS = "malformed", "unauthentic", "replayed", "unknown", "untrusted"
 _BYTES = tuple(round(250 * 2 ** (step / 2)) for step in range(21))
 
 

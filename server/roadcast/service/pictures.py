@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+import grpc
 import numpy as np
 
 from roadcast.client.wire import ZeroCopyMessage
@@ -14,7 +15,7 @@ from roadcast.service.access import Role
 from roadcast.service.clocks import Clock
 from roadcast.service.coded_watch import CodedWatch
 from roadcast.service.latest_by_stream import LatestByStream
-from roadcast.service.limits import MAX_WATCHERS, checked_name, over_limit
+from roadcast.service.limits import MAX_WATCHERS, Refusal, checked_name, over_limit
 from roadcast.service.rpc import Call, allow, blaming_caller
 from roadcast.v1 import pictures_pb2
 
@@ -44,6 +45,7 @@ class _Watcher:
     waits_for_detector: bool
     coded: CodedWatch | None
     pictures: LatestByStream[ShownPicture] = field(default_factory=LatestByStream)
+    sender_gone: bool = False
 
     def wants(self, header: pictures_pb2.Picture) -> bool:
         return self.request.stream in ("", header.stream) and self.request.sender in ("", header.sender)
@@ -84,6 +86,13 @@ class PictureService:
             if watcher.coded:
                 watcher.coded.release(picture.header, picture.search)
 
+    def sender_gone(self, name: str) -> None:
+        """Ends the watches of that sender alone."""
+        for watcher in self._watchers:
+            if watcher.request.sender == name:
+                watcher.sender_gone = True
+                (watcher.coded or watcher.pictures).close()
+
     def close(self) -> None:
         for watcher in self._watchers:
             (watcher.coded or watcher.pictures).close()
@@ -100,11 +109,13 @@ class PictureService:
             while True:
                 paced = paced and await call.read() is not None
                 if (message := await self._next(watcher)) is None:
-                    return
+                    break
                 yield message
                 del message  # or each waiting watcher would keep a picture
         finally:
             self._watchers.discard(watcher)
+        if watcher.sender_gone:
+            raise Refusal(grpc.StatusCode.NOT_FOUND, f"the sender {watcher.request.sender} has gone")
 
     def _admit(self, request: pictures_pb2.WatchRequest) -> _Watcher:
         coded = None
@@ -140,5 +151,5 @@ class PictureService:
             elif encoding == pictures_pb2.ENCODING_RAW:
                 data = np.ascontiguousarray(picture.rgb).reshape(-1).data
         message.age_ms = self._clock() - captured_ms
-        message.on_time = message.age_ms <= message.deadline_ms
+        message.on_time = not message.age_unknown and message.age_ms <= message.deadline_ms
         return ZeroCopyMessage(message, data)

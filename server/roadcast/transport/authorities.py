@@ -6,8 +6,9 @@ TLS checks a certificate's chain. gRPC's Python API cannot apply a revocation li
 import re
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -15,6 +16,8 @@ from cryptography.x509.oid import NameOID
 from typing_extensions import Self
 
 from roadcast.protocol.limits import MAX_RECEIVERS, checked_name
+
+E = TypeVar("E", bound=x509.ExtensionType)
 
 VEHICLE = "vehicle:"
 """A vehicle's common name is this and its name."""
@@ -33,6 +36,15 @@ def vehicle_name(certificate: x509.Certificate | None) -> str:
     """Empty unless it is a vehicle's."""
     name = common_name(certificate) if certificate else ""
     return checked_name("a vehicle's name", name.removeprefix(VEHICLE)) if name.startswith(VEHICLE) else ""
+
+
+def proved_name(sender: x509.Certificate, own: x509.Certificate | None) -> str | None:
+    """None to take the sender's word. A receiver with a vehicle's certificate takes nobody's."""
+    return name if (name := vehicle_name(sender)) or vehicle_name(own) else None
+
+
+def extension_of(certificate: x509.Certificate, kind: type[E]) -> E | None:
+    return next((each.value for each in certificate.extensions if isinstance(each.value, kind)), None)
 
 
 def read_certificate(file: Path | str | None) -> x509.Certificate | None:
@@ -82,6 +94,20 @@ class Authorities:
         if self._issuers is not None and not _is_issued(certificate, self._issuers):
             return f"is from an authority that has been revoked, or is not in {self.file.name}"
         return None
+
+    def has_issued(self, certificate: x509.Certificate) -> bool:
+        """For a certificate that came without TLS. Its issuer must itself be in the file."""
+        return _is_issued(certificate, self._present_authorities)
+
+    @cached_property
+    def _present_authorities(self) -> tuple[x509.Certificate, ...]:
+        def is_authority(each: x509.Certificate) -> bool:
+            constraints = extension_of(each, x509.BasicConstraints)
+            return (
+                bool(constraints and constraints.ca) and datetime.now(timezone.utc) < each.not_valid_after_utc
+            )
+
+        return tuple(filter(is_authority, map(x509.load_pem_x509_certificate, self.blocks)))
 
     def warning(self) -> str | None:
         """An outdated list still applies: a vehicle that missed an update must not lose its fleet."""

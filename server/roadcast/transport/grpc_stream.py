@@ -13,7 +13,7 @@ from roadcast.client.connection import Credentials
 from roadcast.client.errors import InvalidRequest, NotAllowed, RoadcastError, typed_errors
 from roadcast.protocol.limits import LimitError
 from roadcast.protocol.receiver.subscription import Subscription
-from roadcast.transport.authorities import Authorities, common_name, read_certificate, vehicle_name
+from roadcast.transport.authorities import Authorities, common_name, proved_name, read_certificate
 from roadcast.transport.handshake import certificate_at, channel_to
 from roadcast.v1 import link_pb2, link_pb2_grpc
 
@@ -72,9 +72,13 @@ class SubscriptionCalls:
         clock: Callable[[], float],
         step: Callable[[], None],
         ended: Callable[[str], None],
+        announced: Callable[[], x509.Certificate | None],
     ) -> None:
-        """`authorities` gives what `credentials.ca` holds now. `ended` is told why each call ended."""
-        self._authorities = authorities
+        """`authorities` gives what `credentials.ca` holds now. `ended` is told why each call ended.
+
+        `announced` gives the certificate in the sender's beacons, if any, which saves a handshake.
+        """
+        self._authorities, self._announced = authorities, announced
         self._certificate: x509.Certificate | None = None
         """The sender's, when it was last called."""
         self._subscription, self._credentials = subscription, credentials
@@ -120,14 +124,13 @@ class SubscriptionCalls:
         subscription, credentials = self._subscription, self._credentials
         if not credentials.ca:
             return credentials.aio_channel(subscription.address)
-        certificate = await certificate_at(subscription.address, credentials)
+        certificate = self._announced() or await certificate_at(subscription.address, credentials)
         if certificate != self._certificate:  # datagrams under the last one's keys must not pass for its
             subscription.call_ended(self._clock(), farewell=True)
             self._certificate = certificate
         if fault := self._fault():
             raise NotAllowed(fault, grpc.StatusCode.UNAUTHENTICATED)
-        name, in_fleet = vehicle_name(certificate), vehicle_name(read_certificate(credentials.cert))
-        subscription.certified_name = name if name or in_fleet else None
+        subscription.certified_name = proved_name(certificate, read_certificate(credentials.cert))
         return channel_to(subscription.address, credentials, certificate)
 
     def _fault(self) -> str | None:

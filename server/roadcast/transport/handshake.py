@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from roadcast.backports import timeout
 from roadcast.client.connection import Credentials, split_address
 from roadcast.client.errors import unreachable
-from roadcast.transport.authorities import common_name, vehicle_name
+from roadcast.transport.authorities import common_name, extension_of, vehicle_name
 
 _PATIENCE_S = 2.0
 """As long as a receiver waits for a welcome."""
@@ -53,11 +53,7 @@ def channel_to(address: str, credentials: Credentials, certificate: x509.Certifi
 
 def _own_host(certificate: x509.Certificate) -> str:
     """gRPC insists on matching a name, and falls back on the common name where there is no other."""
-    names = (
-        each.value for each in certificate.extensions if isinstance(each.value, x509.SubjectAlternativeName)
-    )
-    hosts = (
-        str(each.value) for some in names for each in some if isinstance(each, x509.DNSName | x509.IPAddress)
-    )
+    names = extension_of(certificate, x509.SubjectAlternativeName) or ()
+    hosts = (str(each.value) for each in names if isinstance(each, x509.DNSName | x509.IPAddress))
     host = next(hosts, common_name(certificate))
     return f"[{host}]" if ":" in host else host

@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import socket
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -13,7 +12,9 @@ from roadcast.protocol.route import Address
 from roadcast.transport.udp import (
     Reader,
     family_of,
+    group_socket,
     ipv4_first,
+    join_group,
     local_address_towards,
     send_or_lose,
     udp_socket,
@@ -54,26 +55,26 @@ class ReceiverSockets:
         if not self._targets:
             raise OSError("there is no route to the sender")
         first = next(iter(self._targets))
-        host = first.getsockname()[0] if first.family == socket.AF_INET else "0.0.0.0"
+        self._group, self._host = (
+            group,
+            first.getsockname()[0] if first.family == socket.AF_INET else "0.0.0.0",
+        )
         self._group_socket: socket.socket | None = None
         self.group_error: str | None = None
         """Why the group could not be joined. The receiver is then served alone."""
         if group:
-            self._membership = socket.inet_aton(group[0]) + socket.inet_aton(host)
             try:
-                # Bound to the group, it gets nothing else that comes to the port. Windows forbids that.
-                self._group_socket = _bound(
-                    (host if sys.platform == "win32" else group[0], group[1]), self._membership
-                )
+                self._group_socket = group_socket(group, self._host)
+                join_group(self._group_socket, group, self._host)
             except OSError as error:
                 self.group_error = f"cannot join {group[0]}:{group[1]}: {error.strerror or error}"
         self._reader = Reader([*self._targets, *filter(None, [self._group_socket])], self._receive)
 
     def has_lost_group(self) -> bool:
         """Joining again succeeds only if the interface has been replaced, which ends a membership."""
-        if self._group_socket:
+        if self._group and self._group_socket:
             with suppress(OSError):
-                self._group_socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, self._membership)
+                join_group(self._group_socket, self._group, self._host)
                 return True
         return False
 
@@ -96,13 +97,10 @@ class ReceiverSockets:
         self._on_datagram(datagram, arrived_ms, multicast)
 
 
-def _bound(address: Address, membership: bytes = b"") -> socket.socket:
+def _bound(address: Address) -> socket.socket:
     made = udp_socket(family_of(address))
     try:
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(membership))
         made.bind(address)
-        if membership:
-            made.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
     except OSError:
         made.close()
         raise

@@ -62,7 +62,8 @@ class SenderSocket:
             else:
                 self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         self.port: int = self._socket.getsockname()[1]
-        self._group = _GroupSocket(group, None if anywhere else address[0]) if group else None
+        self.host: str | None = None if anywhere else address[0]
+        self._group = _GroupSocket(group, self.host) if group else None
         self._reader = Reader(
             [self._socket], lambda _, data, source, ms, told: on_datagram(data, (source, _called(told)), ms)
         )

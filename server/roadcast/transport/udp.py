@@ -18,8 +18,8 @@ from contextlib import suppress
 from roadcast.client.clock import monotonic_ms
 from roadcast.protocol.route import Address
 
-_READ_BYTES = 2048
-"""Over the longest packet, so that a longer datagram shows as one."""
+_READ_BYTES = 8192
+"""Over the longest beacon, which has long names and a large RSA certificate."""
 _BUFFER_BYTES = 4 << 20
 """Asked for; the system may give less. It holds a second of feedback from the largest group."""
 _BATCH = 256
@@ -59,6 +59,24 @@ def udp_socket(family: int) -> socket.socket:
         with suppress(OSError):  # each is a wish, and the last is for IPv6 alone
             made.setsockopt(level, option, value)
     return made
+
+
+def group_socket(group: Address, own_host: str) -> socket.socket:
+    """Bound to the group, it gets nothing else that comes to the port. Windows forbids that."""
+    made = udp_socket(socket.AF_INET)
+    try:
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        made.bind((own_host if sys.platform == "win32" else group[0], group[1]))
+    except OSError as error:
+        made.close()
+        raise OSError(f"cannot listen on the group {group[0]}:{group[1]}: {error.strerror}") from None
+    return made
+
+
+def join_group(member: socket.socket, group: Address, own_host: str) -> None:
+    """On the interface with that address. Raises OSError also if it is a member there already."""
+    membership = socket.inet_aton(group[0]) + socket.inet_aton(own_host)
+    member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
 
 
 def family_of(address: Address) -> socket.AddressFamily:
@@ -151,4 +169,7 @@ class ThreadReader:
             self._on_datagram(each, datagram, source, arrived_ms, ())
 
 
-Reader = _KernelStampedReader if sys.platform == "linux" else ThreadReader
+if sys.platform == "linux":
+    Reader = _KernelStampedReader
+else:
+    Reader = ThreadReader

@@ -345,6 +345,7 @@ class ReceiverNode(Node):
         if isinstance(event, receiver_events.Decode):
             self._decode(event)
             return
+        assert isinstance(event, receiver_events.SubscriptionEvent)
         peer = self.peers[event.address]
         match event:
             case receiver_events.SendUplink(_, uplink) if peer.call:

@@ -100,6 +100,9 @@ class DatagramSender:
         self._now_ms = now_ms
         return self._frames.send(frame, window, now_ms)
 
+    def charge(self, datagram: bytes, now_ms: float) -> None:
+        self._frames.cap.charge(len(datagram) + IP_UDP_BYTES, now_ms)
+
     def withdrawn(self) -> list[tuple[str, int]]:
         return self._frames.withdrawn()
 
@@ -143,7 +146,7 @@ class DatagramSender:
             if isinstance(message, downlink.Pong):
                 message = message._replace(sender_ms=now_ms, held_ms=max(now_ms - message.sender_ms, 0.0))
             sent.append((flow.write(message, now_ms), address))
-            self._frames.cap.charge(len(sent[-1][0]) + IP_UDP_BYTES, now_ms)
+            self.charge(sent[-1][0], now_ms)
         self._replies.clear()
         # The flows take turns, so that each receiver measures the share of a common link that is its own.
         bursting = (

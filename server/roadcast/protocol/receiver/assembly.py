@@ -55,6 +55,8 @@ class FrameAssembler:
         self, announcement: link_pb2.Announcement, sinr_db: float | None, now_ms: float, *, by_datagram: bool
     ) -> None:
         _check(announcement)
+        if announcement.HasField("camera"):
+            self.origin.keep(announcement.camera)
         if len(self._open) >= MAX_FRAMES:
             self._lose(next(iter(self._open.values())), link_pb2.Ack.LOSS_INCOMPLETE, now_ms)
         menu = self._decoder.costs.menu(

@@ -108,7 +108,8 @@ class DecodeScheduler:
         self.answers.append((frame, ack))
         self.decode_times.add(decode_ms, frame.menu.decode_ms[frame.menu.option(frame.depth)])
         picture = frame.picture(latency_ms, size_bytes)
-        self.results["on_time" if picture.on_time else "late"] += 1
+        is_late = picture.age_ms > picture.deadline_ms
+        self.results["late" if is_late else "untimed" if picture.age_unknown else "on_time"] += 1
         return DecodedFrame(picture, frame, history, now_ms - picture.age_ms, decode_ms)
 
     def failed(self, loss: "link_pb2.Ack.Loss.ValueType") -> None:

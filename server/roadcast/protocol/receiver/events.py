@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from roadcast.protocol.receiver.incoming import IncomingFrame
 from roadcast.protocol.receiver.received_frames import ReceivedFrames
-from roadcast.v1 import datagram_pb2, link_pb2
+from roadcast.protocol.route import Address
+from roadcast.v1 import datagram_pb2, link_pb2, receiver_pb2
 
 
 class Decode(NamedTuple):
@@ -50,5 +51,33 @@ class Silent(NamedTuple):
     address: str
 
 
+class Solicit(NamedTuple):
+    datagram: bytes
+    sender: Address
+
+
+class Found(NamedTuple):
+    """A sender on the group is to be subscribed to."""
+
+    address: str
+    clock_off_ms: float
+
+
+class Lost(NamedTuple):
+    """A subscription that `Found` asked for is to end."""
+
+    address: str
+
+
+class Distrusted(NamedTuple):
+    address: str
+    cause: str
+
+
+class NearbyChanged(NamedTuple):
+    nearby: list[receiver_pb2.Neighbour]
+
+
+GroupEvent = Solicit | Found | Lost | Distrusted | NearbyChanged
 SubscriptionEvent = SendUplink | SendFeedbackDatagram | Subscribed | Offered | RouteChanged | Silent
-ReceiverEvent = Decode | SubscriptionEvent
+ReceiverEvent = Decode | SubscriptionEvent | GroupEvent

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from roadcast.clock import RemoteClock
 from roadcast.protocol.histories import Histories
+from roadcast.protocol.limits import CAMERAS_KEPT
 from roadcast.protocol.receiver.received_frames import ReceivedFrames
 from roadcast.radio import Menu
 from roadcast.v1 import link_pb2, pictures_pb2
@@ -16,9 +17,17 @@ class Origin:
 
     address: str
     session: int
+    broadcast: bool = False
+    timed: bool = True
+    """False if the clock's offset leaves out the time that packets take, which a listener cannot measure."""
     clock: RemoteClock = field(default_factory=RemoteClock)
     calibrations: dict[int, pictures_pb2.Calibration] = field(default_factory=dict)
     histories: Histories[ReceivedFrames] = field(default_factory=lambda: Histories(ReceivedFrames))
+
+    def keep(self, camera: link_pb2.Camera) -> None:
+        self.calibrations[camera.id] = camera.calibration
+        if len(self.calibrations) > CAMERAS_KEPT:
+            del self.calibrations[min(self.calibrations)]
 
 
 @dataclass(eq=False)
@@ -65,7 +74,8 @@ class IncomingFrame:
             latency_ms=latency_ms,
             age_ms=age_ms,
             deadline_ms=announcement.deadline_ms,
-            on_time=age_ms <= announcement.deadline_ms,
+            on_time=self.origin.timed and age_ms <= announcement.deadline_ms,
+            age_unknown=not self.origin.timed,
             sinr_db=self.sinr_db,
             captured_at_ns=announcement.captured_at_ns if announcement.HasField("captured_at_ns") else None,
             metadata=announcement.metadata,

@@ -14,7 +14,10 @@ import numpy as np
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.limits import MAX_SENDERS, LimitError, checked_name
 from roadcast.protocol.receiver.decoding import DecodedFrame, DecodeScheduler
+from roadcast.protocol.receiver.discovery import Discovery
 from roadcast.protocol.receiver.events import ReceiverEvent, Subscribed
+from roadcast.protocol.receiver.listening import WallClock
+from roadcast.protocol.receiver.neighbours import NeighbourTable, Trust
 from roadcast.protocol.receiver.sinr import Sinr, SinrSource
 from roadcast.protocol.receiver.subscription import EndpointFactory, ReceiverParts, Subscription
 from roadcast.radio import ProcessingTime, ProcessingTimeEstimator
@@ -57,6 +60,19 @@ class ReceiverProtocol:
             hello, self.sinr, self.decoder, errors, self.blocks, self._events.append, connect
         )
         self._reported = [ProcessingTime(0, 0)] * 2
+        self.discovery: Discovery | None = None
+
+    def use_group(
+        self,
+        trust: Trust,
+        wall: WallClock,
+        rejected: Counter[str],
+        own_name: str = "",
+        most_senders: int = MAX_SENDERS,
+    ) -> Discovery:
+        """Hand the result what comes to the group."""
+        self.discovery = Discovery(NeighbourTable(self._parts, trust, wall, rejected), own_name, most_senders)
+        return self.discovery
 
     def add(self, address: str) -> Subscription:
         if len(self.subscriptions) >= MAX_SENDERS:
@@ -71,7 +87,7 @@ class ReceiverProtocol:
     def sender_name(self, address: str) -> str:
         """Its own name, or its address if it has none or shares it with another that was added earlier."""
         if (own := self.subscriptions.get(address)) is None:
-            return address
+            return self.discovery.name_of(address) if self.discovery else address
         earlier = takewhile(lambda each: each is not own, self.subscriptions.values())
         taken = {each.sender for each in earlier if (each, own) in self._distinct}
         return own.sender if own.sender and own.sender not in taken else address
@@ -91,6 +107,8 @@ class ReceiverProtocol:
         self.decoder.detect_times.add(detect_ms, 1.0)
 
     def poll(self, now_ms: float) -> list[ReceiverEvent]:
+        if self.discovery:
+            self.discovery.poll(self.subscriptions, now_ms)
         for subscription in self.subscriptions.values():
             subscription.review(now_ms)
         if work := self.decoder.next_work(now_ms):
@@ -111,6 +129,7 @@ class ReceiverProtocol:
 
     def wake_ms(self) -> float | None:
         wake_ms = min((each.wake_ms() for each in self.subscriptions.values()), default=math.inf)
+        wake_ms = min(wake_ms, self.discovery.wake_ms() if self.discovery else math.inf)
         return None if wake_ms == math.inf else wake_ms
 
     def _report(self, now_ms: float) -> link_pb2.Report:

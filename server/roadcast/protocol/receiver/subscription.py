@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from roadcast.clock import RemoteClock
-from roadcast.protocol.limits import CAMERAS_KEPT, FALL_BACK_MS, FARTHEST_MS, SILENCE_MS, checked_name
+from roadcast.protocol.datagram.open_packets import is_open
+from roadcast.protocol.limits import FALL_BACK_MS, FARTHEST_MS, SILENCE_MS, checked_name
 from roadcast.protocol.receiver.assembly import FrameAssembler
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.events import (
@@ -119,14 +120,14 @@ class Subscription:
             self._assembler.origin.clock.sample(downlink.pong.ping_ms, downlink.pong.sender_ms, now_ms)
             self._feedback.ponged()
         for camera in downlink.cameras:
-            _keep(camera, self._assembler.origin)
+            self._assembler.origin.keep(camera)
         for announcement in downlink.frames:
             self._feedback.frames_read += 1
             self._announce(announcement, now_ms, by_datagram=False)
         self._assembler.hear(downlink.blocks, self._nack, now_ms)
 
     def receive(self, datagram: bytes, now_ms: float, *, multicast: bool = False) -> None:
-        if not (self._endpoint and self._assembler):
+        if not (self._endpoint and self._assembler) or (multicast and is_open(datagram)):
             return
         for progress in self._endpoint.receive(datagram, now_ms, multicast=multicast):
             try:
@@ -216,8 +217,6 @@ class Subscription:
         assert self._assembler is not None
         if self._assembler.knows(announcement.frame):
             return
-        if announcement.HasField("camera"):
-            _keep(announcement.camera, self._assembler.origin)
         self._assembler.announce(announcement, self._parts.sinr.db(now_ms), now_ms, by_datagram=by_datagram)
         transit_ms = now_ms + self._assembler.origin.clock.offset_ms - announcement.received_ms
         if self._endpoint and by_datagram and not 0 <= transit_ms <= announcement.deadline_ms:
@@ -253,12 +252,6 @@ class Subscription:
         self._endpoint = None
         if self._assembler:
             self._assembler.lose_all(now_ms)
-
-
-def _keep(camera: link_pb2.Camera, origin: Origin) -> None:
-    origin.calibrations[camera.id] = camera.calibration
-    if len(origin.calibrations) > CAMERAS_KEPT:
-        del origin.calibrations[min(origin.calibrations)]
 
 
 def _link(welcome: link_pb2.Welcome) -> Link:

@@ -19,8 +19,8 @@ class Audience:
         emulated: bool,
     ) -> None:
         """`sinr_db` stands in for the receivers' reports."""
-        self.everyone = [each for each in everyone if not each.joining]
-        self.served = [each for each in self.everyone if not each.lacks_model]
+        self.everyone = [each for each in everyone if not (each.joining or each.listens)]
+        self.served = [each for each in everyone if not (each.joining or each.lacks_model)]
         self.group = _reported(self.served, now_ms, emulated) if sinr_db is None else Group.of({"": sinr_db})
         self.uncovered_names = carrier.uncovered(self.served, self.group)
         self.covered = [each for each in self.served if each.name not in self.uncovered_names]

@@ -65,6 +65,12 @@ class SendDatagram(NamedTuple):
     address: Address
 
 
+class SendOpenPacket(NamedTuple):
+    """To the group, on every interface."""
+
+    datagram: bytes
+
+
 class Answered(NamedTuple):
     """The frame was sent, or never will be."""
 
@@ -89,5 +95,13 @@ class Left(NamedTuple):
 
 
 SenderEvent = (
-    Encode | PrepareReference | SendDownlink | SendDatagram | Answered | Settled | TransportChanged | Left
+    Encode
+    | PrepareReference
+    | SendDownlink
+    | SendDatagram
+    | SendOpenPacket
+    | Answered
+    | Settled
+    | TransportChanged
+    | Left
 )

@@ -20,6 +20,8 @@ from roadcast.protocol.limits import (
     checked_name,
 )
 from roadcast.protocol.route import Address, DatagramRoute
+from roadcast.protocol.sender.beacons import Announcer
+from roadcast.protocol.sender.broadcast import BroadcastRoute, check_broadcast_rate
 from roadcast.protocol.sender.chances import ChanceCalibrator
 from roadcast.protocol.sender.deliveries import DeliveryTracker, OpenFrame
 from roadcast.protocol.sender.events import (
@@ -28,6 +30,7 @@ from roadcast.protocol.sender.events import (
     SendDatagram,
     SendDownlink,
     SenderEvent,
+    SendOpenPacket,
     Settled,
     TransportChanged,
 )
@@ -73,6 +76,8 @@ class SenderProtocol:
         self.published = 0
         self._costs = costs
         self._datagrams: DatagramRoute | None = None
+        self._announcer: Announcer | None = None
+        self._broadcast: BroadcastRoute | None = None
         self._carrier: Carrier = NetworkCarrier(link) if link.direct else SidelinkCarrier(link)
         self._calibrator = ChanceCalibrator()
         self._events: list[SenderEvent] = []
@@ -85,6 +90,7 @@ class SenderProtocol:
             self._calibrator,
             self._emit,
             self._patience_ms,
+            lambda: self._broadcast.listeners() if self._broadcast else [],
             np.random.default_rng(seed),
             emulated=not link.direct,
             predict=predict,
@@ -111,7 +117,16 @@ class SenderProtocol:
         assert isinstance(self._carrier, NetworkCarrier)
         self._datagrams = self._carrier.datagrams = route
 
+    def announce(self, announcer: Announcer, broadcast: BroadcastRoute | None = None) -> None:
+        """After `use_datagrams`."""
+        assert isinstance(self._carrier, NetworkCarrier)
+        self._announcer = announcer
+        self._broadcast = self._carrier.broadcast = broadcast
+        self.configure(self.settings)
+
     def configure(self, settings: Settings) -> None:
+        if self._broadcast:
+            check_broadcast_rate(settings.max_kbps)
         if settings.policy.depth is not None:
             self._costs.profiled.option(settings.policy.depth)
         self.pipeline.settings = settings
@@ -143,7 +158,7 @@ class SenderProtocol:
     def publish(self, request: PublishRequest, now_ms: float) -> None:
         """Takes a request that `check` has passed. It will be `Answered`."""
         stream = self.pipeline.streams.setdefault(request.stream, StreamState(now_ms))
-        stream.published_ms = now_ms
+        stream.published_ms, stream.pose = now_ms, request.pose
         stream.frames += 1
         receipt = request.receipt
         receipt.stream, receipt.session, receipt.age_ms = request.stream, self.session, request.age_ms
@@ -152,6 +167,8 @@ class SenderProtocol:
         )
         receipt.frame = self.published % _LAST_FRAME + 1
         self.published += 1
+        if self._broadcast:
+            self._broadcast.begins_frame(now_ms)
         self.pipeline.put(request, now_ms)
 
     def encoded(self, request: PublishRequest, data: bytes, now_ms: float) -> None:
@@ -215,6 +232,8 @@ class SenderProtocol:
         self._take_feedback(subscriber, uplink, now_ms)
 
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> None:
+        if self._announcer and self._announcer.take_solicitation(datagram):
+            return
         if self._datagrams and (heard := self._datagrams.receive(datagram, source, now_ms)):
             name, uplink = heard
             if subscriber := self.registry.by_name.get(name):
@@ -241,6 +260,7 @@ class SenderProtocol:
         self._emit(Left(subscriber, cause, error))
 
     def close(self) -> None:
+        self._events += map(SendOpenPacket, self._announcer.farewells() if self._announcer else ())
         self.tracker.expire(math.inf)
         for subscriber in list(self.registry.by_name.values()):
             self.unsubscribe(subscriber, "the sender is stopping")
@@ -252,6 +272,7 @@ class SenderProtocol:
             self._tidy(now_ms)
         for write in self._carrier.poll(now_ms):
             self._write(write, now_ms)
+        self._events[:0] = map(SendOpenPacket, self._open_packets(now_ms))
         if self._datagrams:
             # Ahead of the receipts and the work, which are in less of a hurry.
             self._events[:0] = map(SendDatagram._make, self._datagrams.poll(now_ms))
@@ -263,14 +284,24 @@ class SenderProtocol:
         return events
 
     def wake_ms(self) -> float | None:
-        """None while there is neither a receiver nor a stream to look after."""
+        """None while there is no receiver or stream to look after, and nothing to announce."""
         times_ms = [self._carrier.wake_ms(), self._datagrams.wake_ms() if self._datagrams else None]
         if self.registry.by_name or self.pipeline.streams:
             times_ms.append(self._tidy_ms)
+        times_ms.append(self._announcer.wake_ms() if self._announcer else None)
         return min((each for each in times_ms if each is not None), default=None)
 
     def _emit(self, event: SenderEvent) -> None:
         self._events.append(event)
+
+    def _open_packets(self, now_ms: float) -> list[bytes]:
+        beacons = self._announcer.poll(self.pipeline.streams, now_ms) if self._announcer else []
+        for beacon in beacons:
+            if self._broadcast:
+                self._broadcast.charge(beacon, self.settings.max_kbps, now_ms)
+            elif self._datagrams:
+                self._datagrams.charge(beacon, now_ms)
+        return (self._broadcast.poll() if self._broadcast else []) + beacons
 
     def _take_feedback(self, subscriber: Subscriber, uplink: link_pb2.Uplink, now_ms: float) -> None:
         subscriber.heard_ms = max(subscriber.heard_ms, now_ms)  # a datagram may have waited to be read

@@ -25,6 +25,7 @@ _LAYER_RISK = 0.01
 class NetworkCarrier:
     def __init__(self, link: Link) -> None:
         self.datagrams: DatagramRoute | None = None
+        self.broadcast: Route | None = None
         self._link, self._stream = link, StreamRoute()
 
     @property
@@ -100,6 +101,9 @@ class NetworkCarrier:
 
     def _routes(self, audience: Sequence[Subscriber]) -> list[tuple[Route, list[str]]]:
         routes: list[tuple[Route, list[str]]] = []
+        if self.broadcast and (names := [each.name for each in audience if each.listens]):
+            routes.append((self.broadcast, names))
+            audience = [each for each in audience if not each.listens]
         if self.datagrams and (names := [each.name for each in audience if each.on_datagrams]):
             routes.append((self.datagrams, names))
         if names := [each.name for each in audience if not each.on_datagrams]:
@@ -107,15 +111,14 @@ class NetworkCarrier:
         return routes
 
     def _windows(self, demand: FrameDemand, slot: Slot) -> list[tuple[Route, SendWindow]]:
-        """The routes divide `max_kbps` by their numbers of receivers."""
+        """The routes divide `max_kbps` by their numbers of receivers, and a broadcast takes half."""
         times_ms = slot.start_ms, slot.due_ms, min(demand.interval_ms, max(demand.deadline_ms, 1000.0))
-        kbps_each, aims = (
-            demand.max_kbps / max(len(demand.audience), 1),
-            (demand.policy.target, self._link.coverage),
-        )
+        aims, routes = (demand.policy.target, self._link.coverage), self._routes(demand.audience)
+        subscribers = max(sum(not each.listens for each in demand.audience), 1)
+        shares = [subscribers if route is self.broadcast else len(names) for route, names in routes]
         return [
-            (route, SendWindow(names, *times_ms, kbps_each * len(names), *aims, slot.grace_ms))
-            for route, names in self._routes(demand.audience)
+            (route, SendWindow(names, *times_ms, demand.max_kbps * share / sum(shares), *aims, slot.grace_ms))
+            for (route, names), share in zip(routes, shares, strict=True)
         ]
 
     def _room(self, demand: FrameDemand, now_ms: float, slot: Slot) -> ByteBudget:
@@ -137,9 +140,9 @@ class NetworkCarrier:
 
     def _paths(self, demand: FrameDemand, now_ms: float) -> str:
         """In words, from a sample of the receivers: a large group's statistics take long to gather."""
-        count = len(demand.audience)
-        sample = [self.statistics(each, now_ms) for each in demand.audience[:: count // 8 + 1]]
-        parts = [f"{count} receiver{'s' * (count != 1)}"]
+        count = len(subscribers := [each for each in demand.audience if not each.listens])
+        sample = [self.statistics(each, now_ms) for each in subscribers[:: count // 8 + 1]]
+        parts = ["a broadcast"] * bool(self.broadcast) + [f"{count} receiver{'s' * (count != 1)}"]
         if measured := [each for each in sample if each.HasField("rate_kbps")]:
             weakest = min(measured, key=lambda each: each.rate_kbps)
             parts.append(f"{weakest.rate_kbps:,.0f} kbit/s, a delay of {weakest.delay_ms:.0f} ms")

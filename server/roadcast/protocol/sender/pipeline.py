@@ -74,6 +74,7 @@ class PipelineParts:
     calibrator: ChanceCalibrator
     emit: Callable[[SenderEvent], None]
     patience_ms: Callable[[Subscriber], float]
+    listeners: Callable[[], list[Subscriber]]
     rng: np.random.Generator
     emulated: bool
     predict: bool
@@ -183,6 +184,8 @@ class FramePipeline:
                 job.welcome = job.reference is not None
         if job.reference:
             announcement.reference_frame, announcement.reference_depth = job.reference
+        if stream.camera and (job.welcome or not job.reference) and parts.listeners():
+            announcement.camera.CopyFrom(stream.camera)  # a listener has no other way to get it
         predicted = job.reference is not None
         menu = stream.sizes.applied(parts.costs.menu(request.height, request.width, predicted), predicted)
         demand = self._demand(job, audience, menu, now_ms)
@@ -216,9 +219,8 @@ class FramePipeline:
 
     def _audience(self, stream: str, sinr_db: float | None, now_ms: float) -> Audience:
         parts = self._parts
-        return Audience(
-            parts.registry.audience(stream), parts.carrier, sinr_db, now_ms, emulated=parts.emulated
-        )
+        everyone = parts.registry.audience(stream) + parts.listeners()
+        return Audience(everyone, parts.carrier, sinr_db, now_ms, emulated=parts.emulated)
 
     def _announcement(
         self, request: PublishRequest, stream: StreamState, audience: Audience, now_ms: float

@@ -8,7 +8,7 @@ from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
 from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio.references import Reference, References
-from roadcast.v1 import link_pb2
+from roadcast.v1 import link_pb2, pictures_pb2
 
 _LIVE_MS = 1000.0
 """A stream shares the encoder and the link for this long after its last frame."""
@@ -26,6 +26,8 @@ class StreamState:
     sizes: SizeForecast = field(default_factory=SizeForecast)
     interval_ms: float = math.inf
     """The mean time between the frames that it has had encoded."""
+    pose: pictures_pb2.Pose | None = None
+    """Of its newest frame."""
     camera: link_pb2.Camera | None = None
     lacking_camera: set[Subscriber] = field(default_factory=set)
     _camera_ms: float = 0.0

@@ -59,6 +59,8 @@ class Subscriber:
     takes_datagrams: bool = False
     """It asked for them, and the sender has them."""
     on_datagrams: bool = False
+    listens: bool = False
+    """It stands for a broadcast's listeners. It is in no registry, and answers for no frame."""
     joining: bool = False
     """It is sent no frames yet. See `DatagramRoute.is_joining`."""
     fall_back_ms: float = math.inf

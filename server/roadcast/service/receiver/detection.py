@@ -80,7 +80,7 @@ class DetectionWorker:
             )
             return
         now_ms = self._clock()
-        on_time = now_ms - picture.captured_ms <= picture.header.deadline_ms
+        on_time = picture.header.on_time and now_ms - picture.captured_ms <= picture.header.deadline_ms
         self.counts.update(searched=1, on_time=int(on_time), found=len(detections.found))
         self._pictures.show_searched(replace(picture, search=pictures_pb2.Picture(detections=detections)))
         self._timed(max(now_ms - offered_ms, 0.0), detections.detect_ms)

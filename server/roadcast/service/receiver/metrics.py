@@ -38,7 +38,7 @@ class ReceiverMetrics(Metrics):
 
     def _collect(self) -> Iterator[Metric]:
         protocol, decoder, now_ms = self._protocol, self._protocol.decoder, self._clock()
-        results = {result: decoder.results[result] for result in RESULTS}
+        results = {result: decoder.results[result] for result in (*RESULTS, "untimed")}
         yield self.counts("frames", "Frames announced to this receiver.", results, "result")
         yield self.drops(decoder.drops, LOSSES.values())
         blocks = {result: protocol.blocks[result] for result in ("heard", "lost")}
@@ -55,9 +55,14 @@ class ReceiverMetrics(Metrics):
         subscriptions = sorted(protocol.subscriptions.values(), key=lambda each: each.subscribed)
         senders = {protocol.sender_name(each.address): each for each in subscriptions}
         subscribed = {name: each.subscribed for name, each in senders.items()}
+        links = {name: each.statistics(now_ms) for name, each in senders.items()}
+        for listener in protocol.discovery.listeners if protocol.discovery else ():
+            name = protocol.sender_name(listener.origin.address)
+            subscribed[name], links[name] = True, listener.statistics()
+        nearby = len(protocol.discovery.nearby) if protocol.discovery else None
+        yield self.levels("nearby_senders", "Those that it hears on its group, and trusts.", {(): nearby})
         yield self.levels("subscribed", "1 while it hears a sender.", {(): any(subscribed.values())})
         yield self.levels("sender_subscribed", "1 while it hears this sender.", subscribed, "sender")
-        links = {name: each.statistics(now_ms) for name, each in senders.items()}
         delays = {name: optional(link, "delay_ms", 0.001) for name, link in links.items()}
         yield self.levels("sender_delay_seconds", "The path's delay, one way.", delays, "sender")
         losses = {name: optional(link, "loss") for name, link in links.items()}

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from cryptography import x509
+
 from roadcast.client.connection import SENDER_ADDRESS, Credentials
 from roadcast.protocol.receiver.events import (
     Offered,
@@ -65,10 +67,11 @@ class SenderConnection:
         authorities: Callable[[], Authorities | None],
         clock: Clock,
         driver: Driver[ReceiverEvent],
+        announced: Callable[[], x509.Certificate | None],
     ) -> None:
         self.subscription = subscription
         self._calls = SubscriptionCalls(
-            subscription, credentials, authorities, clock, driver.step, self._call_ended
+            subscription, credentials, authorities, clock, driver.step, self._call_ended, announced
         )
         self._clock, self._driver = clock, driver
         self._cause: str | None = None

@@ -5,15 +5,19 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
+import grpc
+
+from roadcast.client.geometry import check_geometry
 from roadcast.codec import Codec, MissingReferenceError
 from roadcast.perception import Detector
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.datagram.receiver import DatagramReceiver, ReceiverCounts
-from roadcast.protocol.receiver.events import Decode, ReceiverEvent
+from roadcast.protocol.limits import LimitError
+from roadcast.protocol.receiver.events import Decode, Found, GroupEvent, Lost, ReceiverEvent
 from roadcast.protocol.receiver.machine import ReceiverProtocol
 from roadcast.protocol.receiver.sinr import Measurement, SinrSource
 from roadcast.radio import SCENARIOS
@@ -21,10 +25,11 @@ from roadcast.service import pictures
 from roadcast.service.access import Role, read_authorities
 from roadcast.service.clocks import Clock, monotonic_ms
 from roadcast.service.host import Ports
-from roadcast.service.limits import RateLimit
+from roadcast.service.limits import RateLimit, Refusal
 from roadcast.service.logs import event
 from roadcast.service.receiver.decoding import DecodeWorker, Pixels
 from roadcast.service.receiver.detection import DetectionWorker
+from roadcast.service.receiver.group import GroupMember, GroupSettings
 from roadcast.service.receiver.metrics import ReceiverMetrics
 from roadcast.service.receiver.senders import SenderConnection, Upstream
 from roadcast.service.refusals import refusing
@@ -33,7 +38,7 @@ from roadcast.service.rpc import Call, allow
 from roadcast.service.tasks import alongside
 from roadcast.transport.authorities import Authorities
 from roadcast.transport.driver import Driver
-from roadcast.v1 import link_pb2, receiver_pb2
+from roadcast.v1 import link_pb2, pictures_pb2, receiver_pb2
 
 
 class Receiver:
@@ -44,6 +49,7 @@ class Receiver:
         upstream: Upstream,
         sinr: SinrSource = None,
         *,
+        group: GroupSettings | None = None,
         provider: str = "cpu",
         seed: int | None = None,
         clock: Clock = monotonic_ms,
@@ -70,6 +76,7 @@ class Receiver:
         )
         self._driver = Driver(self._protocol, self._handle, clock)
         self._connections: dict[str, SenderConnection] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         self._pictures = pictures.PictureService(
             clock, has_detector=bool(detector), ask_for_still=self._ask_for_still
         )
@@ -77,6 +84,18 @@ class Receiver:
         self._detection = (
             DetectionWorker(detector, self._pictures, clock, self._detected) if detector else None
         )
+        self._group: GroupMember | None = None
+        if group:
+            self._group = GroupMember(
+                group,
+                upstream,
+                lambda: self._authorities.value,
+                self._protocol,
+                self._driver,
+                clock,
+                packets.rejected,
+                self._pictures,
+            )
         searches = self._detection.counts if self._detection else None
         self._metrics = ReceiverMetrics(
             self._protocol, self._pictures, searches, packets, clock, **self._info
@@ -103,10 +122,11 @@ class Receiver:
             try:
                 for address in self._upstream.addresses:
                     self._add(address)
-                yield
+                async with self._group.joined() if self._group else nullcontext():
+                    yield
                 await self._driver.until(lambda: self._protocol.decoder.idle)
             finally:
-                await self._drop(list(self._connections))
+                await asyncio.gather(*map(self._drop, list(self._connections)), *self._closing)
 
     @allow(Role.RECEIVER)
     async def ReportSinr(self, call: Call[receiver_pb2.SinrReport]) -> receiver_pb2.ReceiverStatus:
@@ -148,10 +168,12 @@ class Receiver:
         names = {address: self._protocol.sender_name(address) for address in self._connections}
         addresses = [address for address, name in names.items() if wanted in (address, name)]
         with refusing():
+            if self._group and self._group.discovery.taken.keys() & addresses:
+                raise ValueError(f"address: {wanted} was found on the group, and is dropped when it has gone")
             if not addresses:
                 known = ", ".join(dict.fromkeys(names.values())) or "none"
                 raise ValueError(f"address: {wanted!r} is not among the senders ({known})")
-        await self._drop(addresses)
+        await asyncio.gather(*map(self._drop, addresses))
         event("sender dropped", by=call.identity.name, sender=", ".join(addresses))
         return self._status()
 
@@ -159,6 +181,26 @@ class Receiver:
     async def GetStatus(self, call: Call[receiver_pb2.ReceiverStatusRequest]) -> receiver_pb2.ReceiverStatus:
         await call.request()
         return self._status()
+
+    @allow(Role.VIEWER, Role.MONITOR)
+    async def WatchNearby(self, call: Call[receiver_pb2.NearbyRequest]) -> AsyncIterator[receiver_pb2.Nearby]:
+        await call.request()
+        async for nearby in self._needed_group().changes():
+            yield receiver_pb2.Nearby(senders=nearby)
+
+    @allow(Role.RECEIVER)
+    async def ReportPose(self, call: Call[pictures_pb2.Pose]) -> receiver_pb2.ReceiverStatus:
+        call.identity.require_name(self._name)
+        pose = await call.request()
+        with refusing():
+            check_geometry("pose", pose)
+        self._needed_group().discovery.set_pose(pose, self._clock())
+        return self._status()
+
+    def _needed_group(self) -> GroupMember:
+        if self._group is None:
+            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, "this receiver was started without --group")
+        return self._group
 
     @property
     def _name(self) -> str:
@@ -181,7 +223,10 @@ class Receiver:
             )
             for address, each in self._connections.items()
         ]
+        senders += self._group.broadcasts() if self._group else []
         return receiver_pb2.ReceiverStatus(
+            group=self._group.name if self._group else "",
+            nearby=self._group.discovery.nearby if self._group else None,
             name=self._name,
             subscribed=any(each.subscribed for each in senders),
             senders=senders,
@@ -190,7 +235,7 @@ class Receiver:
             provider=self._info["provider"],
             has_detector=self._detection is not None,
             frames_announced=results.total(),
-            frames_decoded=results["on_time"] + results["late"],
+            frames_decoded=results.total() - results["dropped"],
             frames_searched=searches["searched"],
             boxes_on_time=searches["on_time"],
             detections=searches["found"],
@@ -213,13 +258,16 @@ class Receiver:
             lambda: self._authorities.value,
             self._clock,
             self._driver,
+            lambda: self._group.certificate_at(address) if self._group else None,
         )
 
-    async def _drop(self, addresses: list[str]) -> None:
-        for address in addresses:
-            self._protocol.drop(self._connections[address].subscription, self._clock())
+    def _drop(self, address: str) -> asyncio.Task[None]:
+        """Its farewell is sent at once, and the result closes its connection."""
+        self._protocol.drop(self._connections[address].subscription, self._clock())
         self._driver.step()
-        await asyncio.gather(*[self._connections.pop(address).close() for address in addresses])
+        self._closing.add(closing := self._driver.start(self._connections.pop(address).close()))
+        closing.add_done_callback(self._closing.discard)
+        return closing
 
     async def _review_senders(self) -> None:
         async for _ in self._authorities.looks():
@@ -235,8 +283,21 @@ class Receiver:
     def _handle(self, news: ReceiverEvent) -> None:
         if isinstance(news, Decode):
             self._decoder.decode(news)
+        elif isinstance(news, GroupEvent):
+            # After this step: following it may start another.
+            asyncio.get_running_loop().call_soon(self._driver.feed, self._follow_group, news)
         elif connection := self._connections.get(news.address):
             connection.handle(news)
+
+    def _follow_group(self, news: GroupEvent) -> None:
+        if not (self._group and self._group.is_joined):
+            return
+        self._group.handle(news)
+        if isinstance(news, Found) and news.address not in self._connections:
+            with suppress(LimitError):  # an operator has just taken the last place
+                self._add(news.address)
+        elif isinstance(news, Lost) and news.address in self._connections:
+            self._drop(news.address)
 
     def _decoded(self, pixels: Pixels | None) -> None:
         self._driver.feed(self._show, pixels)

@@ -1,18 +1,24 @@
 """Joins the sender's state machine to its UDP socket."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from roadcast.client.connection import split_address
+from roadcast.protocol.datagram.open_packets import Kind
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.route import Address
+from roadcast.protocol.sender.beacons import Announcer
+from roadcast.protocol.sender.broadcast import BroadcastRoute
 from roadcast.protocol.sender.events import SenderEvent
 from roadcast.protocol.sender.machine import SenderProtocol
-from roadcast.service.clocks import Clock, on_clock
+from roadcast.service.clocks import Clock, on_clock, unix_ms
 from roadcast.service.host import Ports
 from roadcast.service.logs import event
 from roadcast.transport.driver import Driver
+from roadcast.transport.group_sockets import OpenPacketSocket
 from roadcast.transport.sender_socket import SenderSocket
+from roadcast.v1 import beacon_pb2
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,16 @@ class Datagrams:
     enabled: bool = True
     group: Address | None = None
     """To multicast to."""
+    announce: bool = True
+    """Send beacons to the group."""
+    broadcast_loss: float | None = None
+    """If set, frames go to the group for anyone in range, with parity for this share of lost packets."""
+
+    def check(self, *, direct: bool) -> None:
+        if self.group and not (direct and self.enabled):
+            raise ValueError("--multicast needs datagrams on a direct link")
+        if self.broadcast_loss is not None and not (self.group and self.announce):
+            raise ValueError("--broadcast needs --multicast, and cannot go with --no-announce")
 
 
 class DatagramPort:
@@ -31,15 +47,16 @@ class DatagramPort:
         self,
         protocol: SenderProtocol,
         ports: Ports,
-        group: Address | None,
+        datagrams: Datagrams,
         driver: Driver[SenderEvent],
         clock: Clock,
+        models: Collection[str],
     ) -> None:
         def receive(datagram: bytes, source: Address, arrived_ms: float) -> None:
             driver.feed(protocol.receive, datagram, source, on_clock(arrived_ms, clock))
             driver.step_soon()
 
-        host, port = split_address(ports.listen)
+        (host, port), group = split_address(ports.listen), datagrams.group
         try:
             self.socket = SenderSocket(host, port, receive, group)
         except OSError as error:
@@ -48,3 +65,26 @@ class DatagramPort:
         offered_port = 0 if self.socket.port == port else self.socket.port
         self.route = DatagramSender(offered_port, encrypted=bool(ports.access.cert), group=group)
         protocol.use_datagrams(self.route)
+        self._open_socket: OpenPacketSocket | None = None
+        if group and datagrams.announce:
+            self._open_socket, loss = OpenPacketSocket(group, self.socket.host), datagrams.broadcast_loss
+            identity = beacon_pb2.Beacon(
+                session=protocol.session,
+                name=protocol.name,
+                port=port,
+                models=sorted(models),
+                broadcast=loss is not None,
+            )
+            certify = ports.access.certify if ports.access.cert else None
+            announcer = Announcer(identity, self.socket.port, unix_ms, certify)
+            protocol.announce(announcer, None if loss is None else BroadcastRoute(announcer, loss))
+
+    def send_open(self, datagram: bytes) -> None:
+        assert self._open_socket is not None
+        self._open_socket.send(datagram)
+        self.route.counts.add("broadcast" if datagram[0] == Kind.SHARD else "beacon", datagram)
+
+    def close(self) -> None:
+        self.socket.close()
+        if self._open_socket:
+            self._open_socket.close()

@@ -15,7 +15,7 @@ from roadcast.service.clocks import Clock
 from roadcast.service.metrics import Metrics, optional
 from roadcast.v1 import sender_pb2
 
-_DATAGRAM_KINDS = "data", "parity", "repair", "control", "feedback"
+_DATAGRAM_KINDS = "data", "parity", "repair", "control", "beacon", "broadcast", "feedback"
 _TRANSPORTS = "multicast", "unicast", "stream"
 
 

@@ -19,6 +19,7 @@ from roadcast.protocol.sender.events import (
     PublishRequest,
     SendDatagram,
     SenderEvent,
+    SendOpenPacket,
     Settled,
 )
 from roadcast.protocol.sender.machine import SenderProtocol
@@ -103,8 +104,7 @@ class Sender:
         self._draining = False
         self._datagrams = datagrams or Datagrams()
         self._port: DatagramPort | None = None
-        if self._datagrams.group and not (link.direct and self._datagrams.enabled):
-            raise ValueError("--multicast needs datagrams on a direct link")
+        self._datagrams.check(direct=link.direct)
         self.registry = self._metrics.registry
         self.servicers = {
             sender_pb2.DESCRIPTOR.services_by_name["Sender"]: self,
@@ -122,10 +122,11 @@ class Sender:
             await self._reader.run(warm_up_reading)
             if self._protocol.link.direct and self._datagrams.enabled:
                 self._port = DatagramPort(
-                    self._protocol, ports, self._datagrams.group, self._driver, self._clock
+                    self._protocol, ports, self._datagrams, self._driver, self._clock, self._costs.models
                 )
-                stack.callback(self._port.socket.close)
+                stack.callback(self._port.close)
                 self._metrics.count_datagrams(self._port.route.counts)
+                self._driver.step_soon()  # for the first beacon
             async with alongside(self._driver.run()):
                 yield
                 self._draining = True
@@ -270,6 +271,9 @@ class Sender:
         if isinstance(news, SendDatagram):
             assert self._port is not None
             self._port.socket.send(*news)
+        elif isinstance(news, SendOpenPacket):
+            assert self._port is not None
+            self._port.send_open(news.datagram)
         elif isinstance(news, Encode):
             self._encoder.encode(news)
         elif isinstance(news, PrepareReference):
