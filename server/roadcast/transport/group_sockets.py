@@ -15,15 +15,20 @@ from roadcast.transport.udp import Reader, group_socket, join_group, send_or_los
 LOOK_S = 0.25
 """How often the interfaces are listed. A radio's may come and go."""
 _LOOPBACK = "127.0.0.1"
+_NO_SUBNET = {f"255.255.255.{last}" for last in (248, 252, 254, 255)}
+"""A point-to-point interface with such a mask is a cellular modem or a tunnel, and has no neighbours."""
 
 
 def multicast_hosts() -> list[str]:
-    """An IPv4 address of each interface that can multicast. A tunnel's or a modem's leads to no neighbour."""
+    """An IPv4 address of each interface that can multicast to a subnet."""
     states, hosts = psutil.net_if_stats(), []
     for name, addresses in psutil.net_if_addrs().items():
         flags = set(states[name].flags.split(",")) if name in states else set()
-        if sys.platform == "win32" or ({"up", "multicast"} <= flags and "pointopoint" not in flags):
-            hosts += [each.address for each in addresses if each.family == socket.AF_INET][:1]
+        if sys.platform == "win32" or {"up", "multicast"} <= flags:
+            own = (each for each in addresses if each.family == socket.AF_INET)
+            hosts += [
+                each.address for each in own if "pointopoint" not in flags or each.netmask not in _NO_SUBNET
+            ][:1]
     return [each for each in hosts if each != _LOOPBACK]
 
 

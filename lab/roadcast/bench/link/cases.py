@@ -28,6 +28,8 @@ class Case:
     datagrams: bool = True
     """Without them, every receiver is served on its gRPC stream."""
     tls: bool = False
+    broadcast: bool = False
+    """The sender is told the channel's rate and loss, and the receivers only listen."""
     step_kbps: float = 0
     """If set, the rate is this for the middle third of the run."""
     phase_ms: float = 0
@@ -108,6 +110,7 @@ CASES = {
     "one": Case(receivers=1, multicast=False),
     "step": Case(kbps=1000, step_kbps=150),
     "two": Case(kbps=600, senders=2, receivers=2),
+    "broadcast": Case(broadcast=True),
     "clean": Case(kbps=100_000, loss=0),
 } | RADIOS
 

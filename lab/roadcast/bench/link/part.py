@@ -81,12 +81,13 @@ def _against_peer(case: Case, agreement: float | None, peer: X265Peer | None, ro
             Check("live agreement", agreement, detail="the peer needs --detector, and clips with vehicles")
         ]
     checks = []
-    for kbps in (case.kbps, _PEERS_KBPS)[: 1 + (case == _HEADLINE)]:
-        for repair, which in ((False, "peer"), (True, "peer_with_repair")):
+    wider_kbps = [2 * case.kbps] if case.broadcast else [_PEERS_KBPS] * (case == _HEADLINE)
+    for kbps in (case.kbps, *wider_kbps):
+        for repair, which in ((False, "peer"), (True, "peer_with_repair"))[: 2 - case.broadcast]:
             best = peer.best(replace(case, kbps=kbps), repair=repair)
             row.setdefault(which, best.agreement)
             coded_kbps, key_interval, packet_bytes, parity_share = best.settings
-            detail = f"x265 at {coded_kbps} kbit/s, a key frame in {key_interval}, packets of "
+            detail = f"x265 at {coded_kbps} kbit/s, a refresh every {key_interval} frames, packets of "
             detail += f"{packet_bytes} bytes, {parity_share:.0%} parity: {best.on_time:.1%} on time"
             what = f"live agreement, against the {which.replace('_', ' ')} at {kbps:g} kbit/s"
             checks.append(Check(what, agreement, at_least=best.agreement, detail=detail))
@@ -96,7 +97,15 @@ def _against_peer(case: Case, agreement: float | None, peer: X265Peer | None, ro
 def _checks(case: Case, trace: RunRecord, pairs: Sequence[Pair], row: Row) -> list[Check]:
     checks = []
     troubled = case.grant_ms or case.beacon_ms or case.odd or case.visited
-    if least := 99 if case in _ALL_ON_TIME else 97 if troubled else 95 if case.ration_ms else 0:
+    if (
+        least := 99
+        if case in _ALL_ON_TIME
+        else 97
+        if troubled
+        else 95
+        if case.ration_ms or case.broadcast
+        else 0
+    ):
         checks.append(
             Check("on time", 100 * figures.on_time(pairs), "%", at_least=least, detail=f"of {len(pairs)}")
         )

@@ -53,7 +53,11 @@ class X265Peer:
         self._coded, self._found = cache(self._coded_once), cache(self._found_once)
 
     def best(self, case: Case, *, repair: bool) -> PeerResult:
-        """With `repair`, lost packets are sent again on request, and only the first frame is a key frame."""
+        """With `repair`, lost packets are sent again on request, and only the first frame is a key frame.
+
+        For a broadcast, waves of intra refresh take the place of key frames. That peer is flattered: after a
+        loss it has a clean picture as soon as the next wave starts.
+        """
         key = f"{self._key} {self._scorer.key} {case.name} {repair}"
         agreement, on_time, settings = json.loads(
             self._results.get(key, lambda: json.dumps(self._search(case, repair)).encode())
@@ -63,6 +67,7 @@ class X265Peer:
     def _search(self, case: Case, repair: bool) -> PeerResult:
         """Climbs through bit rates and key intervals, which are slow to try, with every packing of each."""
         intervals = (len(self._playlist),) if repair else _KEY_INTERVALS
+        intervals = tuple(each for each in intervals if each <= FPS or not case.broadcast)
         packings = list(product(_PACKET_BYTES, _PARITY_SHARES_WITH_REPAIR if repair else _PARITY_SHARES))
 
         @cache
@@ -80,7 +85,7 @@ class X265Peer:
             here = best
 
     def _play(self, case: Case, settings: PeerSettings, repair: bool, searching: bool) -> PeerResult:
-        coding, packing = settings[:2], Packing(*settings[2:], repair)
+        coding, packing = (*settings[:2], case.broadcast), Packing(*settings[2:], repair)
         sizes, found = list(map(len, self._coded(*coding))), self._found(*coding, searching)
         held: Counter[tuple[int, int]] = Counter()
         for seed in _SEARCH_SEEDS if searching else _SCORED_SEEDS:
@@ -94,23 +99,27 @@ class X265Peer:
         on_time = sum(count for (number, shown), count in held.items() if shown == number) / held.total()
         return PeerResult(self._scorer.agreement(scored) or 0.0, on_time, settings)
 
-    def _coded_once(self, kbps: int, key_interval: int) -> list[bytes]:
+    def _coded_once(self, kbps: int, key_interval: int, refresh: bool) -> list[bytes]:
         def code() -> bytes:
             rate = f"bitrate={kbps}:vbv-maxrate={kbps}:vbv-bufsize={max(round(kbps * _BUFFER_S), 1)}"
-            keys = f"keyint={key_interval}:min-keyint={key_interval}:scenecut=0"
+            keys = (
+                f"keyint={key_interval}:min-keyint={key_interval}:scenecut=0" + ":intra-refresh=1" * refresh
+            )
             half = shrink(self._frames[0]).shape[1::-1]
             encoder = X265Encoder(half[0], half[1], "zerolatency", f"{rate}:{keys}:psy-rd=0:aq-mode=0")
             coded = [encoder.encode(shrink(self._frames[index])).hex() for index in self._playlist]
             return json.dumps(coded).encode()
 
-        coded = json.loads(self._results.get(f"{self._key} {kbps} {key_interval}", code))
+        coded = json.loads(
+            self._results.get(f"{self._key} {kbps} {key_interval}" + " refresh" * refresh, code)
+        )
         return list(map(bytes.fromhex, coded))
 
-    def _found_once(self, kbps: int, key_interval: int, sampled: bool) -> dict[int, bytes]:
+    def _found_once(self, kbps: int, key_interval: int, refresh: bool, sampled: bool) -> dict[int, bytes]:
         """By place in the playlist, what the detector finds in the picture."""
         height, width = self._frames[0].shape[:2]
         decoder, found = X265Decoder(), {}
-        for number, data in enumerate(self._coded(kbps, key_interval)):
+        for number, data in enumerate(self._coded(kbps, key_interval, refresh)):
             picture = decoder.decode(data, (width + 1) // 2, (height + 1) // 2)
             if not sampled or number % _SAMPLE_PERIOD in _SAMPLED:
                 found[number] = self._scorer.detect(for_detector(enlarge(picture, width, height)))

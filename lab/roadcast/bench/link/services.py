@@ -158,6 +158,8 @@ class _Run:
             "multicast": _GROUP if self._case.multicast and self._case.datagrams else None,
             "no-datagrams": None if self._case.datagrams else True,
         }
+        if (case := self._case).broadcast:
+            options |= {"broadcast": True, "max-kbps": case.kbps, "broadcast-loss": case.loss}
         process: Process = await self._start(
             "sender",
             host,
@@ -166,7 +168,8 @@ class _Run:
         return Process(process.pid, f"{host.address}:{_port(process)}", process.http)
 
     async def _receiver(self, host: Host, sender: Process) -> Process:
-        options = {"sender": sender.address, "detector": "none", "name": f"car-{host.address}"}
+        source = {"group": _GROUP} if self._case.broadcast else {"sender": sender.address}
+        options = source | {"detector": "none", "name": f"car-{host.address}"}
         files = self._files(
             ca="ca.pem",
             token_file="receiver.token",
@@ -184,7 +187,7 @@ class _Run:
             self._credentials("publisher"),
             spec.frames,
             spec.playlist,
-            self._case.receivers,
+            0 if self._case.broadcast else self._case.receivers,
             1 / FPS,
         )
         return await self._stack.enter_async_context(_agent(host, job))
