@@ -1,10 +1,13 @@
 """The layers after the sixteenth, which restore full-size detail."""
 
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
 
 from roadcast.codec import MAX_DEPTH, Codec, read_stream
+from roadcast.codec.intra import still
 from roadcast.codec.profile import SHIPPED_MODEL
 
 
@@ -53,6 +56,14 @@ def test_a_video_stays_sharp_when_references_are_cut_to_any_depth(codec, small_p
         data = encoder.encode_from(reference, rgb, MAX_DEPTH)
         assert cv2.PSNR(rgb, decoder.decode(data)) > 36
         reference = data[: read_stream(data).layer_ends[kept - 1]]
+
+
+def test_an_encoder_decodes_a_detailed_still_once(codec, small_print):
+    encoder = codec.video_encoder()
+    with mock.patch.object(still, "decode", wraps=still.decode) as decode:
+        encoder.encode(small_print, 18)
+        assert read_stream(encoder.encode(small_print, 4)).header.predicted
+    assert decode.call_count == 1
 
 
 def test_a_model_without_them_stops_at_depth_16(tmp_path, small_print):

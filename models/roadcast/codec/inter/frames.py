@@ -41,10 +41,13 @@ class Frame(ABC):
 
 
 class Still(Frame):
-    def __init__(self, model: Model, stream: Stream, detailed: Callable[[], Rgb] | None = None) -> None:
-        """An encoder gives a quicker way to the `detailed` picture."""
-        super().__init__(model, stream)
-        self._to_detailed = detailed
+    _to_detailed: Callable[[], Rgb] | None = None
+
+    def with_detail(self, stream: Stream, detailed: Callable[[], Rgb] | None) -> "Still":
+        """For an encoder that has added layers of detail, and has a quicker way to the `detailed` picture."""
+        deeper = Still(self.model, stream)
+        deeper.base, deeper._to_detailed = self.base, detailed
+        return deeper
 
     def cut(self, depth: int) -> "Still":
         return Still(self.model, self.stream.cut(depth))

@@ -162,7 +162,10 @@ class PredictedFrame(Frame):
         return post_filter.features(self.picture, start.picture, start.vectors, start.levels, self.step)
 
     def shown(self) -> Rgb:
-        """Depth 1 is what a busy processor falls back on, so it goes without the post-filter's time."""
+        """Depth 1 is what a busy processor falls back on, so it goes without the post-filter.
+
+        There the filter gains 0.1 dB, and takes about as long as the rest of decoding.
+        """
         network = self.model.variant_for(self.stream.header).post_filter
         if network is None or self.stream.depth == 1:
             return self.full_size()

@@ -94,7 +94,7 @@ def _encode_still(frame: PreparedFrame) -> Encoded:
     result = Still(frame.model, read_stream(data))
     if detail.is_wanted(frame, result.stream):
         data, detailed = detail.encode(frame, result.stream, result.full_size())
-        result = Still(frame.model, read_stream(data), detailed)
+        result = result.with_detail(read_stream(data), detailed)
     notes = Notes(result.stream.depth, complexity, Persistence(grey(frame.halved)))
     return Encoded(data, result, notes, Track(frame.road_users, is_moved=False))
 
