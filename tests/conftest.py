@@ -1,5 +1,6 @@
 import os
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,12 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs the data folder ../shared")
     return SHARED
+
+
+@pytest.fixture
+def loopback_group(monkeypatch):
+    """A multicast group that is joined on no interface but loopback."""
+    monkeypatch.setattr("roadcast.transport.group_sockets.multicast_hosts", list)
+    with socket.socket(type=socket.SOCK_DGRAM) as free:
+        free.bind(("127.0.0.1", 0))
+        return "239.255.82.67", free.getsockname()[1]

@@ -18,7 +18,8 @@ from roadcast.live import Controls, Fleet, live_page
 from roadcast.perception import Detector
 from roadcast.radio import SCENARIOS, Link
 from roadcast.service.access import Access
-from roadcast.service.sender import Settings
+from roadcast.service.receiver.group import GroupSettings
+from roadcast.service.sender import Datagrams, Settings
 from roadcast.service.tasks import alongside
 from roadcast.service.web import serving
 from tests.live.browser import CHROMIUM, OTHER_SITE, chromium
@@ -376,3 +377,29 @@ async def test_nothing_is_cut_or_covered(width, tmp_path):
         2
     )
     assert overlap.sum() == len(labels)
+
+
+async def test_senders_nearby_come_and_go_on_a_page_that_has_no_sender_of_its_own(loopback_group):
+    async with rig() as services, chromium() as browser:
+        car = await services.receiver([], group=GroupSettings(loopback_group), wait=False)
+        async with live_page(Fleet("127.0.0.1:1", [car.address]), "127.0.0.1:0", Access()) as url:
+            page, faults = await new_page(browser), []
+            page.on("pageerror", lambda error: faults.append(error))
+            await page.goto(url)
+            await expect(page.locator("#state")).to_have_text("0 senders near")
+            van = await services.sender(name=NAME, datagrams=Datagrams(group=loopback_group))
+            mast = await services.sender(
+                settings=Settings(deadline_ms=ROOMY_MS, max_kbps=2000),
+                name="mast",
+                datagrams=Datagrams(group=loopback_group, broadcast_loss=0.05),
+            )
+            async with alongside(camera(van), camera(mast)):
+                await expect(page.locator("#nearby .picture > img")).to_have_count(2)
+                await expect(page.locator("#nearby figure h2")).to_have_text([NAME, "mast"])
+                await expect(page.locator("#nearby figure").last).to_contain_text("Latencyunknown")
+                await expect(page.locator("#tiles")).to_be_hidden()
+                await van.stop()
+                await expect(page.locator("#nearby figure h2")).to_have_text(["mast"])
+                await expect(page.locator("#nearby > p")).to_contain_text(NAME)
+                await expect(page.locator("#state")).to_have_text("1 sender near")
+            assert not faults

@@ -161,10 +161,12 @@ async def pass_a_roadside_sender(folder):
         passing_s = min(each.in_range() for each in outsiders)
         while len(joined := parked.of("roadside", passing_s)) < len(FRAMES):
             told = await pass_by()
+            await until(lambda: len(parked.of("roadside", passing_s)) >= 10 * len(waits_s))  # a pass in 2 s
         return told | {
             "waits_s": [round(each, 2) for each in waits_s],
             "loss_db": fmean(each.psnr for each in alone)
             - fmean(each.psnr for each in joined[: len(FRAMES)]),
+            "predicted": all(each.picture.predicted for each in joined),
             "senders": {each.name: {one.picture.sender for one in each.seen} for each in everyone[1:]},
             "distrusted": parked.causes("sender not trusted"),
             "refused": [each.causes("not subscribed") for each in outsiders],

@@ -22,7 +22,7 @@ def drive(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_vehicles_find_each_other_with_only_the_group_and_their_certificates(drive):
-    """Run with -s to see the times, which depend on the machine."""
+    """Run with -s to see the figures, which depend on the machine."""
     told = drive("pass_a_roadside_sender")
     print(f"first pictures after {told['waits_s']} s, and {told['loss_db']:.2f} dB lost")
     (neighbour,) = told["nearby"]
@@ -44,7 +44,7 @@ def test_vehicles_find_each_other_with_only_the_group_and_their_certificates(dri
         "its certificate, of 'vehicle:thief', has been revoked",
     ]
     assert all(told["refused"]), "both outsiders called, and were turned away"
-    assert told["loss_db"] < 1
+    assert told["predicted"], "a newcomer must not cost the others a still"
 
 
 @pytest.mark.slow

@@ -413,11 +413,14 @@ class SenderStatus(google.protobuf.message.Message):
     ALL_FIELD_NUMBER: builtins.int
     RECEIVERS_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
+    BROADCAST_FIELD_NUMBER: builtins.int
     session: builtins.int
     link: builtins.str
     provider: builtins.str
     frames_published: builtins.int
     name: builtins.str
+    broadcast: builtins.bool
+    """It also sends to listeners, who are in none of these counts."""
     @property
     def settings(self) -> global___SenderSettings: ...
     @property
@@ -440,9 +443,10 @@ class SenderStatus(google.protobuf.message.Message):
         all: global___Tally | None = ...,
         receivers: collections.abc.Iterable[global___Subscriber] | None = ...,
         name: builtins.str = ...,
+        broadcast: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["all", b"all", "covered", b"covered", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["all", b"all", "covered", b"covered", "frames_published", b"frames_published", "link", b"link", "name", b"name", "provider", b"provider", "receivers", b"receivers", "session", b"session", "settings", b"settings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all", b"all", "broadcast", b"broadcast", "covered", b"covered", "frames_published", b"frames_published", "link", b"link", "name", b"name", "provider", b"provider", "receivers", b"receivers", "session", b"session", "settings", b"settings"]) -> None: ...
 
 global___SenderStatus = SenderStatus
 

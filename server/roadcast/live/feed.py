@@ -10,11 +10,9 @@ from roadcast.backports import TaskGroup, timeout
 from roadcast.client import AsyncClient, RoadcastError
 from roadcast.client.watches import Watch
 from roadcast.live.fleet import Fleet
-from roadcast.live.snapshot import Json, Snapshot, Tile
+from roadcast.live.snapshot import MAX_TILES, Json, Snapshot, Tile
 
 T = TypeVar("T")
-MAX_TILES = 12
-"""Each costs its receiver a JPEG a frame, and more would not fit a screen."""
 _LINGER_S = 3.0
 """The services are let go this long after the last request, which is longer than a reload takes."""
 _ANSWER_S = 0.5
@@ -92,7 +90,10 @@ class Feed:
             async for picture in pictures:
                 self._snapshot.show(tile, picture)
                 self._changed.set()
-                await _next(self._delivered, _MAX_PICTURE_WAIT_S)  # the JPEG is then made between deadlines
+                if not getattr(tile.status, "group", ""):  # strangers' frames keep no rhythm with ours
+                    await _next(
+                        self._delivered, _MAX_PICTURE_WAIT_S
+                    )  # the JPEG is then made between deadlines
 
 
 async def _repeat(tile: Tile[Any], kind: str, call: Callable[[], Awaitable[object]]) -> None:

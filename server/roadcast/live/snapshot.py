@@ -17,6 +17,8 @@ from roadcast.v1 import receiver_pb2, sender_pb2
 Json = dict[str, Any]
 S = TypeVar("S", sender_pb2.SenderStatus, receiver_pb2.ReceiverStatus)
 
+MAX_TILES = 12
+"""Of receivers, and of senders nearby. Each costs a JPEG a frame, and more would not fit a screen."""
 WINDOW_S = 5.0
 """The page's figures cover this long: enough frames for a share, and short enough to follow a slider."""
 _QUIET_S = 3.0
@@ -33,6 +35,7 @@ _PICTURE_FIELDS = (
     "latency_ms",
     "deadline_ms",
     "detect_ms",
+    "age_unknown",
 )
 
 
@@ -75,11 +78,19 @@ class Snapshot:
     def clear(self) -> None:
         self.source: Tile[sender_pb2.SenderStatus] = Tile(self._sender_address, "Camera")
         self.receivers: dict[str, Tile[receiver_pb2.ReceiverStatus]] = {}
+        self._nearby: dict[str, Tile[Any]] = {}
+        """By name, the senders that the receivers have found, and the pictures of each."""
         self._frames: deque[tuple[int, float, Json]] = deque(maxlen=_KEPT_FRAMES)
 
     def show(self, tile: Tile[Any], picture: Picture) -> None:
-        if tile is not self.source and (sender := self.source.status) and sender.session != picture.session:
-            return  # it is from another of the receiver's senders
+        sender = self.source.status
+        if tile is not self.source and not (sender and sender.session == picture.session):
+            if picture.sender in (neighbours := self._neighbours()):
+                if neighbours[picture.sender][0] is not tile:
+                    return
+                tile = self._nearby.setdefault(picture.sender, Tile(picture.sender, picture.sender))
+            elif sender:
+                return  # it is from another of the receiver's senders
         self.sequence += 1
         tile.pictures.pop(picture.stream, None)
         tile.pictures[picture.stream] = self.sequence, picture
@@ -107,7 +118,10 @@ class Snapshot:
             "publishing": publishing,
             "sender": status and self._sender(status),
             "source": _tile(self.source, after, stream),
-            "receivers": [self._receiver(tile, after, stream) for tile in self.receivers.values()],
+            "receivers": [
+                self._receiver(tile, after, stream) for tile in self.receivers.values() if self._follows(tile)
+            ],
+            "nearby": self._nearby_tiles(after),
             "frames": [
                 {**frame, "ago_s": now_s - time_s}
                 for sequence, time_s, frame in self._frames
@@ -120,10 +134,48 @@ class Snapshot:
             "link": status.link,
             "policy": status.settings.policy,
             "receivers": len(status.receivers),
+            "broadcast": status.broadcast,
             "deadline_ms": status.settings.deadline_ms,
             "flows": status.settings.flows or None,
             "path": self._path({each.name for each in status.receivers}),
         }
+
+    def _follows(self, tile: Tile[receiver_pb2.ReceiverStatus]) -> bool:
+        """One that finds its own senders is not expected to have the page's among them."""
+        status, sender = tile.status, self.source.status
+        if status and status.group:
+            return sender is not None and any(each.name == sender.name for each in status.senders)
+        return True
+
+    def _neighbours(self) -> dict[str, tuple[Tile[Any], receiver_pb2.Neighbour]]:
+        """Each but the page's own sender, with the first receiver that takes its video, or else hears it."""
+        heard = [
+            (tile, each) for tile in self.receivers.values() if tile.status for each in tile.status.nearby
+        ]
+        found: dict[str, tuple[Tile[Any], receiver_pb2.Neighbour]] = {}
+        for tile, each in sorted(heard, key=lambda pair: not pair[1].taken):
+            if not (self.source.status and self.source.status.name == each.name):
+                found.setdefault(each.name, (tile, each))
+        return found
+
+    def _nearby_tiles(self, after: int) -> list[Json] | None:
+        """None unless a receiver has a group. Of a sender's streams, each tile shows the first."""
+        if not any(tile.status and tile.status.group for tile in self.receivers.values()):
+            return None
+        neighbours = self._neighbours()
+        self._nearby = {name: self._nearby.get(name) or Tile(name, name) for name in neighbours}
+        return [
+            _tile(
+                tile := self._nearby[name], after, min(tile.pictures.keys() & set(each.streams), default="")
+            )
+            | {
+                "problem": each.problem,
+                "distance_m": _optional(each, "distance_m"),
+                "streams": list(each.streams),
+                "broadcast": each.broadcast,
+            }
+            for name, (_, each) in list(neighbours.items())[:MAX_TILES]
+        ]
 
     def _receiver(self, tile: Tile[receiver_pb2.ReceiverStatus], after: int, stream: str) -> Json:
         starved = self._is_starved(tile, stream)

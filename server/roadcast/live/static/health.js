@@ -46,10 +46,13 @@ function missCauses(frames) {
 }
 
 // `recent` are the frames of the last few seconds, and `quietMs` the time since the last one.
-export function health({ source, sender, receivers, stream, publishing }, recent, quietMs) {
+export function health({ source, sender, receivers, nearby, stream, publishing }, recent, quietMs) {
+  if (nearby && !source.refused && !sender?.receivers && !sender?.broadcast) {
+    return { label: `${plural(nearby.length, "sender")} near`, cause: source.problem, outage: true };
+  }
   if (source.problem) return outage(source.refused ? "Not allowed" : "No sender", source.problem);
   if (!sender) return waiting("Connecting", "");
-  if (!sender.receivers) return outage("No receivers", "No receiver is subscribed to the sender.");
+  if (!sender.receivers && !sender.broadcast) return outage("No receivers", "No receiver is subscribed to the sender.");
   if (quietMs > QUIET_MS || !recent.length) {
     const since = Number.isFinite(quietMs) ? `for ${fixed(quietMs / 1000, " s")}` : "since this page opened";
     const others = publishing.filter((name) => name !== stream);
@@ -67,6 +70,7 @@ export function health({ source, sender, receivers, stream, publishing }, recent
     const cause = `${away.length} of ${plural(receivers.length, "receiver")} cannot be shown: ${away.map((each) => each.name).join(", ")}.`;
     return { label: "Degraded", cause, tone: "late" };
   }
+  if (!sender.receivers) return { label: "Broadcasting", cause: "" };
   const met = total(recent, "on_time");
   if (met < 0.9 * (met + total(recent, "late") + total(recent, "dropped"))) {
     return { label: "Late", cause: missCauses(recent), tone: "late" };

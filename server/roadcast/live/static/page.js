@@ -38,6 +38,7 @@ async function show(news, asked) {
   const recent = state.outage ? [] : frames.filter(isRecent);
 
   $("main").hidden = false;
+  $("main").classList.toggle("only-nearby", Boolean(news.nearby && !news.sender));
   $("#sign-out").hidden = !token.get();
   $("#cameras").hidden = news.streams.length < 2;
   setOptions(cameras, news.streams.map((name) => [name, name]));

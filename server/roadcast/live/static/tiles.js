@@ -1,8 +1,8 @@
-// The source and each receiver: a picture, its boxes and its figures.
+// The source, each receiver and each sender nearby: a picture, its boxes and its figures.
 import { QUIET_MS } from "./health.js";
 import { $, bytes, element, fixed, grade, percent, sentence } from "./text.js";
 
-const tiles = new Map();
+const tiles = new Map(), neighbours = new Map();
 // Kept through an outage, so that the tiles keep their columns.
 let link = "emulated";
 
@@ -97,6 +97,12 @@ function sourceFigures(picture) {
   ];
 }
 
+const latency = (picture) => [
+  "Latency",
+  picture?.age_unknown ? "unknown" : fixed(picture?.latency_ms, " ms"),
+  picture?.latency_ms > picture?.deadline_ms ? "late" : "",
+];
+
 function receiverFigures(picture, { name, problem, path }, frames) {
   if (problem) picture = path = null;
   const results = problem ? [] : resultsOf(name, frames);
@@ -110,33 +116,56 @@ function receiverFigures(picture, { name, problem, path }, frames) {
     ...channel,
     ["Depth", fixed(picture?.depth)],
     ["Size", bytes(picture?.size_bytes)],
-    ["Latency", fixed(picture?.latency_ms, " ms"), picture?.latency_ms > picture?.deadline_ms ? "late" : ""],
+    latency(picture),
     ["On time", percent(met, results.length), grade(met, results.length)],
   ];
 }
 
-export async function showTiles({ source, sender, receivers, frames: latest }, frames) {
-  link = sender?.link ?? link;
-  const wanted = new Map([["", source], ...receivers.map((each) => [each.address, each])]);
-  for (const [address, tile] of tiles) {
-    if (wanted.has(address)) continue;
-    tiles.delete(address);
+function neighbourFigures(picture, { distance_m, streams, broadcast }) {
+  return [
+    ["Distance", fixed(distance_m, " m")],
+    ["Cameras", fixed(streams.length)],
+    ["Sent by", broadcast ? "broadcast" : "subscription"],
+    latency(picture),
+  ];
+}
+
+// Makes `shown` hold a tile for each of `wanted`. A tile keeps its place for as long as it is wanted.
+async function arrange(shown, parent, wanted, latest, figuresOf) {
+  for (const [key, tile] of shown) {
+    if (wanted.has(key)) continue;
+    shown.delete(key);
     tile.node.remove();
   }
   await Promise.all(
-    [...wanted].map(async ([address, news]) => {
-      if (!tiles.has(address)) $("#tiles").append(tiles.set(address, new Tile()).get(address).node);
-      const tile = tiles.get(address);
+    [...wanted].map(async ([key, news]) => {
+      if (!shown.has(key)) parent.append(shown.set(key, new Tile()).get(key).node);
+      const tile = shown.get(key);
       await tile.update(news, latest);
-      tile.list(address ? receiverFigures(tile.picture, news, frames) : sourceFigures(tile.picture));
+      tile.list(figuresOf(tile.picture, news, key));
       tile.notice();
     }),
   );
 }
 
-export function clearTiles() {
-  tiles.clear();
-  $("#tiles").replaceChildren();
+export async function showTiles({ source, sender, receivers, nearby, frames: latest }, frames) {
+  link = sender?.link ?? link;
+  const wanted = new Map([["", source], ...receivers.map((each) => [each.address, each])]);
+  const figuresOf = (picture, news, address) => (address ? receiverFigures(picture, news, frames) : sourceFigures(picture));
+  await arrange(tiles, $("#tiles"), wanted, latest, figuresOf);
+
+  const near = new Map(nearby?.map((each) => [each.name, each]));
+  const gone = [...neighbours.keys()].filter((name) => !near.has(name));
+  if (gone.length) $("#nearby > p").textContent = `Gone at ${new Date().toLocaleTimeString()}: ${gone.join(", ")}`;
+  $("#nearby").hidden = !nearby;
+  await arrange(neighbours, $("#nearby > div"), near, [], neighbourFigures);
 }
 
-setInterval(() => tiles.forEach((tile) => tile.notice()), 1000);
+export function clearTiles() {
+  for (const shown of [tiles, neighbours]) {
+    shown.forEach((tile) => tile.node.remove());
+    shown.clear();
+  }
+}
+
+setInterval(() => [...tiles.values(), ...neighbours.values()].forEach((tile) => tile.notice()), 1000);

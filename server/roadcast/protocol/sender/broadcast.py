@@ -38,8 +38,8 @@ so a listener that misses one still has a picture within a second."""
 _DELAY_MS = 10.0
 """Assumed, as nothing measures it. It is more than one hop of a vehicle's radio usually takes."""
 _PRICES = Prices(base=12.0, rest=0.0)
-"""A lost frame costs the frames up to the next welcome, and then a second or so of detail: about twelve frames
-in all. A frame is signed whole, so it has one tier."""
+"""A lost frame costs the frames up to the next welcome, and then a second or so of detail: about twelve
+frames in all. A frame is signed whole, so it has one tier."""
 _SIZES = PacketSizes(
     IP_UDP_BYTES + ENVELOPE.size + downlink.SHARD_HEADER_BYTES - 1,
     (MAX_DATAGRAM_BYTES - ENVELOPE.size - downlink.LONGEST_SHARD_HEADER_BYTES) // 2 * 2,

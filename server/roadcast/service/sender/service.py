@@ -202,6 +202,7 @@ class Sender:
             covered=sender_pb2.Tally(**protocol.tracker.covered),
             all=sender_pb2.Tally(**protocol.tracker.all),
             receivers=receivers,
+            broadcast=self._datagrams.broadcast_loss is not None,
         )
 
     @allow(Role.VIEWER, Role.MONITOR)
