@@ -8,7 +8,7 @@ import pytest
 
 from roadcast.codec import Codec, MissingReferenceError, read_stream
 from roadcast.codec.sizes import FRAMES_HELD
-from roadcast.radio.references import MOST_PREDICTED, Reference, References
+from roadcast.protocol.references import MOST_PREDICTED, Reference, References
 
 
 def play(frames, depth_for, covered="ab", uncovered="", lag=0):
@@ -16,7 +16,8 @@ def play(frames, depth_for, covered="ab", uncovered="", lag=0):
     references, chosen, shown = References(FRAMES_HELD), [], defaultdict(dict)
     for frame in range(frames):
         audience = covered(frame) if callable(covered) else covered
-        reference = references.choose(audience, uncovered, frame * 100)
+        reference, welcome = references.choose(audience, uncovered, frame * 100)
+        reference = None if welcome else reference
         references.sent(frame, reference, audience, frame * 100)
         chosen.append(reference)
         for name in audience + uncovered:
@@ -80,10 +81,19 @@ def test_a_receiver_that_lacks_what_it_acknowledged_loses_its_say():
         references.acknowledge(name, 0, depth)
     references.sent(1, Reference(0, 5), "a", 100)
     references.lacked_reference("b", 1)
-    assert references.choose("ab", "", 150) == (0, 2)
+    assert references.choose("ab", "", 150).reference == (0, 2)
     references.sent(2, Reference(0, 2), "ab", 200)
     references.lacked_reference("b", 2)
-    assert references.choose("ab", "", 250) == (0, 5)
+    assert references.choose("ab", "", 250).reference == (0, 5)
+
+
+def test_a_newcomer_gets_a_welcome_and_a_recording_a_still():
+    references = References(FRAMES_HELD)
+    references.sent(0, None, "a", 0)
+    references.acknowledge("a", 0, 3)
+    assert references.choose("an", "", 300) == ((0, 3), True)
+    references.still_wanted = True
+    assert references.choose("an", "", 300) == (None, False)
 
 
 def cut(data, depth):
@@ -106,7 +116,8 @@ def test_every_picture_shown_is_one_that_the_sender_could_compute(seed):
             if len(decoders) > 4:
                 del decoders[min(decoders)]
         names = rng.permutation(list(decoders)).tolist()
-        reference = references.choose(names[1:], names[:1], frame * 100)
+        reference, welcome = references.choose(names[1:], names[:1], frame * 100)
+        reference = None if welcome else reference
         view = scene[:, frame : frame + 160].copy()
         earlier = reference and cut(streams[reference.frame], reference.depth)
         data = encoder.encode_from(earlier, view if frame < 30 else 255 - view[::-1], 3, focus=False)

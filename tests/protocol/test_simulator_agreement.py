@@ -9,8 +9,9 @@ import pytest
 from roadcast.bench.simulated.nodes import MODEL, PROFILE, ReceiverNode, SenderNode
 from roadcast.bench.simulated.world import World
 from roadcast.protocol.costs import CodingCosts
+from roadcast.protocol.processing import ProcessingTime, ProcessingTimeEstimator
 from roadcast.protocol.sender.settings import Settings
-from roadcast.radio import Link, Policy, ProcessingTime, ProcessingTimeEstimator, Scenario
+from roadcast.radio import Link, Policy, Scenario
 from roadcast.simulation.codecs import profiled_codec
 from roadcast.simulation.engine import simulate
 from roadcast.simulation.settings import SimulationSettings

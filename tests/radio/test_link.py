@@ -6,16 +6,8 @@ import numpy as np
 import pytest
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.radio import (
-    Conditions,
-    Group,
-    Link,
-    Menu,
-    Policy,
-    ProcessingTime,
-    ProcessingTimeEstimator,
-    decode_step,
-)
+from roadcast.protocol.processing import ProcessingTime, ProcessingTimeEstimator, decode_step
+from roadcast.radio import Conditions, Group, Link, Menu, Policy
 from roadcast.radio.mcs import MCS_TABLE, normal_tail
 
 

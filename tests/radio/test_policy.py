@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.radio import SCENARIOS, Backlog, Conditions, Group, Link, Menu, Policy, ProcessingTime
+from roadcast.radio import SCENARIOS, Backlog, Conditions, Group, Link, Menu, Policy
 
 LINK, RELIABLE = Link(), Policy()
-STEADY = ProcessingTime(1, 0)
 
 
 def group_of(*sinr_db):
@@ -29,8 +28,6 @@ def middling(**changes):
         {"spent_ms": 50},
         {"backlog": Backlog(30, 70)},
         {"backlog": Backlog(recent=((20, 25), (50, 25)))},
-        {"encode": ProcessingTime(4, 0.1)},
-        {"decode": ProcessingTime(4, 0.1)},
     ],
     ids=str,
 )
@@ -38,7 +35,7 @@ def test_worse_conditions_lower_the_depth(menu, policy, worse):
     assert policy.plan(LINK, menu, middling(**worse)).depth < policy.plan(LINK, menu, middling()).depth
 
 
-@pytest.mark.parametrize("worse", [{"decode": ProcessingTime(1, 0.6)}, {"streams": 3}], ids=str)
+@pytest.mark.parametrize("worse", [{"reserve_ms": np.full(16, 50.0)}, {"streams": 3}], ids=str)
 def test_reliable_allows_for_an_erratic_host_and_other_streams(menu, worse):
     assert RELIABLE.plan(LINK, menu, middling(**worse)).depth < RELIABLE.plan(LINK, menu, middling()).depth
 
@@ -124,7 +121,7 @@ def test_without_layers_the_best_safe_option_is_sent_whole():
 
 
 def test_direct_link_sends_everything_at_the_group_rate(menu):
-    plan = RELIABLE.plan(Link(direct=True), menu, middling(decode=STEADY))
+    plan = RELIABLE.plan(Link(direct=True), menu, middling())
     assert set(plan.mcs) == {LINK.mcs_for(10)}
     assert plan.chance == 1
 
@@ -149,18 +146,3 @@ def test_any_conditions_give_a_sound_plan(menu):
             assert 1 <= plan.depth <= plan.sent_depth == len(plan.layers)
             assert 0 <= plan.chance <= 1
             assert 0 < plan.expected_latency_ms < math.inf
-
-
-def test_a_first_layer_is_cut_only_where_that_saves_receivers(menu):
-    def plan(*sinr_db, offered=menu, policy=RELIABLE):
-        return policy.plan(LINK, offered, Conditions(group_of(*sinr_db), flows=10, deadline_ms=100))
-
-    faded = plan(-4, 5, 12)
-    assert faded.size_bytes == faded.max_bytes < 700
-    assert faded.chance > 0.9 and "cut to" in faded.reason
-    assert plan(3, 5, 12).max_bytes is None
-    assert plan(-30, 5, 12).max_bytes is None
-    assert plan(-4, 5, 12, policy=Policy("paper")).max_bytes is None
-    assert plan(-4, 5, 12, offered=menu.encoded(1, [faded.max_bytes])).max_bytes is None
-    assert plan(0, 5, 12).max_bytes is None
-    assert plan(0, 5, 12, offered=menu.encoded(2, [3000, 6000])).max_bytes <= 1400

@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 
 from roadcast.codec.profile import DepthProfile
-from roadcast.radio import (
-    SCENARIOS,
-    Link,
-    Policy,
-    ProcessingTime,
-    Scenario,
-    Trace,
-)
+from roadcast.protocol.processing import ProcessingTime
+from roadcast.radio import SCENARIOS, Link, Policy, Scenario, Trace
 from roadcast.scenarios.traces import read_trace
 from roadcast.simulation.codecs import load_codec, paper_codec, profiled_codec
 from roadcast.simulation.estimates import quantile, ratio, share

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 from roadcast.cli.simulate import app
 from roadcast.media.video import VideoWriter
-from roadcast.radio import SCENARIOS, Link, Policy, ProcessingTime, Scenario
+from roadcast.protocol.processing import ProcessingTime
+from roadcast.radio import SCENARIOS, Link, Policy, Scenario
 from roadcast.simulation.clips import read_clips, write_clips
 from roadcast.simulation.engine import simulate
 from roadcast.simulation.measures import measure

@@ -9,14 +9,25 @@ from typing_extensions import Self
 
 from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
+from roadcast.protocol.references import Reference, References
 from roadcast.radio.arrival import Floats, Integers
-from roadcast.radio.references import Reference, References
 from roadcast.simulation.codecs import Camera, FrameCosts
 
 _MEASURED_INTERVAL_MS = 100.0
 """The clips were coded at ten frames a second."""
 _UNCOVERED_KEY_GAP_MS = 1000.0
 """An uncovered receiver, too, earns a key frame after this long, as it earns a still from roadcast."""
+_SWEEP_FRAMES, _QUICK_SHARE, _FINE_FRAMES, _FINE_SHARE = 8, 0.38, 40, 0.15
+"""A welcome and its quick sweep take the first share of so many frames' bytes, and the fine sweep the second
+share. The frames of the fine sweep are a guess."""
+
+
+def newcomer_share(frames: Floats) -> Floats:
+    """What a receiver has of the others' quality, so many frames after it started from a welcome.
+
+    It is not measured, so it is taken to start from nearly nothing.
+    """
+    return np.minimum((frames + 1) / _SWEEP_FRAMES, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,20 +93,23 @@ class _RoadcastCamera(Camera):
         self._footage, self._start = footage, int(start * len(footage.still_factors))
         self._references = References(FRAMES_HELD)
         self._sent: dict[int, tuple[float, Floats]] = {}
-        self._sizes = SizeForecast()
+        self._sizes, self._welcome_step = SizeForecast(), -math.inf
 
     def offer(self, step: int, covered: Integers, uncovered: Integers, now_ms: float) -> FrameCosts:
         drawn, prediction = next(self._drawn), self._footage.prediction
         position = (self._start + step) % len(self._footage.still_factors)
         self._covered, self._now_ms = covered.tolist(), now_ms
-        self._reference = reference = self._references.choose(self._covered, uncovered.tolist(), now_ms)
+        reference, self._welcome = self._references.choose(self._covered, uncovered.tolist(), now_ms)
+        self._reference, self._welcome_step = reference, step if self._welcome else self._welcome_step
         usual, sizes = drawn.forecast, drawn.actual.size_bytes
         factor, quality = self._footage.still_factors[position], usual.quality
         if prediction and reference:
             sent_ms, qualities = self._sent[reference.frame]
             growth, quality, slower = prediction.after(now_ms - sent_ms, qualities[reference.depth - 1])
             usual = replace(usual, encode_ms=usual.encode_ms * slower)
-            factor = growth * prediction.size_factors[position]
+            since = step - self._welcome_step
+            swept = _QUICK_SHARE if since < _SWEEP_FRAMES else _FINE_SHARE * (since < _FINE_FRAMES)
+            factor = growth * prediction.size_factors[position] / (1 - swept)
         elif prediction:
             quality, sizes = prediction.still_quality, sizes * prediction.still_sizes
             usual = replace(
@@ -107,13 +121,13 @@ class _RoadcastCamera(Camera):
             )
         actual = replace(usual, size_bytes=np.ceil(sizes * factor))
         self._usual, forecast = usual, self._sizes.applied(usual, reference is not None)
-        return FrameCosts(forecast, actual, drawn.encode_factor, quality, reference)
+        return FrameCosts(forecast, actual, drawn.encode_factor, quality, reference, self._welcome)
 
     def encoded(self, depth: int, layer_ends: Floats, max_bytes: int | None) -> None:
         self._sizes.learn(self._usual, self._reference is not None, depth, layer_ends.tolist(), max_bytes)
 
     def sent(self, step: int, quality: Floats) -> None:
-        self._references.sent(step, self._reference, self._covered, self._now_ms)
+        self._references.sent(step, None if self._welcome else self._reference, self._covered, self._now_ms)
         self._sent[step] = self._now_ms, quality
 
     def answered(self, step: int, layers: Integers, overdue: bool) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 from typing_extensions import Self
 
 from roadcast.codec.profile import SHIPPED_MODEL, DepthProfile, Profile, read_profile
-from roadcast.radio import Menu, ProcessingTime
+from roadcast.protocol.processing import ProcessingTime
+from roadcast.protocol.references import Reference
+from roadcast.radio import Menu
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import check_range
-from roadcast.radio.references import Reference
 
 # Luo et al., arXiv 2610.10886, on an RTX 5080 laptop: network plus arithmetic coder, for each depth.
 _PAPER_ENCODE_DECODE_MS = {4: (119 + 16, 196 + 115), 8: (120 + 23, 195 + 205), 16: (120 + 36, 195 + 475)}
@@ -29,6 +30,7 @@ class FrameCosts(NamedTuple):
     """What each option really gives."""
     reference: Reference | None = None
     """By its step in the trial."""
+    welcome: bool = False
 
 
 class Camera:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadcast.codec.stream import LAYER_OVERHEAD_BYTES
+from roadcast.protocol.references import Reference
+from roadcast.protocol.sender import planner
 from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand
 from roadcast.protocol.sender.sidelink import SidelinkScheduler
 from roadcast.radio import Group, TransmissionPlan
@@ -14,13 +17,14 @@ from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import MCS_TABLE
 from roadcast.radio.menu import cut_quality
-from roadcast.radio.references import Reference
-from roadcast.simulation.codecs import Camera, draw_positive
+from roadcast.simulation.cameras import newcomer_share
+from roadcast.simulation.codecs import Camera, FrameCosts, draw_positive
 from roadcast.simulation.receivers import decode_frame, receive_block
 from roadcast.simulation.settings import SimulationSettings
 
 _NO_PICTURE = bytes(MAX_FRAME_BYTES)
 """Only sizes matter, so every frame is cut from these bytes."""
+_LEAST_LAYER_BYTES = LAYER_OVERHEAD_BYTES + 8
 _LATE_ANSWER_MS = 100.0
 """How long past its deadline a frame is still acknowledged. By then a newer frame has overtaken it."""
 
@@ -58,16 +62,33 @@ class _FrameInFlight:
     decode_ms: Floats
     quality: Floats
     reference: Reference | None
+    welcome: bool
     plan: TransmissionPlan
     whole_layers: Integers
     arrived_ms: Floats
     held: Integers
+    since_welcome: Floats
+    """For each receiver, by number: how many frames ago it started from a welcome, if it did."""
     transmissions: int = 0
     blocks: int = 0
 
 
 def simulate(settings: SimulationSettings) -> Outcomes:
     return _Simulation(settings).run()
+
+
+def _encoded(costs: FrameCosts, order: EncodeOrder) -> tuple[int, Floats, Floats]:
+    """Stands in for the encoder: the last option that it reaches, and each layer's end and quality."""
+    menu, option = costs.actual, costs.actual.option(order.depth)
+    first = 0 if menu.layered else option
+    ends, quality = menu.size_bytes[first : option + 1], costs.quality[first : option + 1]
+    if order.max_bytes is None or order.max_bytes >= ends[-1]:
+        return option, ends, quality
+    whole = int(ends.searchsorted(order.max_bytes))
+    if whole and order.max_bytes < ends[whole - 1] + _LEAST_LAYER_BYTES:
+        return whole - 1, ends[:whole], quality[:whole]
+    last = np.interp(order.max_bytes, ends, quality) * cut_quality(min(order.max_bytes / ends[0], 1))
+    return first + whole, np.append(ends[:whole], order.max_bytes), np.append(quality[:whole], last)
 
 
 class _Simulation:
@@ -134,7 +155,7 @@ class _Simulation:
             self._record(flight, *self._receive(flight, busy_ms))
 
     def _send(self, frame: int, offsets_s: Floats | None, received_ms: float, now_ms: float) -> float:
-        """Stands in for the encoder until the scheduler takes the frame. Returns when the encoder is free."""
+        """Returns when the encoder is free."""
         settings = self._settings
         if settings.trace and offsets_s is not None:
             reported_db = settings.trace.at(offsets_s + (now_ms - settings.report_age_ms) / 1000)
@@ -157,18 +178,16 @@ class _Simulation:
             self._flows[frame],
             codec.encode,
             codec.decode,
+            encode_again_ms=costs.forecast.encode_ms.item(0) * codec.encode.factor,
         )
         self._transmit(now_ms)
-        step: EncodeOrder | TransmissionPlan = self._scheduler.order(demand, costs.forecast, now_ms)
+        room = self._scheduler.room(demand, costs.forecast, now_ms)
+        step: EncodeOrder | TransmissionPlan = planner.plan(demand, costs.forecast, room, now_ms)
         while isinstance(step, EncodeOrder):
-            option = costs.actual.option(step.depth)
-            now_ms += float(costs.actual.encode_ms[option]) * costs.encode_factor
-            ends = costs.actual.size_bytes[: option + 1]
-            quality = costs.quality[0 if costs.actual.layered else option : option + 1]
-            if step.max_bytes is not None and step.max_bytes < ends[0]:
-                ends, quality = np.array([step.max_bytes]), quality * cut_quality(step.max_bytes / ends)
-            self._camera.encoded(step.depth, ends, step.max_bytes)
-            menu = costs.actual.encoded(step.depth, ends)
+            option, ends, quality = _encoded(costs, step)
+            now_ms += costs.actual.encode_ms.item(option) * costs.encode_factor
+            menu = costs.actual.encoded(depth := costs.actual.depths[option], ends)
+            self._camera.encoded(depth, ends, step.max_bytes)
             self._transmit(now_ms)
             step = self._scheduler.submit(demand, menu, _NO_PICTURE, now_ms)
         self._camera.sent(frame - self._first, quality)
@@ -185,10 +204,12 @@ class _Simulation:
             (costs.actual if menu.layered else menu).decode_ms,
             quality,
             costs.reference,
+            costs.welcome,
             plan,
             np.zeros(blocks, np.int64),
             arrived_ms,
             np.zeros(len(numbers), np.int64),
+            np.full(len(numbers), np.inf),
         )
         self._unanswered.append(flight)
         return now_ms
@@ -234,8 +255,10 @@ class _Simulation:
         """On the blocks sent so far: when each receiver has its picture, and of how many layers."""
         numbers, arrived_ms, reference = flight.numbers, flight.arrived_ms, flight.reference
         if reference:
-            able = self._flights[self._first + reference.frame].held[numbers] >= reference.depth
-            arrived_ms = np.where(able, arrived_ms, np.inf)
+            earlier = self._flights[self._first + reference.frame]
+            able = earlier.held >= reference.depth
+            flight.since_welcome = np.where(able, earlier.since_welcome + 1, 0)
+            arrived_ms = np.where(able[numbers] | flight.welcome, arrived_ms, np.inf)
         shown_ms, layers = decode_frame(
             arrived_ms,
             flight.whole_layers,
@@ -254,7 +277,8 @@ class _Simulation:
         pairs = slice(self._starts[frame], self._starts[frame + 1])
         outcomes.latency_ms[pairs] = shown_ms - flight.received_ms
         outcomes.layers[pairs] = layers
-        outcomes.quality[pairs] = flight.quality[layers - 1]
+        shares = newcomer_share(flight.since_welcome[flight.numbers])
+        outcomes.quality[pairs] = flight.quality[layers - 1] * shares
         outcomes.option[frame] = self._settings.codec.menu.option(plan.depth)
         outcomes.predicted[frame] = flight.reference is not None
         outcomes.sent_depth[frame] = plan.sent_depth

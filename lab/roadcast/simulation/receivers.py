@@ -6,9 +6,9 @@ tests/protocol/test_simulator_agreement.py holds it equal to `ReceiverProtocol`,
 import numpy as np
 
 from roadcast.cache.deferred import deferred
+from roadcast.protocol.processing import decode_step
 from roadcast.radio.arrival import Floats, Integers
 from roadcast.radio.mcs import error_rate
-from roadcast.radio.processing import decode_step
 
 
 @deferred

@@ -8,7 +8,7 @@ from statistics import fmean, pstdev
 import numpy as np
 
 from roadcast.demo.setup import Inputs, Setup
-from roadcast.radio.processing import ProcessingTimeEstimator
+from roadcast.protocol.processing import ProcessingTimeEstimator
 from roadcast.simulation.clips import read_clips
 from roadcast.v1 import sender_pb2
 

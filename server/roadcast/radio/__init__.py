@@ -1,4 +1,4 @@
-"""The sidelink model and the depth policies. Like `roadcast.protocol`, it has no I/O and no clock."""
+"""The sidelink model. Like `roadcast.protocol`, it has no I/O and no clock."""
 
 from roadcast.radio.blocks import BLOCK_OVERHEAD_BYTES, BlockError, TransportBlock, cut_blocks
 from roadcast.radio.group import Group
@@ -6,9 +6,7 @@ from roadcast.radio.link import Link
 from roadcast.radio.menu import Menu
 from roadcast.radio.plan import Backlog, Conditions, TransmissionPlan
 from roadcast.radio.policy import POLICIES, Policy
-from roadcast.radio.processing import ProcessingTime, ProcessingTimeEstimator, decode_step
 from roadcast.radio.reassembly import Reassembler, WholeLayers
-from roadcast.radio.references import References
 from roadcast.radio.scenario import SCENARIOS, Scenario, Trace
 from roadcast.radio.transmitter import Transmission, Transmitter
 
@@ -23,10 +21,7 @@ __all__ = [
     "Link",
     "Menu",
     "Policy",
-    "ProcessingTime",
-    "ProcessingTimeEstimator",
     "Reassembler",
-    "References",
     "Scenario",
     "Trace",
     "Transmission",
@@ -35,5 +30,4 @@ __all__ = [
     "TransportBlock",
     "WholeLayers",
     "cut_blocks",
-    "decode_step",
 ]

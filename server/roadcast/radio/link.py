@@ -13,6 +13,8 @@ from roadcast.radio.blocks import BLOCK_OVERHEAD_BYTES
 from roadcast.radio.limits import check_range
 from roadcast.radio.mcs import MCS_TABLE, THRESHOLD_SIGMAS, error_rate
 
+ASSUMED_SINR_DB = 5.0
+"""Stands in for a receiver with no SINR on the emulated link. It is the Collision scenario's group SINR."""
 SLOT_MS = 0.5
 DATA_ELEMENTS_PER_RESOURCE_BLOCK = 108
 """Of a slot's 168, what reference signals, control, the guard symbol and, on average, PSFCH leave."""

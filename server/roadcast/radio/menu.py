@@ -1,6 +1,6 @@
 """What a codec can send for one frame, and what each choice costs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -10,11 +10,6 @@ from typing_extensions import Self
 
 _TRANSPARENT_PSNR_DB = 40.0
 """Where a picture looks like its original, and so counts as a quality of 1."""
-_CUT_SHARES = (1.4, 1.0, 0.85, 0.7, 0.56, 0.42, 0.28)
-"""The sizes tried below depth 1, as multiples of its profiled size. At 720p they run from ten transport
-blocks of the lowest MCS down to two."""
-_LEAST_CUT_BYTES = 64
-"""Room for a stream's header and a few codewords."""
 
 
 class ProfiledDepth(Protocol):
@@ -49,12 +44,8 @@ class Menu:
     """Each option is a prefix of the next."""
     quality_span: float
     """From the worst to the best of the whole profile, also once fewer options are left."""
-    forecast: bool = True
-    """The sizes are the profile's; the frame's own are not known yet."""
     cut_unit_bytes: float = 0.0
     """The smallest option of an average frame of this size, if the codec can stop short of it; else 0."""
-    recut_ms: float = 0.0
-    """Once a frame is encoded, what it costs to encode it again, smaller."""
 
     @classmethod
     def from_profile(cls, profile: Iterable[ProfiledDepth], *, layered: bool = True) -> Self:
@@ -75,16 +66,14 @@ class Menu:
         if not (np.isfinite(columns) & (columns >= 0)).all():
             raise ValueError("a profile's figures must be finite and positive, and its sizes must not fall")
         span, cut_unit_bytes = float(np.ptp(qualities)) or 1.0, float(sizes[0]) * layered
-        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered, span, True, cut_unit_bytes)
+        return cls(depths, sizes, qualities, encode_ms, decode_ms, layered, span, cut_unit_bytes)
 
     def scaled(self, size: float, time: float = 1.0) -> "Menu":
         """For a frame with more or fewer pixels than the profiled ones, or more or less detail."""
         sizes = np.ceil(self.size_bytes * size)
-        times_ms = (
-            (self.encode_ms, self.decode_ms) if time == 1 else (self.encode_ms * time, self.decode_ms * time)
+        return replace(
+            self, size_bytes=sizes, encode_ms=self.encode_ms * time, decode_ms=self.decode_ms * time
         )
-        kind = self.layered, self.quality_span, True, self.cut_unit_bytes
-        return Menu(self.depths, sizes, self.quality, *times_ms, *kind)
 
     def encoded(self, depth: int, layer_ends: Sequence[int] | NDArray[np.float64]) -> "Menu":
         """What is left to choose from once the frame is encoded to `depth`, at its real sizes."""
@@ -94,27 +83,8 @@ class Menu:
         depths = self.depths[kept]
         if not 0 < len(sizes) == len(depths):
             raise ValueError(f"the stream has {len(sizes)} layers, and the profile {len(self.depths)}")
-        times_ms = np.zeros(len(sizes)), self.decode_ms[kept]
-        kind = self.layered, self.quality_span, False, self.cut_unit_bytes * self.layered
-        return Menu(depths, sizes, self.quality[kept], *times_ms, *kind, float(self.encode_ms[0]))
-
-    def cuts(self) -> Iterator["Menu"]:
-        """The smallest option, encoded to ever fewer bytes than it would take. Each is sent whole."""
-        times_ms = self.encode_ms[:1] if self.forecast else np.array([self.recut_ms]), self.decode_ms[:1]
-        for share in _CUT_SHARES:
-            size = np.floor([share * self.cut_unit_bytes])
-            if _LEAST_CUT_BYTES <= size[0] < self.size_bytes[0]:
-                quality = self.quality[0] * cut_quality(size / self.size_bytes[0])
-                yield Menu(self.depths[:1], size, quality, *times_ms, False, self.quality_span)
-
-    def up_to(self, option: int) -> "Menu":
-        """Without the options past this one."""
-        kept = slice(option + 1)
-        columns = self.size_bytes[kept], self.quality[kept], self.encode_ms[kept], self.decode_ms[kept]
-        menu = Menu(self.depths[kept], *columns, self.layered, self.quality_span)
-        return replace(
-            menu, forecast=self.forecast, cut_unit_bytes=self.cut_unit_bytes, recut_ms=self.recut_ms
-        )
+        columns = sizes, self.quality[kept], np.zeros(len(sizes)), self.decode_ms[kept]
+        return Menu(depths, *columns, self.layered, self.quality_span, self.cut_unit_bytes * self.layered)
 
     def only(self, option: int) -> "Menu":
         """That one option, sent whole."""
@@ -129,9 +99,9 @@ class Menu:
         return self.depths.index(depth)
 
 
-def cut_quality(share: NDArray[np.float64]) -> NDArray[np.float64]:
+def cut_quality(share: float) -> float:
     """What a share of the smallest option's bytes keeps of its quality.
 
     It is not measured, so it falls as steeply as HEVC's AP does between its two smallest settings.
     """
-    return np.square(share)
+    return share**2

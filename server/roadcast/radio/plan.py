@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from roadcast.radio.arrival import Floats
 from roadcast.radio.blocks import Layer
 from roadcast.radio.group import Group
 from roadcast.radio.limits import MAX_FLOWS, check_deadline, check_range
-from roadcast.radio.processing import ProcessingTime
 
 
 class Backlog(NamedTuple):
@@ -27,10 +27,13 @@ class Conditions:
     spent_ms: float = 0.0
     """How much of that has gone."""
     backlog: Backlog = field(default_factory=Backlog)
-    encode: ProcessingTime = field(default_factory=ProcessingTime)
-    decode: ProcessingTime = field(default_factory=ProcessingTime)
     streams: int = 1
     """Streams that share this flow; a frame plans on no more than its part of the slots."""
+    jitter_ms: float = 0.0
+    """The deviation of the menu's coding times."""
+    reserve_ms: Floats | None = None
+    """By option, how long before the deadline a layer after the first is due; by default, its decode time.
+    A receiver that already holds a picture does not gamble it on a later layer."""
 
     def __post_init__(self) -> None:
         check_range("flows", self.flows, 1, MAX_FLOWS)
@@ -53,12 +56,9 @@ class TransmissionPlan:
     group_sinr_db: float
     covered: int
     slot_period_ms: float
-    max_bytes: int | None = None
-    """Set when even the smallest depth is too large: encode it to no more than this, and plan again."""
 
     @property
     def sent_depth(self) -> int:
-        """The depth to encode to."""
         return self.layers[-1].depth
 
     @property

@@ -19,7 +19,7 @@ from roadcast.radio.arrival import (
 )
 from roadcast.radio.mcs import error_rate
 
-_MCS_STEPS_DOWN = 6
+MCS_STEPS_DOWN = 6
 """About 5 dB, at which the block error rate is negligible: a lower MCS would only take more slots."""
 _LEAST_EXTRA_CHANCE = 0.1
 """An extra layer with less chance than this is not even encoded."""
@@ -43,7 +43,7 @@ def _promise(
 ) -> tuple[int, int]:
     """The best option that reaches the target, -1 if none does, and the highest MCS at which it does."""
     best, best_mcs = -1, top_mcs
-    for mcs in range(top_mcs, max(top_mcs - _MCS_STEPS_DOWN, 0) - 1, -1):
+    for mcs in range(top_mcs, max(top_mcs - MCS_STEPS_DOWN, 0) - 1, -1):
         chance, _ = uniform_chances(model, len(utility), mcs, audience)
         for option in range(len(utility)):
             if chance[option] >= target and (best < 0 or utility[option] > utility[best]):
@@ -60,7 +60,7 @@ def _last_resort(model: ArrivalModel, group_mcs: int, covered: int) -> tuple[int
     A receiver in a deep fade would otherwise use up every slot with its NACKs, and all would miss.
     """
     best_mcs, best_audience, most = group_mcs, covered, 0.01
-    for mcs in range(max(group_mcs - _MCS_STEPS_DOWN, 0), model.mcs_rows.shape[1]):
+    for mcs in range(max(group_mcs - MCS_STEPS_DOWN, 0), model.mcs_rows.shape[1]):
         tried = 0
         for margin_db in range(-7, 4):  # from what four combined copies can just decode, to nearly no loss
             audience = _hearing(model, model.mcs_rows[THRESHOLD_DB, mcs] + margin_db, covered)

@@ -9,15 +9,15 @@ import numpy as np
 
 from roadcast.codec.stream import StreamError, read_stream, size_fault
 from roadcast.protocol.limits import FARTHEST_MS, MAX_METADATA_BYTES, MAX_STREAMS, checked_name
+from roadcast.protocol.processing import PARITY_SPREADS, RESERVE_SPREADS, decode_step
 from roadcast.protocol.receiver.decoding import DecodeScheduler
 from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
 from roadcast.protocol.route import FrameProgress
 from roadcast.protocol.timing import time_allowed_ms
-from roadcast.radio import BlockError, Link, Reassembler, TransportBlock, decode_step
-from roadcast.radio.budget import ASSUMED_SINR_DB
+from roadcast.radio import BlockError, Link, Reassembler, TransportBlock
 from roadcast.radio.limits import check_deadline, check_range
+from roadcast.radio.link import ASSUMED_SINR_DB
 from roadcast.radio.mcs import MCS_TABLE
-from roadcast.radio.processing import PARITY_SPREADS, RESERVE_SPREADS
 from roadcast.radio.transmitter import LATE_MS, MAX_FRAMES
 from roadcast.v1 import link_pb2
 

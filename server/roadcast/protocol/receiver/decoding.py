@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.limits import MAX_SENDERS, MAX_STREAMS
+from roadcast.protocol.processing import ProcessingTimeEstimator
 from roadcast.protocol.receiver.events import Decode
 from roadcast.protocol.receiver.incoming import IncomingFrame, Origin
 from roadcast.protocol.receiver.received_frames import ReceivedFrames, StoredFrame, reference_of
+from roadcast.protocol.references import Reference
 from roadcast.protocol.results import LOSSES
-from roadcast.radio import ProcessingTimeEstimator
-from roadcast.radio.references import Reference
 from roadcast.v1 import link_pb2, pictures_pb2
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from roadcast.protocol.costs import CodingCosts
 from roadcast.protocol.limits import MAX_SENDERS, LimitError, checked_name
+from roadcast.protocol.processing import ProcessingTime, ProcessingTimeEstimator
 from roadcast.protocol.receiver.decoding import DecodedFrame, DecodeScheduler
 from roadcast.protocol.receiver.discovery import Discovery
 from roadcast.protocol.receiver.events import ReceiverEvent, Subscribed
@@ -20,7 +21,6 @@ from roadcast.protocol.receiver.listening import WallClock
 from roadcast.protocol.receiver.neighbours import NeighbourTable, Trust
 from roadcast.protocol.receiver.sinr import Sinr, SinrSource
 from roadcast.protocol.receiver.subscription import EndpointFactory, ReceiverParts, Subscription
-from roadcast.radio import ProcessingTime, ProcessingTimeEstimator
 from roadcast.v1 import datagram_pb2, link_pb2
 
 _REPORT_RISE, _REPORT_FALL = 1.05, 0.85

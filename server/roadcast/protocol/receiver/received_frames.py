@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from roadcast.protocol.limits import LONGEST_CATCH_UP
-from roadcast.radio.references import Reference
+from roadcast.protocol.references import Reference
 from roadcast.v1 import link_pb2
 
 _FRAMES_KEPT = 32

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from roadcast.protocol.processing import ProcessingTime
 from roadcast.protocol.sender.planning import Carrier
 from roadcast.protocol.sender.subscribers import Subscriber
-from roadcast.radio import Group, ProcessingTime
-from roadcast.radio.budget import ASSUMED_SINR_DB
+from roadcast.radio import Group
+from roadcast.radio.link import ASSUMED_SINR_DB
 
 
 class Audience:

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
+from roadcast.protocol.processing import TIMER_SLOP_MS
 from roadcast.protocol.route import ByteBudget, CodedFrame, DatagramRoute, Forecast, Route, SendWindow
 from roadcast.protocol.sender import planner
 from roadcast.protocol.sender.deliveries import OpenFrame
-from roadcast.protocol.sender.planner import Slot
-from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
+from roadcast.protocol.sender.planning import Dispatch, FrameDemand, Room, Slot, StreamWrite
 from roadcast.protocol.sender.stream_route import StreamRoute
 from roadcast.protocol.sender.subscribers import Subscriber
 from roadcast.radio import Group, Link, Menu
 from roadcast.radio.limits import MAX_FRAME_BYTES
 from roadcast.radio.mcs import normal_tail
-from roadcast.radio.processing import TIMER_SLOP_MS
 from roadcast.v1 import link_pb2, pictures_pb2
 
 _WEAK_SHARE = 0.5
@@ -36,13 +35,8 @@ class NetworkCarrier:
         coverage = self._link.coverage
         return {name for route, names in self._routes(audience) for name in route.uncovered(names, coverage)}
 
-    def has_time(self, demand: FrameDemand, menu: Menu, spare_ms: float, now_ms: float) -> bool:
-        start_ms = now_ms + menu.encode_ms.item(0) * demand.encode.factor
-        due_ms = demand.deadline_at_ms - spare_ms - menu.decode_ms.item(0) * demand.decode.factor
-        return bool(self._room(demand, now_ms, Slot(start_ms, due_ms)).size_bytes >= menu.size_bytes[0])
-
-    def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
-        return planner.plan(demand, menu, partial(self._room, demand, now_ms), now_ms)
+    def room(self, demand: FrameDemand, menu: Menu, now_ms: float) -> Room:
+        return partial(self._room, demand, now_ms)
 
     def send(self, demand: FrameDemand, menu: Menu, frame: CodedFrame, now_ms: float) -> Dispatch:
         last = len(menu.depths) - 1

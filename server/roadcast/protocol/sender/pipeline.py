@@ -9,7 +9,10 @@ from roadcast.codec.stream import read_stream
 from roadcast.protocol.costs import CodingCosts, is_filled
 from roadcast.protocol.histories import Histories
 from roadcast.protocol.limits import CAMERAS_KEPT
+from roadcast.protocol.processing import ProcessingTime, ProcessingTimeEstimator
+from roadcast.protocol.references import Reference
 from roadcast.protocol.route import CodedFrame
+from roadcast.protocol.sender import planner
 from roadcast.protocol.sender.audience import Audience
 from roadcast.protocol.sender.chances import ChanceCalibrator
 from roadcast.protocol.sender.deliveries import DeliveryTracker, OpenFrame
@@ -26,9 +29,8 @@ from roadcast.protocol.sender.reasons import explain, reason_code
 from roadcast.protocol.sender.settings import Settings
 from roadcast.protocol.sender.streams import ReferenceBuffer, StreamState
 from roadcast.protocol.sender.subscribers import Subscriber, SubscriberRegistry
-from roadcast.protocol.timing import is_expired, time_allowed_ms
-from roadcast.radio import Menu, Policy, ProcessingTime, ProcessingTimeEstimator
-from roadcast.radio.references import Reference
+from roadcast.protocol.timing import is_expired
+from roadcast.radio import Menu, Policy
 from roadcast.v1 import link_pb2, sender_pb2
 
 _LONE_INTERVAL_MS = 1000.0
@@ -53,6 +55,7 @@ class _Job:
     policy: Policy
     flows: int
     started_ms: float
+    allowed_ms: float
     buffer: ReferenceBuffer | None = None
     reference: Reference | None = None
     disposable: bool = False
@@ -139,8 +142,7 @@ class FramePipeline:
         if isinstance(sent, EncodeOrder):
             self._encode(job, sent, now_ms)
             return
-        stopped = is_filled(len(data), job.order.max_bytes) or job.order.bound == "cut"
-        bound = job.order.bound if stopped else ""
+        bound = job.order.bound if is_filled(len(data), job.order.max_bytes) else ""
         code = reason_code(
             demand, usual, sent, depth, bound, job.order.afforded_depth, emulated=self._parts.emulated
         )
@@ -171,17 +173,17 @@ class FramePipeline:
         audience = self._audience(request.stream, request.sinr_db, now_ms)
         policy = self.settings.policy if request.depth is None else Policy("fixed", request.depth)
         announcement = self._announcement(request, stream, audience, now_ms)
-        job = _Job(request, stream, announcement, policy, self.settings.draw_flows(parts.rng), now_ms)
+        flows, allowed_ms = self.settings.draw_flows(parts.rng), stream.allow_ms(announcement)
+        job = _Job(request, stream, announcement, policy, flows, now_ms, allowed_ms)
         self._jobs[request.stream] = job
         if request.predict and parts.predict:
             job.buffer = self.buffers.of(request.stream, request.height, request.width, now_ms)
         if job.buffer:
-            job.reference = job.buffer.selector.choose(audience.covered, audience.uncovered, now_ms)
-            job.disposable = job.buffer.selector.is_disposable(job.reference, audience.covered, now_ms)
+            selector = job.buffer.selector
+            job.reference, job.welcome = selector.choose(audience.covered, audience.uncovered, now_ms)
+            needed = None if job.welcome else job.reference
+            job.disposable = selector.is_disposable(needed, audience.covered, now_ms)
             announcement.keep = True
-            if not (job.reference or job.buffer.selector.still_wanted):
-                job.reference = job.buffer.selector.best(audience.covered, audience.uncovered)
-                job.welcome = job.reference is not None
         if job.reference:
             announcement.reference_frame, announcement.reference_depth = job.reference
         if stream.camera and (job.welcome or not job.reference) and parts.listeners():
@@ -189,32 +191,23 @@ class FramePipeline:
         predicted = job.reference is not None
         menu = stream.sizes.applied(parts.costs.menu(request.height, request.width, predicted), predicted)
         demand = self._demand(job, audience, menu, now_ms)
-        if (
-            policy.name == "reliable"
-            and not is_expired(announcement)
-            and (detectors := audience.detect_times())
-        ):
-            in_time = (
-                each for each in detectors if parts.carrier.has_time(demand, menu, each.factor, now_ms)
-            )
+        room = parts.carrier.room(demand, menu, now_ms)
+        if policy.name == "reliable" and not is_expired(announcement) and (times := audience.detect_times()):
+            in_time = (each for each in times if planner.has_time(demand, menu, room, each.factor, now_ms))
             demand.detect_ms = job.detect_ms = next(in_time, None)
             announcement.boxes_planned, job.wants_boxes = job.detect_ms is not None, True
-        self._encode(job, parts.carrier.order(demand, menu, now_ms), now_ms)
+        self._encode(job, planner.plan(demand, menu, room, now_ms), now_ms)
 
     def _encode(self, job: _Job, order: EncodeOrder, now_ms: float) -> None:
         job.order, job.ordered_ms = order, now_ms
         reference = job.buffer.stream_of(job.reference) if job.buffer and job.reference else None
-        self._parts.emit(
-            Encode(
-                job.request, order.depth, order.max_bytes, job.buffer, reference, job.disposable, job.welcome
-            )
-        )
+        self._parts.emit(Encode(job.request, *order[:2], job.buffer, reference, job.disposable, job.welcome))
 
     def _prepare(self, stream: str, buffer: ReferenceBuffer, audience: Audience, now_ms: float) -> None:
         """Only with an encoder to spare."""
         if self.waiting or stream in self._jobs or len(self._jobs) >= self._parts.encoders:
             return
-        if likely := buffer.selector.choose(audience.covered, audience.uncovered, now_ms):
+        if likely := buffer.selector.choose(audience.covered, audience.uncovered, now_ms).reference:
             self._parts.emit(PrepareReference(buffer, buffer.stream_of(likely)))
 
     def _audience(self, stream: str, sinr_db: float | None, now_ms: float) -> Audience:
@@ -256,7 +249,7 @@ class FramePipeline:
         return announcement
 
     def _demand(self, job: _Job, audience: Audience, menu: Menu, now_ms: float) -> FrameDemand:
-        request, allowed_ms = job.request, time_allowed_ms(job.announcement)
+        request, allowed_ms = job.request, job.allowed_ms
         hand_over_ms = self._parts.costs.hand_over_ms(request.height, request.width)
         deadline_ms = max(allowed_ms - hand_over_ms, allowed_ms / 2, 0.002)
         encode = self.encode_times[job.reference is not None].estimate
@@ -282,6 +275,7 @@ class FramePipeline:
             uncovered=audience.uncovered_names,
             announcement=job.announcement,
             extra_bytes=len(request.metadata) + (request.pose.ByteSize() if request.pose else 0),
+            encode_again_ms=encode.factor * menu.encode_ms.item(0),
         )
 
     def _fill_receipt(self, job: _Job, audience: Audience, sent: Dispatch, code: str, now_ms: float) -> None:

@@ -1,4 +1,4 @@
-"""How deep a frame is encoded for a real network, and in how many bytes.
+"""How deep a frame is encoded, on any link, and in how many bytes.
 
 The link says how many bytes can arrive between two times, and the processors' speeds say what those times are
 for each depth. A frame gets the least of what the link, the processors and the caller allow. So a faster
@@ -7,16 +7,13 @@ link, a faster processor or more time never gives it less.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 from roadcast.codec.stream import BASE_DEPTH
-from roadcast.protocol.route import ByteBudget
-from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand
+from roadcast.protocol.processing import PARITY_SPREADS, RESERVE_SPREADS, TIMER_SLOP_MS
+from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand, Room, Slot
 from roadcast.radio import Menu
 from roadcast.radio.policy import highest_utility
-from roadcast.radio.processing import PARITY_SPREADS, RESERVE_SPREADS, TIMER_SLOP_MS
 
 _LEAST_BYTES, _LEAST_SHARE = 120, 0.35
 """A frame is given this much however full the path is, or this share of a usual first layer. With less it
@@ -33,29 +30,24 @@ _SHALLOW_STILLS = 3
 layers. A predicted frame may need many layers to reach so few."""
 
 
-class Slot(NamedTuple):
-    """The time that the processors leave to the link."""
-
-    start_ms: float
-    due_ms: float
-    grace_ms: float = 0.0
-    """See `SendWindow.grace_ms`."""
-
-
-Room = Callable[[Slot], ByteBudget]
-"""All that the planner knows of a link."""
-
-
 def plan(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> EncodeOrder:
     if demand.policy.depth is not None:
         order = EncodeOrder(demand.policy.depth)
     elif demand.policy.name == "paper":
         order = _by_utility(demand, menu, room(slot(demand, menu, 0, now_ms)).size_bytes, now_ms)
     else:
-        order = _fullest(demand, menu, room, now_ms)
-    if demand.max_bytes is not None and demand.max_bytes <= (order.max_bytes or math.inf):
-        return order._replace(max_bytes=demand.max_bytes, bound="max_bytes")
-    return order
+        order = (_fullest if menu.layered else _best_whole)(demand, menu, room, now_ms)
+    limits = [(order.max_bytes, order.bound), (demand.max_bytes, "max_bytes")]
+    if demand.max_kbps < math.inf and (allowed := room(Slot(now_ms, now_ms + demand.interval_ms))).capped:
+        limits.append((max(allowed.size_bytes, _LEAST_BYTES), "max_kbps"))
+    max_bytes, bound = min(reversed(limits), key=lambda limit: limit[0] or math.inf)
+    return order._replace(max_bytes=max_bytes, bound=bound) if max_bytes else order
+
+
+def has_time(demand: FrameDemand, menu: Menu, room: Room, spare_ms: float, now_ms: float) -> bool:
+    """Whether the smallest option is expected to be decoded `spare_ms` before the deadline."""
+    due_ms = demand.deadline_at_ms - spare_ms - menu.decode_ms.item(0) * demand.decode.factor
+    return room(Slot(slot(demand, menu, 0, now_ms).start_ms, due_ms)).size_bytes >= menu.size_bytes.item(0)
 
 
 def slot(demand: FrameDemand, menu: Menu, option: int, now_ms: float) -> Slot:
@@ -70,6 +62,7 @@ def slot(demand: FrameDemand, menu: Menu, option: int, now_ms: float) -> Slot:
     return Slot(
         now_ms + encode_ms * demand.encode.factor,
         demand.deadline_at_ms - reserve_ms - (demand.boxes_reserve_ms(spread_ms) if option else 0.0),
+        spread_ms,
         (RESERVE_SPREADS - PARITY_SPREADS) * decode_spread_ms,
     )
 
@@ -85,10 +78,8 @@ def _fullest(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> Enco
         # A deeper frame leaves the link less time, so the fullest lies where its size meets its room.
         option = bisect_left(range(last), True, key=lambda each: room_at(each).size_bytes < sizes[each])
     link_bytes = room_at(option).size_bytes
-    if option and link_bytes < sizes[option - menu.layered]:
+    if option and link_bytes < sizes[option - 1]:
         option, link_bytes = option - 1, int(sizes[option - 1])
-    if not menu.layered:
-        return EncodeOrder(menu.depths[option])
 
     if option >= BASE_DEPTH and link_bytes < shallow_bytes:  # those layers are quick in so few bytes
         link_bytes = max(link_bytes, min(room_at(BASE_DEPTH - 1).size_bytes, shallow_bytes))
@@ -112,6 +103,15 @@ def _fullest(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> Enco
     deepest = min(max(deepest, int(sizes.searchsorted(link_bytes))), afforded)
     max_bytes = max(link_bytes, room_at(deepest).size_bytes)
     return EncodeOrder(menu.depths[deepest], max_bytes, bound, menu.depths[afforded])
+
+
+def _best_whole(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> EncodeOrder:
+    """For a codec without layers: the best option that has room, or else the smallest, cut if it can be."""
+    for option in (-menu.quality).argsort(kind="stable").tolist():
+        if room(slot(demand, menu, option, now_ms)).size_bytes >= menu.size_bytes[option]:
+            return EncodeOrder(menu.depths[option])
+    link_bytes = room(slot(demand, menu, 0, now_ms)).size_bytes or _least_bytes(demand, menu, room, now_ms)
+    return EncodeOrder(menu.depths[0], link_bytes if menu.cut_unit_bytes else None, "link")
 
 
 def _least_bytes(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> int:

@@ -1,19 +1,19 @@
 """What the sender and a link say to each other about one frame.
 
-The sender asks how to encode it, has it encoded, and hands over the result. The link then plans again, on the
-real sizes and the time really spent, and either sends the frame or asks for it again, smaller.
+The link says what it has room for, and the planner chooses the frame's depth and bytes from that. Once the
+frame is encoded, the link fits it to its packets or slots, on the real sizes and the time really spent.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from roadcast.protocol.route import CodedFrame
+from roadcast.protocol.processing import RESERVE_SPREADS, ProcessingTime
+from roadcast.protocol.route import ByteBudget, CodedFrame
 from roadcast.protocol.sender.deliveries import OpenFrame
 from roadcast.protocol.sender.subscribers import Subscriber
-from roadcast.radio import Group, Menu, Policy, ProcessingTime
-from roadcast.radio.processing import RESERVE_SPREADS
+from roadcast.radio import Group, Menu, Policy
 from roadcast.v1 import link_pb2, pictures_pb2
 
 _BARE = link_pb2.Announcement()
@@ -53,6 +53,8 @@ class FrameDemand:
     announcement: link_pb2.Announcement = field(default_factory=lambda: _BARE)
     extra_bytes: int = 0
     """Of the announcement's metadata and pose."""
+    encode_again_ms: float = 0.0
+    """What it would take to encode its first layer once more."""
 
     @property
     def deadline_at_ms(self) -> float:
@@ -63,8 +65,6 @@ class FrameDemand:
 
         Deeper layers may always take `granted_ms` on average, while the processors keep up.
         """
-        if self.policy.name != "reliable" or not menu.layered:
-            return len(menu.depths) - 1
         encode, decode, last = self.encode.cautious_factor, self.decode.cautious_factor, len(menu.depths) - 1
         least_ms = menu.encode_ms.item(0) * encode + menu.decode_ms.item(0) * decode
         left_ms = self.deadline_at_ms - now_ms - (self.detect_ms.factor if self.detect_ms else 0)
@@ -86,6 +86,21 @@ class FrameDemand:
             return 0.0
         added_ms = math.hypot(other_spread_ms, self.detect_ms.spread) - other_spread_ms
         return self.detect_ms.factor + RESERVE_SPREADS * added_ms
+
+
+class Slot(NamedTuple):
+    """The time that the processors leave to the link."""
+
+    start_ms: float
+    due_ms: float
+    spread_ms: float = 0.0
+    """The deviation of their time. `due_ms` keeps `RESERVE_SPREADS` of it in reserve."""
+    grace_ms: float = 0.0
+    """See `SendWindow.grace_ms`."""
+
+
+Room = Callable[[Slot], ByteBudget]
+"""All that the planner knows of a link."""
 
 
 class EncodeOrder(NamedTuple):
@@ -135,16 +150,13 @@ class Carrier(Protocol):
     def uncovered(self, audience: Sequence[Subscriber], group: Group) -> Collection[str]:
         """The receivers that frames are not planned for."""
 
-    def has_time(self, demand: FrameDemand, menu: Menu, spare_ms: float, now_ms: float) -> bool:
-        """Whether the smallest option is expected to be decoded `spare_ms` before the deadline."""
-
-    def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
-        """On forecast sizes."""
+    def room(self, demand: FrameDemand, menu: Menu, now_ms: float) -> Room:
+        """On forecast sizes. It changes nothing."""
 
     def send(
         self, demand: FrameDemand, menu: Menu, frame: CodedFrame, now_ms: float
     ) -> Dispatch | EncodeOrder:
-        """On the real sizes."""
+        """On the real sizes. It may ask for the frame again, smaller."""
 
     def answered(
         self, subscriber: Subscriber, ack: link_pb2.Ack, frame: OpenFrame, now_ms: float

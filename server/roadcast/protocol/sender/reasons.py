@@ -40,8 +40,8 @@ def reason_code(
         return "requested"
     if is_expired(demand.announcement):
         return "expired"
-    if bound == "cut":
-        return bound
+    if bound == "link" and encoded_depth == 1 and sent.depth:
+        return "cut"
     if emulated and not demand.group.names:
         return "no_report"
     if sent.depth == menu.depths[-1] and not bound:
@@ -51,7 +51,7 @@ def reason_code(
     wanted = demand.policy.target if emulated and demand.policy.name == "reliable" else _AT_RISK
     if not menu.option(sent.depth or encoded_depth) and sent.chance < wanted:
         return "at_risk"
-    return "cut" if bound and encoded_depth == 1 else "link"
+    return "link"
 
 
 def explain(receipt: sender_pb2.Receipt, plan: str, *, wants_boxes: bool) -> str:

@@ -1,17 +1,18 @@
 """Frames over the emulated sidelink: planned from SINR, and sent as transport blocks with HARQ."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from roadcast.codec.sizes import LEAST_STREAM_BYTES
-from roadcast.protocol.route import CodedFrame
+from roadcast.protocol.processing import RESERVE_SPREADS, TIMER_SLOP_MS
+from roadcast.protocol.route import ByteBudget, CodedFrame
+from roadcast.protocol.sender import planner
 from roadcast.protocol.sender.deliveries import OpenFrame
-from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, StreamWrite
+from roadcast.protocol.sender.planning import Dispatch, EncodeOrder, FrameDemand, Room, Slot, StreamWrite
 from roadcast.protocol.sender.subscribers import Subscriber
-from roadcast.radio import Conditions, Group, Link, Menu, Policy, TransmissionPlan, Transmitter
-from roadcast.radio.budget import ASSUMED_SINR_DB
+from roadcast.radio import Conditions, Group, Link, Menu, TransmissionPlan, Transmitter
+from roadcast.radio.air import Air
 from roadcast.v1 import link_pb2, pictures_pb2
 
 _MARGIN_STEP, _MOST_MARGIN = 0.05, 0.3
@@ -27,7 +28,7 @@ _LOSS_MEMORY_BLOCKS = 200
 
 
 class SidelinkScheduler:
-    """Plans a frame, plans it again once it is encoded, and queues it. The simulator drives this too."""
+    """Says what the slots have room for, and queues a coded frame. The simulator drives this too."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -35,56 +36,66 @@ class SidelinkScheduler:
         self.margin_ms = 0.0
         """Taken off each deadline, for delays that the link model does not know."""
 
-    def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
-        afforded = menu.up_to(demand.afforded(menu, now_ms))
-        plan = self.plan(demand, afforded, now_ms)
-        limits = [(plan.max_bytes, "cut"), (demand.max_bytes, "max_bytes")]
-        if demand.max_kbps < math.inf:
-            allowed_bytes = int(_PAYLOAD_SHARE * demand.max_kbps * demand.interval_ms / 8)
-            limits.append((max(allowed_bytes, LEAST_STREAM_BYTES), "max_kbps"))
-        max_bytes, bound = min((each for each in limits if each[0]), default=(None, ""))
-        return EncodeOrder(plan.sent_depth, max_bytes, bound, afforded.depths[-1])
+    def room(self, demand: FrameDemand, menu: Menu, now_ms: float) -> Room:
+        air = Air(self.link, self._conditions(demand, now_ms))
+        extras_ms, margin_ms = self._extras_ms(demand, air), self._margin_ms(demand)
+        allowed_bytes = max(_PAYLOAD_SHARE * demand.max_kbps * demand.interval_ms / 8, LEAST_STREAM_BYTES)
+
+        def times_ms(slot: Slot) -> tuple[float, float, float]:
+            """The model weighs the processors' deviation together with its own, so it keeps no reserve."""
+            due_ms = slot.due_ms + RESERVE_SPREADS * slot.spread_ms + TIMER_SLOP_MS - margin_ms
+            return slot.start_ms + extras_ms - now_ms, due_ms - now_ms, slot.spread_ms
+
+        size_bytes: Callable[[float, float, float], float] = air.mean_room
+        if demand.policy.name == "reliable":
+            first = times_ms(planner.slot(demand, menu, 0, now_ms))
+            size_bytes = air.safe_room(menu, demand.policy.target, *first)
+
+        def room(slot: Slot) -> ByteBudget:
+            link_bytes = size_bytes(*times_ms(slot))
+            return ByteBudget(int(min(link_bytes, allowed_bytes)), allowed_bytes < link_bytes)
+
+        return room
 
     def submit(
         self, demand: FrameDemand, menu: Menu, data: bytes, now_ms: float
     ) -> TransmissionPlan | EncodeOrder:
         """Queues the frame, unless its real sizes put the first layer at risk and a smaller one would not."""
-        plan = self.plan(demand, menu, now_ms)
-        if plan.max_bytes is not None:
-            return EncodeOrder(plan.sent_depth, plan.max_bytes, "cut")
-        start_ms = now_ms + self._extras_ms(demand)
-        self.transmitter.submit(demand.frame, data, plan, start_ms, demand.deadline_at_ms - self.margin_ms)
+        conditions, decode, policy = self._conditions(demand, now_ms), demand.decode, demand.policy
+        air = Air(self.link, conditions)
+        extras_ms = self._extras_ms(demand, air)
+        spread_ms = menu.decode_ms.item(0) * decode.spread
+        conditions = replace(
+            conditions,
+            spent_ms=conditions.spent_ms + extras_ms,
+            jitter_ms=spread_ms,
+            reserve_ms=decode.reserve_ms(menu.decode_ms) + demand.boxes_reserve_ms(spread_ms),
+        )
+        menu = replace(menu, decode_ms=menu.decode_ms * decode.factor)
+        plan = policy.plan(self.link, menu, conditions)
+        if policy.name == "reliable" and plan.chance < policy.target:
+            left_ms = conditions.deadline_ms - conditions.spent_ms - menu.decode_ms.item(0)
+            slack_ms = air.slack_ms(0.0, left_ms, deeper=False, shared=False)
+            first = air.first_layer(menu, policy.target, slack_ms, spread_ms, demand.encode_again_ms)
+            if first.size_bytes < menu.size_bytes[0]:
+                return EncodeOrder(menu.depths[0], int(first.size_bytes), "link")
+        due_ms = demand.received_ms + conditions.deadline_ms
+        self.transmitter.submit(demand.frame, data, plan, now_ms + extras_ms, due_ms)
         return plan
 
-    def plan(self, demand: FrameDemand, menu: Menu, now_ms: float) -> TransmissionPlan:
-        conditions = Conditions(
-            demand.group,
-            demand.flows,
-            max(demand.deadline_ms - self.margin_ms, demand.deadline_ms / 2),
-            max(now_ms - demand.received_ms, 0) + self._extras_ms(demand),
-            self.transmitter.backlog(now_ms),
-            demand.encode,
-            demand.decode,
-            demand.streams,
+    def _conditions(self, demand: FrameDemand, now_ms: float) -> Conditions:
+        times_ms = demand.deadline_ms - self._margin_ms(demand), max(now_ms - demand.received_ms, 0)
+        return Conditions(
+            demand.group, demand.flows, *times_ms, self.transmitter.backlog(now_ms), demand.streams
         )
-        if demand.detect_ms:
-            reserve_ms = demand.boxes_reserve_ms(menu.decode_ms[0] * demand.decode.spread)
-            sooner = replace(conditions, spent_ms=conditions.spent_ms + reserve_ms)
-            plan = demand.policy.plan(self.link, menu, sooner)
-            if plan.max_bytes is None and plan.chance >= demand.policy.target:
-                return replace(plan, expected_latency_ms=plan.expected_latency_ms - reserve_ms)
-            menu = menu.up_to(0)  # the boxes' best chance, and the picture stays safe
-        return demand.policy.plan(self.link, menu, conditions)
 
-    def _extras_ms(self, demand: FrameDemand) -> float:
+    def _margin_ms(self, demand: FrameDemand) -> float:
+        return min(self.margin_ms, demand.deadline_ms / 2)
+
+    def _extras_ms(self, demand: FrameDemand, air: Air) -> float:
         """The air time of the metadata and the pose, which go ahead of the first block."""
-        if not demand.extra_bytes:
-            return 0.0
-        group = demand.group.sinr_db
-        sinr_db = group[self.link.covered(len(group)) - 1] if len(group) else ASSUMED_SINR_DB
-        return (
-            8 * demand.extra_bytes * self.link.nominal_attempts / self.link.rate_kbps(sinr_db, demand.flows)
-        )
+        rate_kbps = self.link.rate_kbps(air.group_db, demand.flows)
+        return 8 * demand.extra_bytes * self.link.nominal_attempts / rate_kbps
 
 
 @dataclass
@@ -111,13 +122,8 @@ class SidelinkCarrier:
     def uncovered(self, audience: Sequence[Subscriber], group: Group) -> Collection[str]:
         return set(group.names[self._link.covered(len(group.names)) :])
 
-    def has_time(self, demand: FrameDemand, menu: Menu, spare_ms: float, now_ms: float) -> bool:
-        smallest = replace(demand, policy=Policy("fixed", menu.depths[0]))
-        latency_ms = self._scheduler.plan(smallest, menu, now_ms).expected_latency_ms
-        return latency_ms + spare_ms + self._scheduler.margin_ms <= demand.deadline_ms
-
-    def order(self, demand: FrameDemand, menu: Menu, now_ms: float) -> EncodeOrder:
-        return self._scheduler.order(demand, menu, now_ms)
+    def room(self, demand: FrameDemand, menu: Menu, now_ms: float) -> Room:
+        return self._scheduler.room(demand, menu, now_ms)
 
     def send(
         self, demand: FrameDemand, menu: Menu, frame: CodedFrame, now_ms: float

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.protocol.costs import SizeForecast
+from roadcast.protocol.references import Reference, References
 from roadcast.protocol.sender.subscribers import Subscriber
-from roadcast.radio.references import Reference, References
+from roadcast.protocol.timing import is_expired
 from roadcast.v1 import link_pb2, pictures_pb2
 
 _LIVE_MS = 1000.0
@@ -33,6 +34,17 @@ class StreamState:
     _camera_ms: float = 0.0
     _encoded_ms: float = -math.inf
     _waited_ms: float = -math.inf
+    _stale: bool | None = None
+
+    def allow_ms(self, announcement: link_pb2.Announcement) -> float:
+        """The time to plan a frame with. A younger frame never gets less, but for a stream's very first.
+
+        After a frame that came past its deadline, age does not count: the source may be a recording or a
+        slow camera, whose frames are late however small they are.
+        """
+        stale = is_expired(announcement) if self._stale is None else self._stale
+        self._stale = is_expired(announcement)
+        return announcement.deadline_ms - (0 if stale else announcement.age_ms)
 
     def is_live(self, now_ms: float) -> bool:
         return now_ms - self.published_ms <= _LIVE_MS

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from roadcast.protocol.limits import MAX_RECEIVERS, MAX_STREAMS, SILENCE_MS, LimitError, checked_name
-from roadcast.radio import ProcessingTime
+from roadcast.protocol.processing import ProcessingTime
 from roadcast.radio.limits import check_sinr
 from roadcast.v1 import link_pb2
 

@@ -12,9 +12,9 @@ from roadcast.codec import Codec, StreamError
 from roadcast.codec.inter.video import VideoDecoder
 from roadcast.codec.stream import Stream, read_stream
 from roadcast.media.pictures import Rgb
+from roadcast.protocol.processing import decode_step
 from roadcast.protocol.receiver.events import Decode
 from roadcast.protocol.receiver.received_frames import ReceivedFrames
-from roadcast.radio import decode_step
 from roadcast.service.worker import Worker
 
 

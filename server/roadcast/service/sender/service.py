@@ -217,12 +217,10 @@ class Sender:
 
     def _warm_up(self) -> None:
         self._codec.warm_up()
-        profiled = self._costs.profiled
         if self._protocol.link.direct:
             normal_tail(0.0)
-            return
-        for menu in (profiled, profiled.encoded(profiled.depths[0], profiled.size_bytes[:1])):
-            Policy().warm_up(self._protocol.link, menu)
+        else:
+            Policy().warm_up(self._protocol.link, self._costs.profiled)
 
     async def _upload(self, call: Call[FrameMessage]) -> FrameMessage:
         async with self._uploads.turn():

@@ -1,6 +1,7 @@
 """Reference picture selection: which earlier frame the next one is predicted from.
 
-A *still* here is any frame that a receiver can start from, and so also the codec's welcome.
+A *still* here is any frame that a receiver can start from. Where the others hold a reference, it is sent as
+the codec's welcome.
 """
 
 import math
@@ -34,6 +35,13 @@ _REMEMBERED_FRAMES = 256
 class Reference(NamedTuple):
     frame: int
     depth: int
+
+
+class Choice(NamedTuple):
+    reference: Reference | None
+    """None for a frame that is coded alone."""
+    welcome: bool = False
+    """A receiver can start from the frame without holding its reference."""
 
 
 @dataclass(slots=True)
@@ -92,7 +100,7 @@ class References:
         disposable: bool = False,
         presumed: Mapping[Any, int] | None = None,
     ) -> None:
-        """`reference` is None for a still, also when the encoder itself preferred one."""
+        """`reference` is None for a still or a welcome, also when the encoder itself preferred one."""
         self._recent[frame] = now_ms, reference
         if len(self._recent) > _REMEMBERED_FRAMES:
             del self._recent[next(iter(self._recent))]
@@ -149,31 +157,31 @@ class References:
     def forget(self, receiver: Hashable) -> None:
         self._delays_ms.pop(receiver, None)
 
-    def choose(
-        self, covered: Collection[Hashable], uncovered: Collection[Hashable], now_ms: float
-    ) -> Reference | None:
-        """The best frame to predict from; None for a frame that a receiver can start from."""
-        best = self.best(covered, uncovered)
-        if best is None or self._count - self._candidates[best.frame].root > MOST_PREDICTED:
-            return None
+    def choose(self, covered: Collection[Hashable], uncovered: Collection[Hashable], now_ms: float) -> Choice:
+        best = self._best(covered, uncovered)
+        if best is None or not self._needs_still(best, covered, uncovered, now_ms):
+            return Choice(best)
+        return Choice(None) if self.still_wanted else Choice(best, welcome=True)
+
+    def _needs_still(
+        self, best: Reference, covered: Collection[Hashable], uncovered: Collection[Hashable], now_ms: float
+    ) -> bool:
         held, root = self._candidates[best.frame].held, self._candidates[best.frame].root
         since_still_ms = now_ms - self._still_ms
-        if since_still_ms >= _NEWCOMER_GAP_MS and (
-            self.still_wanted or set(covered) - self._in_step() - self._still_for
-        ):
-            return None
+        asked = self.still_wanted or set(covered) - self._in_step() - self._still_for
+        if self._count - root > MOST_PREDICTED or (asked and since_still_ms >= _NEWCOMER_GAP_MS):
+            return True
         delay_ms = self._acknowledgement_ms(covered)
-        if since_still_ms >= max(_REFRESH_GAP_MS, 2 * delay_ms):
-            # Early enough for the old frames to serve until the still is acknowledged.
-            chain_is_old = self._count - root > MOST_PREDICTED - self._window
-            waiting = uncovered if since_still_ms >= _WEAK_REFRESH_GAP_MS or not self._presumed else ()
-            left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < best.depth)
-            patience_ms = max(_REFRESH_AFTER_MS, 2 * delay_ms)
-            if chain_is_old or any(self._holds_none_since(each, now_ms - patience_ms) for each in left_out):
-                return None
-        return best
+        if since_still_ms < max(_REFRESH_GAP_MS, 2 * delay_ms):
+            return False
+        # Early enough for the old frames to serve until the still is acknowledged.
+        chain_is_old = self._count - root > MOST_PREDICTED - self._window
+        waiting = uncovered if since_still_ms >= _WEAK_REFRESH_GAP_MS or not self._presumed else ()
+        left_out = (each for each in (*covered, *waiting) if held.get(each, 0) < best.depth)
+        patience_ms = max(_REFRESH_AFTER_MS, 2 * delay_ms)
+        return chain_is_old or any(self._holds_none_since(each, now_ms - patience_ms) for each in left_out)
 
-    def best(self, covered: Collection[Hashable], uncovered: Collection[Hashable]) -> Reference | None:
+    def _best(self, covered: Collection[Hashable], uncovered: Collection[Hashable]) -> Reference | None:
         """The best frame that the covered receivers all hold, at their least depth.
 
         One that holds no frame at all has no say, or a silent receiver would mean stills for everyone.
