@@ -31,17 +31,19 @@ layers. A predicted frame may need many layers to reach so few."""
 
 
 def plan(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> EncodeOrder:
-    if demand.policy.depth is not None:
-        order = EncodeOrder(demand.policy.depth)
-    elif demand.policy.name == "paper":
-        order = _by_utility(demand, menu, room(slot(demand, menu, 0, now_ms)).size_bytes, now_ms)
-    else:
+    if demand.policy.name == "reliable":
         order = (_fullest if menu.layered else _best_whole)(demand, menu, room, now_ms)
-    limits = [(order.max_bytes, order.bound), (demand.max_bytes, "max_bytes")]
-    if demand.max_kbps < math.inf and (allowed := room(Slot(now_ms, now_ms + demand.interval_ms))).capped:
-        limits.append((max(allowed.size_bytes, _LEAST_BYTES), "max_kbps"))
-    max_bytes, bound = min(reversed(limits), key=lambda limit: limit[0] or math.inf)
-    return order._replace(max_bytes=max_bytes, bound=bound) if max_bytes else order
+    else:
+        order = EncodeOrder(demand.policy.depth or _by_utility(demand, menu, room, now_ms))
+        start_ms = slot(demand, menu, 0, now_ms).start_ms
+        if (
+            demand.max_kbps < math.inf
+            and (allowed := room(Slot(start_ms, start_ms + demand.interval_ms))).capped
+        ):
+            order = EncodeOrder(order.depth, max(allowed.size_bytes, _LEAST_BYTES), "max_kbps")
+    if demand.max_bytes is not None and demand.max_bytes <= (order.max_bytes or math.inf):
+        return order._replace(max_bytes=demand.max_bytes, bound="max_bytes")
+    return order
 
 
 def has_time(demand: FrameDemand, menu: Menu, room: Room, spare_ms: float, now_ms: float) -> bool:
@@ -120,8 +122,10 @@ def _least_bytes(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> 
     return max(_LEAST_BYTES, int(_LEAST_SHARE * menu.cut_unit_bytes), first_bytes)
 
 
-def _by_utility(demand: FrameDemand, menu: Menu, budget_bytes: int, now_ms: float) -> EncodeOrder:
+def _by_utility(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> int:
+    """The paper's rule."""
+    budget_bytes = room(slot(demand, menu, 0, now_ms)).size_bytes
     coding_ms = menu.encode_ms * demand.encode.factor + menu.decode_ms * demand.decode.factor
     air_ms = max(demand.deadline_at_ms - now_ms - coding_ms[0], 1) * menu.size_bytes / max(budget_bytes, 1)
     latency_ms = now_ms - demand.received_ms + coding_ms + air_ms
-    return EncodeOrder(menu.depths[highest_utility(menu, latency_ms / demand.deadline_ms)[0]])
+    return menu.depths[highest_utility(menu, latency_ms / demand.deadline_ms)[0]]
