@@ -12,7 +12,7 @@ from roadcast.media.pictures import write_picture
 from tests.perception.tiny_detector import write_tiny_detector
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
 
 
 def blocks(page, language):

@@ -94,7 +94,7 @@ def test_a_value_is_checked_as_on_the_command_line(parsed):
 
 
 def test_the_documented_file_serves_its_five_commands(parsed, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/vehicle.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/vehicle.md").read_text()
     text = page.split("```toml\n")[1].split("```")[0]
     lines = [
         line.replace(" --config vehicle.toml", "") for line in page.splitlines() if line[:9] == "roadcast "

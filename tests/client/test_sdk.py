@@ -1,4 +1,4 @@
-"""The blocking client, the examples in docs/api.md, and what the SDK imports."""
+"""The blocking client, the examples in docs/reference/api.md, and what the SDK imports."""
 
 import asyncio
 import inspect
@@ -17,7 +17,7 @@ from roadcast.v1 import pictures_pb2, sender_pb2
 from tests.services.rig import PATIENCE_S, picture, rig, take, until
 
 EXAMPLES = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/api.md").read_text(), re.DOTALL
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/api.md").read_text(), re.DOTALL
 )
 
 

@@ -1,4 +1,7 @@
-"""Remakes docs/live-page.webp from the demo's drawn road: python -m tests.live.screenshot [DEMO OPTIONS]"""
+"""Remakes docs/pictures/live-page.webp from the demo's drawn road.
+
+python -m tests.live.screenshot [DEMO OPTIONS]
+"""
 
 import asyncio
 import io
@@ -12,7 +15,7 @@ from PIL import Image
 
 from tests.live.browser import chromium
 
-TARGET = Path(__file__).parents[2] / "docs/live-page.webp"
+TARGET = Path(__file__).parents[2] / "docs/pictures/live-page.webp"
 STORY = ((1500, 35), (400, 25), (1500, 45))
 """A rate in kbit/s and the frames that it holds for, so that the charts show the depth following it."""
 DEMO = ("demo", "--frames=100000", "--link=lossy", "--kbps=1500", "--fps=3", "--deadline-ms=300")

@@ -318,7 +318,7 @@ def test_a_fleets_folder_loses_nothing_to_a_mistake(fleet):
 
 @pytest.mark.slow
 async def test_the_documented_fleet(tmp_path, monkeypatch):
-    text = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/guides/fleet.md").read_text()
     enrol, _, revoke = [
         shlex.split(each, True)[1:] for each in re.findall(r"^roadcast certs .*", text, re.M)
     ][:3]

@@ -314,7 +314,7 @@ def free_port():
 
 @pytest.mark.slow
 async def test_the_documented_commands_give_pictures_to_a_viewer_and_to_nobody_else(tmp_path, monkeypatch):
-    text = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
     script = re.search(r"```sh\n(.*?)```", text, re.DOTALL)[1].replace("\\\n", "")
     script = script.replace("50051", str(free_port())).replace("0.0.0.0", "127.0.0.1")
     script = script.replace("lead.example", "127.0.0.1").replace("publish 0", "publish road.png --loop")

@@ -1,4 +1,4 @@
-"""Two vehicles, each behind a carrier's NAT, with the WireGuard files that docs/cellular.md shows."""
+"""Two vehicles, each behind a carrier's NAT, with the WireGuard files of docs/reference/cellular.md."""
 
 import asyncio
 import os

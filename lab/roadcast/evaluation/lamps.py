@@ -19,7 +19,7 @@ LAMP_COLOURS = {
     "violet": (180, 50, 255),
 }
 
-# These define the measure, which docs/evaluation.md describes. None is fitted to a codec.
+# These define the measure, which docs/reference/evaluation.md describes. None is fitted to a codec.
 _COLOURED_SPAN, _WRONG_DEGREES, _DARK_LEVEL = 45, 22, 80
 _DISC_SIDE, _HOUSING_SIDE, _HOUSING_RGB = 8, 64, (20, 20, 20)
 _HOUSING_ROWS = (0.05, 0.45)

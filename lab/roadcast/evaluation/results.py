@@ -150,7 +150,7 @@ class SceneScore:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """How predicted frames at one depth follow scripted changes. docs/evaluation.md has the script."""
+    """How predicted frames at one depth follow scripted changes. See docs/reference/evaluation.md."""
 
     depth: int
     lamp_pictures: int

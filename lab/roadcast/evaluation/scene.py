@@ -24,7 +24,7 @@ from roadcast.media.pictures import Rgb
 
 OBSTACLE_COLOURS = {"tyre": (25, 25, 25), "carton": (150, 110, 70), "cone": (240, 100, 20)}
 
-# The thresholds below define the measures, which docs/evaluation.md describes. None is fitted to a codec.
+# These thresholds define the measures in docs/reference/evaluation.md. None is fitted to a codec.
 _BLINK_FRAMES = 4  # lit for so many and dark for as many: 75 flashes a minute, like an indicator
 _AREA_SIDE, _AREA_OFF = 64, 6
 _ROAD_ROWS, _ROAD_COLUMNS, _BOX_MARGIN = (0.55, 0.85), (1 / 6, 5 / 6), 8

@@ -35,7 +35,7 @@ LABELS = {name: label for name, (label, _) in _LABELS_AND_FORMATS.items()}
 
 @dataclass(frozen=True)
 class Measures:
-    """docs/simulation.md defines each. One that does not apply, such as a peer's depth, is None."""
+    """docs/reference/simulation.md defines each. One that does not apply, such as a peer's depth, is None."""
 
     deadline_meet_ratio: Estimate
     deadline_meet_ratio_all: Estimate

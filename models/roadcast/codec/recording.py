@@ -1,4 +1,4 @@
-"""The video file: a header, then a record for each frame. docs/files.md has the layout.
+"""The video file: a header, then a record for each frame. docs/reference/files.md has the layout.
 
 Its version is its own, and says nothing of the version of the streams inside.
 """

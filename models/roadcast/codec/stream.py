@@ -1,6 +1,7 @@
 """The stream's container: a header, then layers that each carry their own length and checksum.
 
-The first d layers of a stream are, byte for byte, the depth-d stream. docs/stream-format.md has the layout.
+The first d layers of a stream are, byte for byte, the depth-d stream.
+docs/reference/stream-format.md has the layout.
 """
 
 import struct

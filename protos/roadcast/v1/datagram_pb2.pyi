@@ -12,7 +12,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class DatagramRequest(google.protobuf.message.Message):
-    """In a Hello: the receiver can take frames as the UDP datagrams that docs/network.md specifies."""
+    """In a Hello: the receiver can take frames as the UDP datagrams that docs/reference/network.md specifies."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

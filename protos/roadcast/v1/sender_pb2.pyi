@@ -296,7 +296,7 @@ class Receipt(google.protobuf.message.Message):
     group_sinr_db: builtins.float
     """The SINR that the link was planned for. Absent on a direct link where none was reported."""
     reason_code: builtins.str
-    """The reason in one word, from the list in docs/services.md."""
+    """The reason in one word, from the list in docs/reference/services.md."""
     sent_depth: builtins.int
     """At least `depth`: spare slots carry deeper layers to strong receivers. `size_bytes` counts them."""
     queue_ms: builtins.float

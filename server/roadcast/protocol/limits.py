@@ -1,4 +1,4 @@
-"""What the protocol refuses. docs/services.md lists the same figures."""
+"""What the protocol refuses. docs/reference/services.md lists the same figures."""
 
 MAX_RECEIVERS = 2000
 MAX_SENDERS = 16

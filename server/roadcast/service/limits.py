@@ -1,4 +1,4 @@
-"""What the services refuse, the protocol's own limits included. docs/services.md lists the same figures."""
+"""What the services refuse, the protocol's own limits included, as listed in docs/reference/services.md."""
 
 import math
 import time

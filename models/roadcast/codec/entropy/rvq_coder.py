@@ -22,7 +22,7 @@ BIT_PRICE = 1 / 14
 of the codewords, which are trained under it."""
 
 # A flag's context: its plane, the pass, the token's own past, and the codewords around it. These tables are
-# part of the stream format, and docs/stream-format.md spells them out.
+# part of the stream format, and docs/reference/stream-format.md spells them out.
 PASS_GROUP = 4
 _STAGES_SEEN = 3
 _AGE_CLASS = np.array([0, 1, 2, 3, 4, 4, 5], np.int32)

@@ -1,1 +1,4 @@
-"""Frames and feedback in UDP: erasure-coded, repaired on request, and sealed. See docs/network.md."""
+"""Frames and feedback in UDP: erasure-coded, repaired on request, and sealed.
+
+See docs/reference/network.md.
+"""

@@ -1,1 +1,1 @@
-"""Measuring a real network's paths, and sharing them with other traffic. See docs/network.md."""
+"""Measuring a real network's paths, and sharing them with other traffic. See docs/reference/network.md."""
