@@ -62,7 +62,7 @@ class Vehicle:
     def __init__(self, road, name, folder, x, speed, clock_off_ms):
         """`folder` holds its certificate and `ca.pem`. Without one, nothing is signed or checked."""
         self.road, self.name, self.folder, self.host = road, name, folder, f"10.0.0.{len(road.vehicles) + 1}"
-        self._x, self._speed, self._start_ms = x, speed, road.world.now_ms
+        self.start_x, self._speed, self._start_ms = x, speed, road.world.now_ms
         self.unix_ms = lambda: _EPOCH_MS + road.world.now_ms + clock_off_ms
         self.sender = self.receiver = None
         self.authorities = folder and Authorities.read(folder / "ca.pem")
@@ -70,7 +70,7 @@ class Vehicle:
 
     @property
     def x(self):
-        return self._x + self._speed * (self.road.world.now_ms - self._start_ms) / 1000
+        return self.start_x + self._speed * (self.road.world.now_ms - self._start_ms) / 1000
 
     def reaches(self, other):
         return abs(self.x - other.x) <= RANGE_M

@@ -199,3 +199,18 @@ def test_damaged_packets_stop_nothing(fleet, certificates):
     assert car.receiver.rejected["malformed"]
     road.run(20)
     assert sum(ms > 17_000 for ms in car.shown_ms("roadside")) > 40
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_pictures_return_however_long_a_vehicle_was_out_of_range(fleet, seed):
+    road, rng = Road(seed=seed), random.Random(seed)
+    road.vehicle("roadside", fleet).sends(broadcast_kbps=300 if seed % 3 == 2 else None)
+    road.vehicle("parked", fleet).receives()
+    car = road.vehicle("car", fleet, x=2 * RANGE_M).receives()
+    for away_s in rng.sample([0.3, 0.8, 1.4, 1.7, 2.5, 3.2, 5, 11], 8):
+        road.run(away_s)
+        car.start_x, back_ms = 0, road.world.now_ms
+        road.run(2)
+        waits_ms = [ms - back_ms for ms in car.shown_ms("roadside") if ms > back_ms]
+        assert waits_ms and waits_ms[0] < 1000, away_s
+        car.start_x = 2 * RANGE_M

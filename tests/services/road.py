@@ -15,7 +15,7 @@ from roadcast.bench.namespaces import new_namespace, shell
 from roadcast.client import AsyncClient, Credentials, Pose, SenderGone
 from roadcast.demo.scene import draw_road
 from roadcast.service.certs import add_members, revoke_members
-from tests.services.rig import COMMAND, until
+from tests.services.rig import COMMAND, PATIENCE_S, until
 
 GROUP = "239.255.82.67:50060"
 FRAMES = [cv2.resize(draw_road(n / 10), (320, 192), interpolation=cv2.INTER_AREA) for n in range(40)]
@@ -66,7 +66,9 @@ class Vehicle:
         await until(lambda: reading.done() or any(each["event"] == "ready" for each in events))
         assert not reading.done(), events
         address = f"{self._host}:{50051 + (service == 'receiver')}"
-        client = await self._stack.enter_async_context(AsyncClient(address, Credentials(ca, cert, key)))
+        client = await self._stack.enter_async_context(
+            AsyncClient(address, Credentials(ca, cert, key), timeout_s=PATIENCE_S)
+        )
         setattr(self, service, SimpleNamespace(client=client, process=process))
 
     def alongside(self, job):

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -10,7 +11,7 @@ from roadcast.service.certs import add_members, revoke_members
 from roadcast.service.receiver.group import GroupSettings
 from roadcast.service.sender import Datagrams, Settings
 from tests.services.openssl import LOOPBACK, OpenSslAuthority
-from tests.services.rig import ROOMY_MS, drive, picture, rig, take, until
+from tests.services.rig import COMMAND, ROOMY_MS, drive, picture, rig, take, until
 from tests.services.test_fleet import calling, needs_openssl, sender_of
 
 
@@ -50,6 +51,25 @@ async def test_a_sender_is_found_and_its_watcher_is_told_when_it_has_gone(loopba
                 pass
         assert await car.client.nearby() == []
         await until(lambda: not any("sender_subscribed" in key[0] for key in car.metrics()))
+
+
+async def test_the_commands_tell_of_each_sender_that_comes_and_goes(loopback_group):
+    async with rig() as live:
+        car = await listener_of(live, loopback_group)
+        children = [
+            await asyncio.create_subprocess_exec(
+                *COMMAND, *command, "--receiver", car.address, stdout=PIPE, stderr=STDOUT
+            )
+            for command in (["watch"], ["nearby", "--follow"])
+        ]
+        sender = await live.sender(name="lead", datagrams=Datagrams(group=loopback_group))
+        for child in children:
+            assert await take(child.stdout) == f"lead at {sender.address}; no camera yet\n".encode()
+        await sender.stop()
+        for child in children:
+            assert await take(child.stdout) == b"lead has gone\n"
+        await car.stop()
+        assert [(await child.stdout.read(), await child.wait()) for child in children] == [(b"", 0)] * 2
 
 
 async def test_the_sdk_lists_who_is_near_and_takes_no_video(loopback_group):

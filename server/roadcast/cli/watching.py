@@ -5,11 +5,13 @@ import re
 import signal
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -175,6 +177,8 @@ def watch(
         detections = kept.keeps_boxes if detections is None else detections
         pictures = client.watch(stream, sender=from_sender, encoding=kept.encoding, detections=detections)
         several, senders_seen = not from_sender and _has_several_senders(client), set()
+        if several:
+            Thread(target=_tell_of_senders, args=[client], daemon=True).start()
         for picture in islice(pictures, frames):
             kept.write(picture)
             failures += bool(picture.detector_error)
@@ -206,19 +210,32 @@ def nearby(
     """List the senders that a receiver hears on its group, the nearest first."""
     from roadcast.client import Client
 
-    known: set[str] = set()
     with (
         Client(receiver, options.credentials(ca, tls, cert, key, token_file, insecure)) as client,
         suppress(KeyboardInterrupt, BrokenPipeError),
     ):
-        for senders in client.watch_nearby() if follow else [client.nearby()]:
-            earlier, known = known, {each.name for each in senders}
-            lines = [f"{name} has gone" for name in sorted(earlier - known)]
-            lines += [_neighbour_line(each) for each in senders if each.name not in earlier]
-            for line in [json.dumps({"senders": list(map(asdict, senders))})] if as_json else lines:
-                typer.echo(line)
-    if not (known or follow or as_json):
-        say("no sender is near", err=True)
+        lists = client.watch_nearby() if follow else [client.nearby()]
+        if lists == [[]] and not as_json:
+            say("no sender is near", err=True)
+        objects = (json.dumps({"senders": list(map(asdict, senders))}) for senders in lists)
+        for line in objects if as_json else _comings_and_goings(lists):
+            typer.echo(line)
+
+
+def _comings_and_goings(lists: "Iterable[list[Neighbour]]") -> Iterator[str]:
+    known: set[str] = set()
+    for senders in lists:
+        earlier, known = known, {each.name for each in senders}
+        yield from (f"{name} has gone" for name in sorted(earlier - known))
+        yield from (_neighbour_line(each) for each in senders if each.name not in earlier)
+
+
+def _tell_of_senders(client: "Client") -> None:
+    from roadcast.client import RoadcastError
+
+    with suppress(RoadcastError):  # it has no group, or the watch itself will name the fault
+        for line in _comings_and_goings(client.watch_nearby()):
+            say(line, err=True)
 
 
 def _neighbour_line(sender: "Neighbour") -> str:

@@ -43,7 +43,7 @@ class OpenPacketSocket:
 
     def send(self, datagram: bytes) -> None:
         if (now_ms := monotonic_ms()) >= self._look_ms:
-            self._hosts = [self._own_host] if self._own_host else multicast_hosts() or [_LOOPBACK]
+            self._hosts = [self._own_host] if self._own_host else [_LOOPBACK, *multicast_hosts()]
             self._look_ms = now_ms + 1000 * LOOK_S
         for host in self._hosts:
             with suppress(OSError):  # the interface is away

@@ -14,6 +14,8 @@ ENVELOPE = struct.Struct(">BBI")
 SIGNATURE_BYTES = 64
 TIME_BYTES = 6
 """A broadcast frame starts with the wall clock's reading when it was sent."""
+MAX_NEEDED_SHARDS = 256
+"""Of a broadcast frame. It is restored before it can be verified, which must not take long."""
 CLOCK_TOLERANCE_MS = 2000.0
 """A signed beacon or frame whose time is further than this from the wall clock may be a replay. A listener
 cannot ask for proof that it is not."""

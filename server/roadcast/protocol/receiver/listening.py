@@ -10,6 +10,7 @@ from roadcast.protocol.datagram.erasure import ShardDecoder
 from roadcast.protocol.datagram.frame_header import read_header
 from roadcast.protocol.datagram.open_packets import (
     CLOCK_TOLERANCE_MS,
+    MAX_NEEDED_SHARDS,
     SIGNATURE_BYTES,
     TIME_BYTES,
     frame_context,
@@ -65,8 +66,8 @@ class Listener:
     def receive(self, body: bytes, now_ms: float) -> None:
         """Raises ValueError for a shard or a frame that is refused."""
         shard, _ = downlink.read(body)
-        if not isinstance(shard, downlink.Shard):
-            raise PacketError("a broadcast has only shards")
+        if not isinstance(shard, downlink.Shard) or shard.layout.needed > MAX_NEEDED_SHARDS:
+            raise PacketError("it is no shard of a broadcast")
         frame = self._frames.get(shard.frame)
         if frame is None or frame.decoder.layout != shard.layout:
             frame = self._frames[shard.frame] = _Frame(ShardDecoder(shard.layout), now_ms)

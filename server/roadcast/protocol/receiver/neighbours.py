@@ -170,8 +170,8 @@ class NeighbourTable:
 
 def _checked(data: bytes, tag: int) -> beacon_pb2.Beacon:
     beacon = beacon_pb2.Beacon.FromString(data)
-    position = beacon.pose.x, beacon.pose.y, beacon.pose.z
-    if tag_of(beacon.session) != tag or not 0 < beacon.port < 2**16 or not math.isfinite(sum(position)):
+    numbers = sum(abs(value) for _, value in beacon.pose.ListFields() if isinstance(value, float))
+    if tag_of(beacon.session) != tag or not 0 < beacon.port < 2**16 or not math.isfinite(numbers):
         raise PacketError("a beacon's fields are out of range")
     if max(len(beacon.streams), len(beacon.models)) > MAX_STREAMS:
         raise PacketError("a beacon names too many streams or models")

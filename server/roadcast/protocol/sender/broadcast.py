@@ -13,6 +13,7 @@ from roadcast.protocol.datagram.erasure import ShardEncoder
 from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
 from roadcast.protocol.datagram.open_packets import (
     ENVELOPE,
+    MAX_NEEDED_SHARDS,
     SIGNATURE_BYTES,
     TIME_BYTES,
     Kind,
@@ -88,7 +89,8 @@ class BroadcastRoute:
             room_bytes = self._capacity(1.15 * wire_bytes) - self._added_bytes(frame.announcement)
             layers = max(bisect_right(frame.layer_ends, room_bytes), 1)
         data = self._wrapped(frame, layers, now_ms)
-        if (plan := redundancy.protect([len(data)], 1, wire_bytes, _SIZES, self._loss, _PRICES)) is None:
+        plan = redundancy.protect([len(data)], 1, wire_bytes, _SIZES, self._loss, _PRICES)
+        if plan is None or plan.layout.needed > MAX_NEEDED_SHARDS:
             return Forecast([], math.inf, {})
         encoder, number = ShardEncoder(data, plan.layout), frame.announcement.frame & 0xFFFF
         in_time = 0
@@ -116,7 +118,8 @@ class BroadcastRoute:
 
     def _wire_bytes(self, window: SendWindow, start_ms: float) -> float:
         end_ms = min(window.due_ms + window.grace_ms - _DELAY_MS, start_ms + window.interval_ms)
-        return max(end_ms - max(start_ms, self._free_ms), 0) * window.max_kbps / 8
+        air_ms = max(end_ms - max(start_ms, self._free_ms), 0)
+        return min(air_ms * window.max_kbps / 8, MAX_NEEDED_SHARDS // 2 * MAX_DATAGRAM_BYTES)
 
     def _capacity(self, wire_bytes: float) -> int:
         return redundancy.capacity(wire_bytes, int(wire_bytes), _SIZES, self._loss, _PRICES)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from roadcast.client.connection import split_address
+from roadcast.client.connection import is_loopback, split_address
 from roadcast.protocol.datagram.open_packets import Kind
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.route import Address
@@ -67,7 +67,10 @@ class DatagramPort:
         protocol.use_datagrams(self.route)
         self._open_socket: OpenPacketSocket | None = None
         if group and datagrams.announce:
-            self._open_socket, loss = OpenPacketSocket(group, self.socket.host), datagrams.broadcast_loss
+            # A broadcast needs no open port, so it goes out even from a sender that listens on loopback.
+            loss = datagrams.broadcast_loss
+            everywhere = loss is not None and is_loopback(host)
+            self._open_socket = OpenPacketSocket(group, None if everywhere else self.socket.host)
             identity = beacon_pb2.Beacon(
                 session=protocol.session,
                 name=protocol.name,

@@ -113,7 +113,8 @@ class Sender:
         }
 
     def describe(self) -> dict[str, object]:
-        return {"service": "sender", **self._info, "policy": self._protocol.settings.policy.name}
+        public = {} if self._datagrams.broadcast_loss is None else {"broadcast": "to anyone in range"}
+        return {"service": "sender", **self._info, "policy": self._protocol.settings.policy.name, **public}
 
     @asynccontextmanager
     async def running(self, ports: Ports) -> AsyncIterator[None]:
