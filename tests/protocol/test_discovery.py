@@ -214,3 +214,20 @@ def test_pictures_return_however_long_a_vehicle_was_out_of_range(fleet, seed):
         waits_ms = [ms - back_ms for ms in car.shown_ms("roadside") if ms > back_ms]
         assert waits_ms and waits_ms[0] < 1000, away_s
         car.start_x = 2 * RANGE_M
+
+
+def test_a_sender_makes_room_on_a_full_link_for_a_newcomers_handshake(fleet):
+    waits_ms, late = [], 0
+    for seed in range(4):
+        road = Road(kbps=300, seed=seed)
+        road.vehicle("roadside", fleet).sends()
+        parked, car = (
+            road.vehicle("parked", fleet).receives(),
+            road.vehicle("car", fleet, x=2 * RANGE_M).receives(),
+        )
+        road.run(3)
+        car.start_x = 0
+        road.run(2)
+        waits_ms.append(car.shown_ms("roadside")[0] - 3000)
+        late += 20 - sum(each.on_time for ms, each in parked.receiver.seen if ms > 3000)
+    assert sum(waits_ms) / 4 < 1200 and late <= 2

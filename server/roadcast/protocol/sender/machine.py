@@ -233,6 +233,8 @@ class SenderProtocol:
 
     def receive(self, datagram: bytes, source: Address, now_ms: float) -> None:
         if self._announcer and self._announcer.take_solicitation(datagram):
+            if self._announcer.key and not self._broadcast and isinstance(self._carrier, NetworkCarrier):
+                self._carrier.expect_call(now_ms)
             return
         if self._datagrams and (heard := self._datagrams.receive(datagram, source, now_ms)):
             name, uplink = heard

@@ -1,5 +1,6 @@
 """Frames over a real network: planned in bytes from the measured paths, by datagram or on the gRPC stream."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -19,6 +20,11 @@ _WEAK_SHARE = 0.5
 """A route with less than this share of the other's budget sends fewer layers, and limits nobody."""
 _LAYER_RISK = 0.01
 """A layer counts as promised while its chance is within this of the first layer's, or of the target."""
+_HANDSHAKE_MS, _HANDSHAKE_KBPS, _HANDSHAKE_SHARE = 900.0, 100.0, 0.6
+"""Frames leave this rate free for this long, but at most this share of their room. A TLS handshake and a
+subscription take five round trips, and on a full link each would wait behind two frames."""
+_HANDSHAKE_GAP_MS = 2000.0
+"""Anyone can announce a call, so room is made only this often."""
 
 
 class NetworkCarrier:
@@ -26,6 +32,11 @@ class NetworkCarrier:
         self.datagrams: DatagramRoute | None = None
         self.broadcast: Route | None = None
         self._link, self._stream = link, StreamRoute()
+        self._called_ms = -math.inf
+
+    def expect_call(self, now_ms: float) -> None:
+        if now_ms >= self._called_ms + _HANDSHAKE_GAP_MS:
+            self._called_ms = now_ms
 
     @property
     def blocks(self) -> Mapping[str, int]:
@@ -123,6 +134,10 @@ class NetworkCarrier:
         if budgets:
             weakest, strongest = min(budgets), max(budgets)
             size_bytes, capped = weakest if weakest[0] >= _WEAK_SHARE * strongest[0] else strongest
+            if now_ms < self._called_ms + _HANDSHAKE_MS:
+                size_bytes -= int(
+                    min(_HANDSHAKE_KBPS / 8 * demand.interval_ms, _HANDSHAKE_SHARE * size_bytes)
+                )
         if (sinr_db := self._group_sinr_db(demand.group)) is not None:
             air_ms = max(min(span_ms, demand.interval_ms), 0)
             if (modem_bytes := self._link.rate_kbps(sinr_db, demand.flows) / 8 * air_ms) < size_bytes:
