@@ -1,10 +1,13 @@
 """Small training sets, and the commands run in this process so that torch is imported once."""
 
+import av
 import cv2
 import numpy as np
 
 from roadcast.cli.main import app
+from roadcast.demo.scene import draw_road
 from roadcast.media.pictures import write_picture
+from roadcast.perception import Detections, Detector
 
 EVEN_ONLY = ("--focus-steps", 0, "--even-steps")
 SMALL_PAPER = ("--preset", "paper", "--width", 2, "--batch", 1, "--lpips-weight", 0)
@@ -27,3 +30,48 @@ def write_scenes(folder, sizes):
 
 def command(*arguments):
     app(list(map(str, arguments)), standalone_mode=False)
+
+
+def drive(start_s, count):
+    """Frames of a drawn road, ten a second."""
+    frames = (draw_road(start_s + n / 10) for n in range(count))
+    return [cv2.resize(rgb, (320, 192), interpolation=cv2.INTER_AREA) for rgb in frames]
+
+
+def write_clip(path, frames):
+    path.parent.mkdir(exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 10, width=frames[0].shape[1], height=frames[0].shape[0])
+        for rgb in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
+        container.mux(stream.encode(None))
+    return path
+
+
+def as_video(codec, frames, **options):
+    encoder = codec.video_encoder()
+    return [encoder.encode(rgb, **options) for rgb in frames]
+
+
+def played_psnr(codec, frames, streams):
+    shown = map(codec.video_decoder().decode, streams)
+    return np.mean([cv2.PSNR(*pair) for pair in zip(frames, shown, strict=True)])
+
+
+class BoxDetector(Detector):
+    """Sees a car in the left half of every picture, and a doubtful person in the right."""
+
+    class_names = ("person", "car")
+    calls = 0
+
+    def find(self, rgb, min_score):
+        BoxDetector.calls += 1
+        height, width = rgb.shape[:2]
+        return Detections([[0, 0, width / 2, height], [width / 2, 0, width, height]], [0.9, 0.1], [1, 0])
+
+
+class CatDetector(BoxDetector):
+    class_names = ("cat", "dog")
+
+
+LABEL_WITH = ("--label-with", f"{__name__}:BoxDetector")

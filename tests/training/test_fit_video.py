@@ -1,45 +1,20 @@
-import av
-import cv2
-import numpy as np
-import pytest
-
 from roadcast.codec import Codec, read_stream
-from roadcast.demo.scene import draw_road
+from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.training.origins import read_origins
-from tests.training.drawn import command
-
-FRAMES = [cv2.resize(draw_road(n / 10), (320, 192), interpolation=cv2.INTER_AREA) for n in range(12)]
+from tests.training.drawn import as_video, command, drive, played_psnr, write_clip
 
 
-@pytest.fixture
-def clip(tmp_path):
-    with av.open(path := tmp_path / "drive.mp4", "w") as container:
-        stream = container.add_stream("libx264", 10, width=320, height=192)
-        for rgb in FRAMES:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
-        container.mux(stream.encode(None))
-    return path
-
-
-def played(codec, streams):
-    return np.mean(
-        [cv2.PSNR(*pair) for pair in zip(FRAMES, map(codec.video_decoder().decode, streams), strict=True)]
-    )
-
-
-def test_a_fitted_model_codes_video_resumes_and_reads_what_its_start_wrote(clip, tmp_path, monkeypatch):
-    monkeypatch.setattr("roadcast.training.linear_transform._LAP_STEPS", 5)
-    model, options = tmp_path / "model", ("--fit-frames", 48, "--filter-steps")
-    command("fit-video", clip, "-o", model, *options, 2)
-    tables, filter_ = (
-        (model / "video" / name).read_bytes() for name in ("quantizer.npz", "post_filter.onnx")
-    )
-    command("fit-video", clip, "-o", model, *options, 4)
-    assert (model / "video/quantizer.npz").read_bytes() == tables
-    assert (model / "video/post_filter.onnx").read_bytes() != filter_
-    assert clip.name in {origin.source for origin in read_origins(model, ["video"])["video"]}
+def test_a_fitted_model_codes_video_and_reads_what_its_start_wrote(tmp_path):
+    frames, model = drive(0, 15), tmp_path / "model"
+    clip = write_clip(tmp_path / "drive.mp4", frames)
+    command("fit-video", clip, "-o", model, "--fit-frames", 48, "--filter-steps", 2, "--keep-new")
+    file = "video/post_filter.onnx"
+    assert (model / file).read_bytes() != (SHIPPED_MODEL / file).read_bytes()
+    sources = {origin.source for origin in read_origins(model, ["video"])["video"]}
+    assert {clip.name, "a drive (Udacity)"} <= sources, "the filter went on from the shipped one"
 
     fitted, shipped = Codec.load(model), Codec.load()
-    own, earlier = (list(map(codec.video_encoder().encode, FRAMES)) for codec in (fitted, shipped))
+    own, earlier = as_video(fitted, frames), as_video(shipped, frames)
     assert read_stream(own[1]).header.model_id not in shipped.readable_ids
-    assert played(fitted, own) > 26 and played(fitted, earlier) == played(shipped, earlier)
+    assert played_psnr(fitted, frames, own) > 26
+    assert played_psnr(fitted, frames, earlier) == played_psnr(shipped, frames, earlier)

@@ -1,7 +1,9 @@
 """The default preset, from pictures to a model folder and on to adapting that model."""
 
 import json
+import re
 import shutil
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,13 +12,18 @@ import torch
 
 from roadcast.codec import MAX_DEPTH, Codec, read_stream
 from roadcast.codec.model import Model
+from roadcast.codec.profile import SHIPPED_MODEL
+from roadcast.media.dataset import read_dataset
+from roadcast.media.pictures import write_picture
 from roadcast.training import trainable
+from roadcast.training.comparison import EVEN_STILLS, Comparison
 from roadcast.training.designs import NEWEST_DESIGN
+from roadcast.training.draft import COMPARISON_FILE, Draft, retire
 from roadcast.training.loop import read_checkpoint
 from roadcast.training.machine import CPU
 from roadcast.training.origins import BDD100K, read_origins, restrictions
 from roadcast.training.run import RunFolder, new_variant
-from tests.training.drawn import EVEN_ONLY, SMALL_PAPER, command, scene
+from tests.training.drawn import EVEN_ONLY, SMALL_PAPER, command, drive, scene
 
 
 @pytest.fixture(scope="module")
@@ -118,8 +125,38 @@ def test_adapting_starts_both_stages_from_the_model(run, model, pictures, tmp_pa
         basis, weight = "autoencoder.skeleton.fine.basis", "autoencoder.encoder.enter.weight"
         assert torch.equal(after[basis], before[basis])
         assert 0 < (after[weight] - before[weight]).abs().max() < 0.01
-    assert BDD100K in RunFolder(tmp_path).origins(["even"])["importance"]
+    assert BDD100K in RunFolder(tmp_path).origins("importance")
     assert RunFolder(tmp_path).importance_network([]) == (model / "importance.onnx").read_bytes()
+
+
+def test_a_draft_keeps_the_better_part_resumes_and_reads_what_its_start_wrote(model, tmp_path):
+    write_picture(road := tmp_path / "road.png", drive(0, 1)[0])
+    out, comparison = tmp_path / "out", Comparison(model, read_dataset(road), [])
+    draft = partial(Draft, out, "inputs", comparison, adapts=True, keep_new=False)
+
+    def even_of(source):
+        def make(folder):
+            retire(folder, "even")
+            shutil.copytree(source / "even", folder / "even")
+
+        return make
+
+    def interrupted(folder):
+        shutil.rmtree(folder / "even")
+        raise KeyboardInterrupt
+
+    first = draft()
+    first.offer("better", EVEN_STILLS, even_of(SHIPPED_MODEL))
+    with pytest.raises(KeyboardInterrupt):
+        first.offer("worse", EVEN_STILLS, interrupted)
+    second = draft()
+    second.offer("better", EVEN_STILLS, interrupted)
+    second.offer("worse", EVEN_STILLS, even_of(model))
+    second.finish()
+    assert re.match("better: kept the new.*\nworse: kept the old", (out / COMPARISON_FILE).read_text())
+    made, start, rgb = Codec.load(out), Codec.load(model), scene(99)
+    assert made.model.variants["even"].settings == Codec.load().model.variants["even"].settings
+    assert np.array_equal(made.decode(start.encode(rgb)), start.decode(start.encode(rgb)))
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "is missing"), (b"PK\3\4", "is damaged")])

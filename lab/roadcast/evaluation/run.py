@@ -10,6 +10,7 @@ from roadcast.codec import Codec
 from roadcast.evaluation.behaviour import LEAST_SIDE, check_behaviour
 from roadcast.evaluation.cache import Cache
 from roadcast.evaluation.crops import Crop, equal_byte_crops
+from roadcast.evaluation.detectors import named_detector
 from roadcast.evaluation.evaluator import FIRST_JUDGE, SECOND_JUDGE, Evaluator
 from roadcast.evaluation.external import external_settings
 from roadcast.evaluation.judge import MODEL_LABEL_SCORE, Judge
@@ -202,7 +203,7 @@ def _judges(options: EvaluationOptions, material: Material, notes: list[str]) ->
     judges = {FIRST_JUDGE: Judge(detector, material.class_names)}
     notes.append(f"The detector is {detector.path.name}.")
     if name := options.second_detector:
-        judges[SECOND_JUDGE] = Judge(_second_detector(name, options.provider), material.class_names)
+        judges[SECOND_JUDGE] = Judge(named_detector(name, provider=options.provider), material.class_names)
         notes.append(f"The second detector is {Path(name).name}.")
     if not material.class_names:
         notes.append(
@@ -211,14 +212,6 @@ def _judges(options: EvaluationOptions, material: Material, notes: list[str]) ->
     if unknown := ", ".join(judges[FIRST_JUDGE].unknown_classes):
         notes.append(f"Precision, recall, mAP and WDS leave out the classes that it lacks: {unknown}.")
     return judges
-
-
-def _second_detector(name: str, provider: Provider) -> Detector:
-    if (name.casefold().endswith(".onnx") or ":" in name) and not Path(name).is_dir():
-        return Detector.load(name, provider=provider)
-    from roadcast.evaluation.detr import Detr  # torch takes seconds to import
-
-    return Detr(provider=provider, model=name)
 
 
 def _measures(options: EvaluationOptions, notes: list[str]) -> dict[str, Measure]:

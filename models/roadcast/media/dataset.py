@@ -1,5 +1,6 @@
 """A YOLO data set or a plain folder of pictures, checked before any long work starts."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,8 @@ class Dataset:
     """Empty when the pictures are unlabelled."""
     keypoint_values: int = 0
     """In a pose data set, the numbers that follow the box in each row of a label file."""
+    label_folder: Path | None = None
+    """Holds label files that are named by their picture's hash. Without it, YOLO's rule places them."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -41,7 +44,12 @@ class Dataset:
         path = Path(self.paths[index])
         if not self.class_names:
             return Sample(path, None)
-        return Sample(path, read_labels(_label_path(path), len(self.class_names), self.keypoint_values))
+        return Sample(path, read_labels(self.label_path(path), len(self.class_names), self.keypoint_values))
+
+    def label_path(self, picture: Path) -> Path:
+        if self.label_folder is None:
+            return _label_path(picture)
+        return self.label_folder / f"{hashlib.sha256(picture.read_bytes()).hexdigest()[:24]}.txt"
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))

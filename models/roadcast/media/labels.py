@@ -58,6 +58,15 @@ def read_labels(path: Path, class_count: int, keypoint_values: int = 0) -> Label
     return Labels(np.array(corners, np.float32).reshape(-1, 4).clip(0, 1), np.array(class_ids, np.int64))
 
 
+def write_labels(path: Path, labels: Labels) -> None:
+    """The file appears only once it is whole."""
+    starts, ends = np.hsplit(labels.corners, 2)
+    partial = path.with_suffix(".partial")
+    rows = np.column_stack([labels.class_ids, (starts + ends) / 2, ends - starts])
+    np.savetxt(partial, rows, "%d %.5f %.5f %.5f %.5f")
+    partial.replace(path)
+
+
 def _parse_row(
     line: str, class_count: int, keypoint_values: int
 ) -> tuple[int, tuple[float, float, float, float]]:

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roadcast.codec.inter.step_map import PASS_GAIN
 from roadcast.codec.transform.patches import DIMENSIONS
 from roadcast.training.codebooks import QuantizerShape
 from roadcast.training.importance_network import ImportanceShape
 from roadcast.training.networks import AutoencoderShape
-
-_PASS_DB = 2.2
-"""By how much the step shrinks from pass to pass. Finer passes gain nothing, and take longer."""
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,12 @@ class Design:
 
 
 def steps(first: float, passes: int) -> tuple[float, ...]:
-    return tuple(first * 10 ** (-_PASS_DB * np.arange(passes) / 20))
+    return tuple(first * PASS_GAIN ** (-np.arange(passes) / 2))
 
 
 def head_start_weights(most: int) -> tuple[int, ...]:
     """An error weighs as the inverse square of the step at which it is coded."""
-    return tuple(round(16 * 10 ** (_PASS_DB * passes / 10)) for passes in range(most + 1))
+    return tuple(round(16 * PASS_GAIN**passes) for passes in range(most + 1))
 
 
 DESIGNS = {

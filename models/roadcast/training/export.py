@@ -4,11 +4,11 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from roadcast.codec.entropy.quantizer import Quantizer, RvqCoding
 from roadcast.codec.entropy.range_coder import Coder
@@ -22,11 +22,13 @@ from roadcast.codec.model import (
     FOCUS,
     IMPORTANCE_FILE,
     QUANTIZER_FILE,
+    VIDEO,
     Model,
     depth_name,
     write_settings,
 )
 from roadcast.codec.picture import CELL, Rgb, halve, pad, shrink
+from roadcast.codec.profile import SHIPPED_MODEL
 from roadcast.codec.sizes import wants_half_size
 from roadcast.codec.transform.graphs import DECODER_FILE, ENCODER_FILE, PATCHES_FILE, Feed, SplitTransform
 from roadcast.inference.sessions import open_session
@@ -35,8 +37,11 @@ from roadcast.media.pictures import read_picture
 from roadcast.media.progress import progress
 from roadcast.perception import Detector
 from roadcast.training import paper
-from roadcast.training.fit_video import check_clips, write_video_variants
-from roadcast.training.frames import fingerprint, read_training_sets, shuffled
+from roadcast.training.clips import read_clips
+from roadcast.training.comparison import DEEP_STILLS, EVEN_STILLS, STILLS, Comparison
+from roadcast.training.draft import Draft, check_is_new, retire
+from roadcast.training.fit_video import VideoFit
+from roadcast.training.frames import shuffled
 from roadcast.training.graphs import (
     CALIBRATION_FRAMES,
     in_8_bits,
@@ -45,21 +50,20 @@ from roadcast.training.graphs import (
 )
 from roadcast.training.linear_variants import write_detail
 from roadcast.training.loop import read_checkpoint, say
-from roadcast.training.machine import CPU
+from roadcast.training.machine import CPU, Machine
+from roadcast.training.material import Material
 from roadcast.training.networks import PyramidAutoencoder
 from roadcast.training.origins import (
     IMPORTANCE,
-    ORIGINS_FILE,
-    UNRECORDED,
-    Origins,
     own_pictures,
     read_origins,
+    record_origins,
     restrictions,
     write_origins,
 )
 from roadcast.training.paper_export import write_fixed_depth
 from roadcast.training.profiling import write_measured_profile
-from roadcast.training.run import WHOLE_RUN, RunFolder
+from roadcast.training.run import RunFolder
 from roadcast.training.tables import check_options, fit_tables
 from roadcast.training.trainable import write_trainable
 
@@ -80,12 +84,15 @@ class Options:
     profile_frames: int
     clips: list[Path]
     detector: Path | None
+    filter_steps: int
+    keep_new: bool = False
+    """Whether a new part replaces the starting model's even where it measures worse."""
     depths: tuple[int, ...] = ()
     """Of a run in the paper's configuration; none means all that it holds."""
 
 
-def export(run_path: Path, model: Path, options: Options) -> None:
-    """`model` changes only once everything has been made and measured."""
+def export(run_path: Path, model: Path, options: Options, where: Machine) -> None:
+    """The model appears in `model` only once everything has been made and measured."""
     run = RunFolder(run_path)
     sources = run.sources()
     fixed = bool(options.depths or run.depths())
@@ -94,34 +101,92 @@ def export(run_path: Path, model: Path, options: Options) -> None:
         smoothing = paper.SMOOTHING if fixed else _SMOOTHING
     check_options(options.order, smoothing)
     names = _depth_names(run, model, options) if fixed else _layered_names(run, model)
-    _check_files(options)
-    datasets, aside = read_training_sets(sources)
-    if aside is datasets[0]:
-        say("Too few pictures to set any aside: the profile is measured on training pictures.")
-    elif run.recipe().get(WHOLE_RUN, {}).get("pictures") not in (None, fingerprint(datasets)):
-        say("The pictures have changed since training: the profile may be measured on training pictures.")
+    if options.detector:
+        Detector.load(options.detector)
+    more_clips = read_clips(options.clips)
+    material = Material.read(sources)
+    if any(run.setting(name, now) != now for name, now in material.fingerprints().items()):
+        say("The pictures or videos have changed since training: some measured frames may have been learned.")
+    material = run.prepare(material, where)
+    if not material.aside:
+        say("Too few pictures to set any aside: the model is measured on training pictures.")
+    if fixed:
+        _export_depths(run, names, model, material, options, smoothing)
+    else:
+        _export_layered(run, names, model, material.with_clips(*more_clips), options, smoothing, where)
+
+
+def _export_layered(
+    run: RunFolder,
+    names: list[str],
+    model: Path,
+    material: Material,
+    options: Options,
+    smoothing: float,
+    where: Machine,
+) -> None:
+    datasets, start = material.datasets, run.start()
+    if run.setting("--init") and not start:
+        say(
+            f"{run.path} holds no copy of the model that it started from, so every new part is kept. "
+            "To compare them, run its `roadcast train` command again first."
+        )
+    steps = {name: read_checkpoint(run.checkpoint(name))["step"] for name in run.stages()}
+    inputs = run.path.resolve(), run.recipe(), steps, material, options.order, smoothing, options.fit_frames
+    comparison = Comparison(start or SHIPPED_MODEL, material.measured, material.aside_clips)
+    draft = Draft(model, inputs, comparison, adapts=start is not None, keep_new=options.keep_new)
+
+    def write_importance(folder: Path) -> None:
+        (folder / IMPORTANCE_FILE).write_bytes(run.importance_network(datasets))
+        record_origins(folder, IMPORTANCE, run.origins(IMPORTANCE))
+
+    def write_stills(name: str, folder: Path) -> None:
+        say(f"Exporting {name} at step {steps[name]}")
+        retire(folder, name)
+        _LayeredExport(run, folder / name, datasets).write(options.fit_frames, options.order, smoothing)
+        record_origins(folder, name, run.origins(name))
+
+    def write_detail_layers(folder: Path) -> None:
+        retire(folder, DETAIL)
+        write_detail(folder, _pictures(datasets[-1:], options.fit_frames // _FRAMES_FOR_A_DETAIL, DETAIL))
+        record_origins(folder, DETAIL, [own_pictures(run.sources())])
+
+    if IMPORTANCE in steps or not start:
+        draft.offer(IMPORTANCE, STILLS, write_importance)
+    for name in names:
+        draft.offer(name, EVEN_STILLS if name == EVEN else STILLS, partial(write_stills, name))
+    draft.offer(DETAIL, DEEP_STILLS, write_detail_layers)
+    if material.clips:
+        origin = own_pictures([*run.sources(), *options.clips])
+        VideoFit(material.clips, origin, options.fit_frames, options.filter_steps, where).add_to(draft)
+    write_measured_profile(draft.folder, material.measured, options.profile_frames, options.detector)
+    draft.finish()
+    if not (model / VIDEO).exists():
+        terms = " and ".join(
+            dict.fromkeys(each.terms for each in read_origins(SHIPPED_MODEL, [VIDEO])[VIDEO])
+        )
+        say(f"There was no video to fit on, so it uses the shipped predicted frames, under {terms}.")
+
+
+def _export_depths(
+    run: RunFolder, names: list[str], model: Path, material: Material, options: Options, smoothing: float
+) -> None:
+    """Parts that the folder has already stay as they are."""
     model.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(shutil.copytree(model, Path(scratch) / "model"))
-        if not (draft / IMPORTANCE_FILE).exists():
-            (draft / IMPORTANCE_FILE).write_bytes(run.importance_network(datasets))
+        if (draft / IMPORTANCE_FILE).exists():
+            origins = read_origins(draft, [IMPORTANCE, *Model(draft).variants])
+        else:
+            (draft / IMPORTANCE_FILE).write_bytes(run.importance_network(material.datasets))
+            origins = {IMPORTANCE: run.origins(IMPORTANCE)}
         for name in names:
             say(f"Exporting {name} at step {read_checkpoint(run.checkpoint(name))['step']}")
-            if fixed:
-                pictures = _pictures(datasets, options.fit_frames, name)
-                write_fixed_depth(draft / name, *run.variant(name, CPU), pictures, options.order, smoothing)
-            else:
-                _LayeredExport(run, draft / name, datasets).write(
-                    options.fit_frames, options.order, smoothing
-                )
-        if not fixed:
-            write_detail(draft, _pictures(datasets[-1:], options.fit_frames // _FRAMES_FOR_A_DETAIL, DETAIL))
-        origins = _origins(run, draft, names)
+            pictures = _pictures(material.datasets, options.fit_frames, name)
+            write_fixed_depth(draft / name, *run.variant(name, CPU), pictures, options.order, smoothing)
+            origins[name] = run.origins(name)
         write_origins(draft, origins)
-        if options.clips:
-            write_video_variants(draft, options.clips, options.fit_frames)
-        write_measured_profile(draft, aside, options.profile_frames, options.detector)
+        write_measured_profile(draft, material.measured, options.profile_frames, options.detector)
         for made in draft.iterdir():
             if made.is_file():
                 shutil.copyfile(made, model / made.name)
@@ -132,21 +197,11 @@ def export(run_path: Path, model: Path, options: Options) -> None:
         say(sentence)
 
 
-def _origins(run: RunFolder, draft: Path, names: list[str]) -> Origins:
-    """`names` are the variants that the run trained. Parts that the folder had before keep their record."""
-    parts = [IMPORTANCE, *Model(draft).variants]
-    fitted = {DETAIL: [own_pictures(run.sources()[-1:])]}
-    earlier = read_origins(draft, parts) if (draft / ORIGINS_FILE).exists() else {}
-    origins = fitted | run.origins(names) | earlier
-    return {part: origins.get(part, [UNRECORDED]) for part in parts}
-
-
 def _layered_names(run: RunFolder, model: Path) -> list[str]:
     names = [name for name in (EVEN, FOCUS) if name in run.stages()]
-    if not names:
+    if not (names or (run.start() and run.stages())):
         raise ValueError(f"{run.path} holds no checkpoint of a codec yet")
-    if model.exists() and any(model.iterdir()):
-        raise ValueError(f"{model} is not empty: streams that its model wrote would no longer decode")
+    check_is_new(model)
     return names
 
 
@@ -163,12 +218,6 @@ def _depth_names(run: RunFolder, model: Path, options: Options) -> list[str]:
         if taken := [depth for depth in depths if depth in there.depths]:
             raise ValueError(f"{model} has depth {taken[0]} already, whose streams would no longer decode")
     return list(map(depth_name, depths))
-
-
-def _check_files(options: Options) -> None:
-    check_clips(options.clips)
-    if options.detector:
-        Detector.load(options.detector)
 
 
 def _pictures(datasets: list[Dataset], count: int, name: str) -> Iterator[Rgb]:

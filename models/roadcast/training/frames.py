@@ -1,8 +1,6 @@
 """Training pictures, streamed through a pool whose size does not depend on the data set's."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -11,35 +9,12 @@ import numpy as np
 
 from roadcast.codec.picture import Rgb, extend, shrink
 from roadcast.codec.sizes import wants_half_size
-from roadcast.media.dataset import Dataset, Sample, read_dataset
+from roadcast.media.dataset import Dataset, Sample
 from roadcast.media.pictures import read_picture
 
 Item = TypeVar("Item")
 
 POOL_SIZE = 384
-_MOST_SET_ASIDE = 256
-
-
-def read_training_sets(sources: Sequence[Path]) -> tuple[list[Dataset], Dataset]:
-    """The `train` pictures of each source, and the end of the first, which is set aside for measuring.
-
-    Pictures are in name order, so frames of one ride seldom fall on both sides.
-    """
-    first, *others = (read_dataset(source, "train") for source in sources)
-    aside = min(len(first) // 10, _MOST_SET_ASIDE)
-    if not aside:
-        return [first, *others], first
-    kept = replace(first, paths=first.paths[:-aside])
-    return [kept, *others], replace(first, paths=first.paths[-aside:])
-
-
-def fingerprint(datasets: Sequence[Dataset]) -> str:
-    """By the pictures' names and sizes, so that a data set may move but not change."""
-    digest = hashlib.sha256()
-    for dataset in datasets:
-        for path in map(Path, dataset.paths):
-            digest.update(ascii((path.name, path.stat().st_size)).encode())
-    return f"{sum(map(len, datasets))} with hash {digest.hexdigest()[:12]}"
 
 
 def shuffled(datasets: Sequence[Dataset], rng: np.random.Generator) -> Iterator[tuple[Sample, Dataset]]:

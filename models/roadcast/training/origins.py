@@ -38,6 +38,10 @@ def own_pictures(paths: Sequence[Path]) -> Origin:
     return Origin(", ".join(path.name for path in paths), "those of these pictures", None)
 
 
+def model_labelled(detector: str) -> Origin:
+    return Origin(f"boxes model-labelled by {detector}", "those of that detector", None)
+
+
 def read_origins(folder: Path, parts: Sequence[str]) -> Origins:
     """Of `parts` of the model in `folder`, or of the model that the run in `folder` adapts."""
     file = folder / ORIGINS_FILE
@@ -55,6 +59,13 @@ def read_origins(folder: Path, parts: Sequence[str]) -> Origins:
 def write_origins(folder: Path, origins: Origins) -> None:
     fields = {part: [asdict(each) for each in dict.fromkeys(sources)] for part, sources in origins.items()}
     (folder / ORIGINS_FILE).write_text(json.dumps(fields, indent=1) + "\n", "utf-8")
+
+
+def record_origins(folder: Path, part: str, origins: Sequence[Origin]) -> None:
+    """The other parts keep their record."""
+    file = folder / ORIGINS_FILE
+    earlier = read_origins(folder, list(json.loads(file.read_text("utf-8")))) if file.exists() else {}
+    write_origins(folder, earlier | {part: list(origins)})
 
 
 def restrictions(origins: Origins) -> Iterator[str]:

@@ -16,6 +16,7 @@ from roadcast.codec.inter.post_filter import QUAD, Features
 from roadcast.codec.model import POST_FILTER_FILE, VIDEO, Model
 from roadcast.codec.picture import CELL, FIXED_POINT_SCALE
 from roadcast.codec.workers import ALONE
+from roadcast.training.clips import Clip
 from roadcast.training.graphs import CALIBRATION_FRAMES, in_8_bits, post_filter_graph
 from roadcast.training.linear_transform import to_patches
 from roadcast.training.loop import Stage
@@ -41,7 +42,7 @@ class _Example(NamedTuple):
 
 
 class PostFilterStage(Stage):
-    def __init__(self, folder: Path, clips: Sequence[Path], steps: int) -> None:
+    def __init__(self, folder: Path, clips: Sequence[Clip], steps: int) -> None:
         """`folder` is a model's, and holds the variant to filter. Training goes on from any filter there."""
         super().__init__()
         self.network, self._folder, self._clips, self._steps = PostFilter(), folder, clips, steps

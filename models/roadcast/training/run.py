@@ -1,8 +1,9 @@
 """A training run's folder: which pictures it learns from, and a checkpoint for each stage."""
 
 import json
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,26 @@ from roadcast.training.codebooks import Codebooks
 from roadcast.training.designs import DESIGNS
 from roadcast.training.graphs import importance_graph, in_8_bits, picture_feeds
 from roadcast.training.importance import ImportanceStage
+from roadcast.training.labelling import Labeller, with_labels
 from roadcast.training.loop import read_checkpoint
 from roadcast.training.machine import CPU, Machine
+from roadcast.training.material import Material
 from roadcast.training.networks import Autoencoder, PyramidAutoencoder
-from roadcast.training.origins import IMAGENET, IMPORTANCE, Origins, own_pictures, read_origins
+from roadcast.training.origins import IMAGENET, IMPORTANCE, Origin, model_labelled, own_pictures, read_origins
 from roadcast.training.paper import PaperAutoencoder, paper_shape
+from roadcast.training.trainable import copy_model
 
 Recipe = dict[str, dict[str, Any]]
 """What must not change on resuming: for the whole run, and for each stage."""
 
 WHOLE_RUN = "run"
 
+LABEL_WITH, FPS, PRETRAINED = "--label-with", "--fps", "--pretrained"
+"""Keys of the whole run's recipe."""
+
 _SOURCES_FILE = "sources.json"
 _RECIPE_FILE = "recipe.json"
+_START_FOLDER = "start"
 _DEPTHS = {depth_name(depth): depth for depth in range(1, BASE_DEPTH + 1)}
 
 
@@ -60,9 +68,13 @@ class RunFolder:
         recipe: Recipe = json.loads(file.read_text()) if file.exists() else {}
         return recipe
 
+    def setting(self, name: str, default: Any = None) -> Any:
+        """Of the whole run. Earlier releases recorded fewer."""
+        return self.recipe().get(WHOLE_RUN, {}).get(name, default)
+
     def design(self) -> int:
         """The key in `DESIGNS`. Release 0.1.0 had one design, and recorded none."""
-        return int(self.recipe().get(WHOLE_RUN, {}).get("design", 1))
+        return int(self.setting("design", 1))
 
     def check(self, recipe: Recipe) -> None:
         """Refuses to go on from checkpoints that were made in another way."""
@@ -76,8 +88,13 @@ class RunFolder:
                             "Resume it as it began, or choose another folder"
                         )
 
-    def record(self, sources: list[Path], recipe: Recipe) -> None:
+    def record(self, sources: list[Path], recipe: Recipe, start: Path | None = None) -> None:
+        """It keeps a copy of the model that the run adapts, which `export` compares the result with."""
         self.path.mkdir(parents=True, exist_ok=True)
+        if start and not (self.stages() and self.start()):
+            copy_model(start, partial := self.path / f"{_START_FOLDER}.partial")
+            shutil.rmtree(self.path / _START_FOLDER, ignore_errors=True)
+            partial.rename(self.path / _START_FOLDER)
         (self.path / _SOURCES_FILE).write_text(json.dumps([str(source.resolve()) for source in sources]))
         (self.path / _RECIPE_FILE).write_text(json.dumps(self.recipe() | recipe, indent=1) + "\n")
 
@@ -85,6 +102,22 @@ class RunFolder:
         if not (self.path / _SOURCES_FILE).is_file():
             raise ValueError(f"{self.path} is not a run folder: `roadcast train` writes one")
         return [Path(source) for source in json.loads((self.path / _SOURCES_FILE).read_text())]
+
+    def prepare(self, material: Material, where: Machine, labeller: Labeller | None = None) -> Material:
+        """With its videos' frames, and with the boxes that `labeller` gives now or that one gave before."""
+        material = material.with_frames(self.path / "frames", self.setting(FPS, 1), where)
+        if not (detector := self.setting(LABEL_WITH)):
+            return material
+        folder, aside = self.path / "labels" / detector["hash"], material.aside
+        if labeller:
+            labeller.label([*material.datasets, *filter(None, [aside])], folder, where)
+        datasets = [with_labels(dataset, folder) for dataset in material.datasets]
+        return replace(material, datasets=datasets, aside=aside and with_labels(aside, folder))
+
+    def start(self) -> Path | None:
+        """Earlier releases kept no copy, only its importance network and origins, in the run's own folder."""
+        folder = self.path / _START_FOLDER
+        return folder if self.setting("--init") and folder.exists() else None
 
     def variant(self, name: str, where: Machine) -> tuple[Autoencoder, Codebooks]:
         if name in _DEPTHS:
@@ -98,19 +131,25 @@ class RunFolder:
         parts.load_state_dict({key: state[key] for key in parts.state_dict()})
         return autoencoder, codebooks
 
-    def origins(self, variants: Sequence[str]) -> Origins:
-        """Of the importance network, and of these trained variants."""
-        own, adapting = own_pictures(self.sources()), self.recipe().get(WHOLE_RUN, {}).get("--init")
-        start = read_origins(self.path if adapting else SHIPPED_MODEL, (IMPORTANCE, EVEN, FOCUS))
-        inherited = [*start.get(EVEN, []), *start.get(FOCUS, [])] if adapting else []
-        importance = [IMAGENET, own] if self.checkpoint(IMPORTANCE).exists() else start[IMPORTANCE]
-        return {IMPORTANCE: importance} | {name: [*inherited, own] for name in variants}
+    def origins(self, part: str) -> list[Origin]:
+        """Of the importance network, or of a variant that the run trained."""
+        own, lent = own_pictures(self.sources()), read_origins(self._lender(), (IMPORTANCE, EVEN, FOCUS))
+        if part != IMPORTANCE:
+            return [*lent.get(EVEN, []), *lent.get(FOCUS, []), own] if self.setting("--init") else [own]
+        if not self.checkpoint(IMPORTANCE).exists():
+            return lent[IMPORTANCE]
+        origins = [IMAGENET, own] if self.setting(PRETRAINED, True) else [own]
+        detector = self.setting(LABEL_WITH)
+        return [*origins, model_labelled(detector["name"])] if detector else origins
 
     def importance_network(self, datasets: Sequence[Dataset]) -> bytes:
         """As ONNX: the run's own if it trained one, or else the adapted or the shipped model's."""
         if not self.checkpoint(IMPORTANCE).exists():
-            adapting = self.recipe().get(WHOLE_RUN, {}).get("--init")
-            return ((self.path if adapting else SHIPPED_MODEL) / IMPORTANCE_FILE).read_bytes()
+            return (self._lender() / IMPORTANCE_FILE).read_bytes()
         stage = ImportanceStage(DESIGNS[self.design()].importance, [], CPU, pretrained=False)
         stage.load_state_dict(read_checkpoint(self.checkpoint(IMPORTANCE))["stage"])
         return in_8_bits(importance_graph(stage.network), picture_feeds(datasets))
+
+    def _lender(self) -> Path:
+        """Where the importance network comes from, if the run trains none."""
+        return self.start() or (self.path if self.setting("--init") else SHIPPED_MODEL)

@@ -1,7 +1,6 @@
 """`roadcast train`: the stages in turn, each resuming from its checkpoint."""
 
 import hashlib
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from roadcast.codec.model import EVEN, FOCUS, IMPORTANCE_FILE, depth_name
+from roadcast.codec.model import EVEN, FOCUS, depth_name
 from roadcast.inference.sessions import open_session
 from roadcast.media.dataset import Dataset
 from roadcast.training.autoencoding import AutoencodingStage
@@ -17,21 +16,31 @@ from roadcast.training.codebooks import Codebooks
 from roadcast.training.designs import DESIGNS, NEWEST_DESIGN
 from roadcast.training.features import Features
 from roadcast.training.focusing import FocusingStage
-from roadcast.training.frames import fingerprint, read_training_sets
 from roadcast.training.importance import ImportanceStage, has_road_users
+from roadcast.training.labelling import Labeller
 from roadcast.training.loop import Stage, is_finished, run_stage, say
 from roadcast.training.machine import Machine, machine
+from roadcast.training.material import Material
 from roadcast.training.networks import Autoencoder
-from roadcast.training.origins import IMPORTANCE, read_origins, write_origins
+from roadcast.training.origins import IMPORTANCE
 from roadcast.training.paper import PaperOptions, PaperStage
 from roadcast.training.pretrained import YoloFeatures, downloading, lpips
-from roadcast.training.run import WHOLE_RUN, Recipe, RunFolder, new_variant, paper_variant
+from roadcast.training.run import (
+    FPS,
+    LABEL_WITH,
+    PRETRAINED,
+    WHOLE_RUN,
+    Recipe,
+    RunFolder,
+    new_variant,
+    paper_variant,
+)
 from roadcast.training.trainable import StartingModel
 
 _ADAPTING_RATE = 0.3
 """A share of the usual learning rate. At the full one, a short run would end worse than it began."""
 
-_Job = tuple[str, int, Callable[[], Stage]]
+_Job = tuple[str, int, Callable[[list[Dataset]], Stage]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,10 @@ class LayeredRun:
     seed: int = 0
     init: Path | None = None
     detector: Path | None = None
+    label_with: str | None = None
+    """A detector's name, for the pictures and videos that have no boxes."""
+    pretrained: bool = True
+    """Whether the importance network may start from ImageNet's weights, or be the shipped one."""
 
 
 @dataclass(frozen=True)
@@ -54,29 +67,24 @@ class PaperRun:
     seed: int = 0
 
 
-def train(sources: list[Path], folder: Path, plan: LayeredRun | PaperRun, threads: int) -> None:
-    datasets, _ = read_training_sets(sources)
-    run = RunFolder(folder)
+def train(sources: list[Path], folder: Path, plan: LayeredRun | PaperRun, threads: int, fps: float) -> None:
+    material, run = Material.read(sources), RunFolder(folder)
     with machine(threads) as where:
         preset = (
-            _Paper(plan, run, datasets, where)
-            if isinstance(plan, PaperRun)
-            else _Layered(plan, run, datasets, where)
+            _Paper(plan, run, where) if isinstance(plan, PaperRun) else _Layered(plan, run, material, where)
         )
         recipe = preset.recipe()
-        recipe[WHOLE_RUN]["pictures"] = fingerprint(datasets)
+        recipe[WHOLE_RUN] |= material.fingerprints() | ({FPS: fps} if material.clips else {})
         run.check(recipe)
         jobs = list(preset.jobs())  # whatever can fail does so now, and not hours from now
         where.wait_for_all()
         if where.rank == 0:
-            run.record(sources, recipe)
-            if isinstance(plan, LayeredRun) and plan.init:
-                shutil.copyfile(plan.init / IMPORTANCE_FILE, folder / IMPORTANCE_FILE)
-                write_origins(folder, read_origins(plan.init, (IMPORTANCE, EVEN, FOCUS)))
+            run.record(sources, recipe, plan.init if isinstance(plan, LayeredRun) else None)
         where.wait_for_all()
+        datasets = run.prepare(material, where, preset.labeller).datasets
         for name, steps, build in jobs:
             torch.manual_seed(plan.seed)
-            run_stage(build(), steps, run.checkpoint(name), where, plan.seed)
+            run_stage(build(datasets), steps, run.checkpoint(name), where, plan.seed)
         if not run.stages():
             raise ValueError("no stage has any steps to do")
         if where.rank == 0:
@@ -84,14 +92,26 @@ def train(sources: list[Path], folder: Path, plan: LayeredRun | PaperRun, thread
 
 
 class _Layered:
-    def __init__(self, plan: LayeredRun, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
-        self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
+    def __init__(self, plan: LayeredRun, run: RunFolder, material: Material, where: Machine) -> None:
+        if plan.init and not plan.pretrained:
+            raise ValueError("--no-pretrained starts from nothing, and --init from a model: choose one")
+        if plan.label_with and not plan.importance_steps:
+            raise ValueError("--label-with is for the importance stage, which has no steps")
+        if plan.label_with and not material.clips and all(each.class_names for each in material.datasets):
+            raise ValueError("--label-with is for videos and unlabelled pictures, but all these have labels")
+        self._plan, self._run, self._where = plan, run, where
+        self.labeller = Labeller(plan.label_with, where.threads) if plan.label_with else None
+        self._has_boxes = bool(self.labeller) or any(map(has_road_users, material.datasets))
         self._start = StartingModel(plan.init) if plan.init else None
         self._design = run.design() if run.stages() else self._start.design if self._start else NEWEST_DESIGN
 
     def recipe(self) -> Recipe:
         recipe: Recipe = {WHOLE_RUN: {"--preset": "layered", "--init": self._start and self._start.digest}}
-        recipe[WHOLE_RUN]["design"] = self._design
+        recipe[WHOLE_RUN] |= {
+            "design": self._design,
+            LABEL_WITH: self.labeller and {"name": self.labeller.name, "hash": self.labeller.digest},
+            PRETRAINED: self._plan.pretrained,
+        }
         detector = self._plan.detector
         if self._plan.focus_steps:
             recipe[FOCUS] = {
@@ -103,8 +123,14 @@ class _Layered:
 
     def jobs(self) -> Iterator[_Job]:
         plan, checkpoint = self._plan, self._run.checkpoint
+        learns_focus = plan.importance_steps and self._has_boxes
+        if not (learns_focus or plan.pretrained or checkpoint(IMPORTANCE).exists()):
+            raise ValueError(
+                "--no-pretrained needs an importance network of your own: "
+                "give it steps, and boxes of vehicles or people or --label-with"
+            )
         if not is_finished(checkpoint(IMPORTANCE), plan.importance_steps):
-            if any(map(has_road_users, self._datasets)):
+            if learns_focus:
                 yield IMPORTANCE, plan.importance_steps, self._importance_stage
             elif self._where.rank == 0:
                 whose = (
@@ -112,7 +138,10 @@ class _Layered:
                     if self._start
                     else "the shipped one, with BDD100K's non-commercial terms"
                 )
-                say(f"No boxes of vehicles or people to learn from: the importance network will be {whose}.")
+                say(
+                    f"No boxes of vehicles or people to learn from: the importance network will be {whose}. "
+                    "--label-with has a detector draw boxes."
+                )
         if not is_finished(checkpoint(EVEN), plan.even_steps):
             yield EVEN, plan.even_steps, self._even_stage
         if not is_finished(checkpoint(FOCUS), plan.focus_steps):
@@ -121,24 +150,24 @@ class _Layered:
             features: list[Features] = [YoloFeatures(plan.detector)] if plan.detector else []
             yield FOCUS, plan.focus_steps, partial(self._focus_stage, features)
 
-    def _importance_stage(self) -> Stage:
-        labelled = list(filter(has_road_users, self._datasets))
-        new = not self._run.checkpoint(IMPORTANCE).exists()
-        with downloading("The importance stage's MobileNetV4", "--importance-steps 0"):
-            stage = ImportanceStage(DESIGNS[self._design].importance, labelled, self._where, pretrained=new)
-        if new:
+    def _importance_stage(self, datasets: list[Dataset]) -> Stage:
+        labelled = list(filter(has_road_users, datasets))
+        pretrained = self._plan.pretrained and not self._run.checkpoint(IMPORTANCE).exists()
+        with downloading("The importance stage's MobileNetV4", "--no-pretrained or --importance-steps 0"):
+            stage = ImportanceStage(DESIGNS[self._design].importance, labelled, self._where, pretrained)
+        if pretrained:
             stage.prepare()
         return stage
 
-    def _even_stage(self) -> Stage:
-        stage = AutoencodingStage(*new_variant(self._design, self._where), self._datasets, self._where)
+    def _even_stage(self, datasets: list[Dataset]) -> Stage:
+        stage = AutoencodingStage(*new_variant(self._design, self._where), datasets, self._where)
         if self._start:
             self._start.load(EVEN, stage.autoencoder, stage.codebooks)
         elif not self._run.checkpoint(EVEN).exists():
             stage.prepare()
         return self._at_adapting_rate(stage)
 
-    def _focus_stage(self, features: list[Features]) -> Stage:
+    def _focus_stage(self, features: list[Features], datasets: list[Dataset]) -> Stage:
         parts: tuple[Autoencoder, Codebooks]
         if self._start and (self._start.has(FOCUS) or not self._run.checkpoint(EVEN).exists()):
             parts = new_variant(self._design, self._where)
@@ -146,10 +175,8 @@ class _Layered:
         else:
             parts = self._run.variant(EVEN, self._where)
             parts[0].ignore_focus()
-        importance = open_session(self._run.importance_network(self._datasets))
-        return self._at_adapting_rate(
-            FocusingStage(*parts, self._datasets, self._where, importance, features)
-        )
+        importance = open_session(self._run.importance_network(datasets))
+        return self._at_adapting_rate(FocusingStage(*parts, datasets, self._where, importance, features))
 
     def _at_adapting_rate(self, stage: AutoencodingStage) -> Stage:
         if self._start:
@@ -158,8 +185,10 @@ class _Layered:
 
 
 class _Paper:
-    def __init__(self, plan: PaperRun, run: RunFolder, datasets: list[Dataset], where: Machine) -> None:
-        self._plan, self._run, self._datasets, self._where = plan, run, datasets, where
+    labeller = None
+
+    def __init__(self, plan: PaperRun, run: RunFolder, where: Machine) -> None:
+        self._plan, self._run, self._where = plan, run, where
 
     def recipe(self) -> Recipe:
         options = {f"--{name.replace('_', '-')}": value for name, value in asdict(self._plan.options).items()}
@@ -175,10 +204,10 @@ class _Paper:
         for depth in depths:
             yield depth_name(depth), plan.steps, partial(self._stage, depth, network)
 
-    def _stage(self, depth: int, network: torch.nn.Module | None) -> Stage:
+    def _stage(self, depth: int, network: torch.nn.Module | None, datasets: list[Dataset]) -> Stage:
         options = self._plan.options
         parts = paper_variant(depth, options.width, self._where)
-        stage = PaperStage(*parts, self._datasets, self._where, options, network)
+        stage = PaperStage(*parts, datasets, self._where, options, network)
         if not self._run.checkpoint(depth_name(depth)).exists():
             stage.prepare()
         return stage

@@ -1,16 +1,19 @@
 """A variant's weights in a form that training can go on from, which its folded ONNX files are not."""
 
 import hashlib
+import shutil
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from roadcast.codec.model import FOCUS, Model
+from roadcast.codec.model import FOCUS, IMPORTANCE_FILE, Model
 from roadcast.training.codebooks import Codebooks
 from roadcast.training.networks import Autoencoder
+from roadcast.training.origins import ORIGINS_FILE
 
 TRAINABLE_FILE = "trainable.npz"
 
@@ -36,6 +39,18 @@ def read_trainable(folder: Path, network: nn.Module) -> None:
         network.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
     except (ValueError, KeyError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{file} is damaged, or is for another network") from error
+
+
+def copy_model(model: Path, to: Path) -> None:
+    """Only the model's own files, and writable even if those are not. Replaces `to`."""
+    shutil.rmtree(to, ignore_errors=True)
+    opened = Model(model)
+    folders = [variant.folder for variant in (*opened.variants.values(), *opened.retired)]
+    files = [model / name for name in (IMPORTANCE_FILE, ORIGINS_FILE, "profile.json")]
+    for file in filter(Path.is_file, chain(files, *map(Path.iterdir, folders))):
+        copy = to / file.relative_to(model)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
 
 
 class StartingModel:

@@ -1,9 +1,10 @@
 """The variants for predicted frames, fitted to what the encoder itself meets on real video."""
 
 import math
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +22,11 @@ from roadcast.codec.inter.video import VideoEncoder
 from roadcast.codec.intra.budget import layer_bytes
 from roadcast.codec.model import VIDEO, VIDEO_FINE, Model
 from roadcast.codec.picture import FIXED_POINT_SCALE, Rgb
+from roadcast.codec.sizes import wants_half_size
 from roadcast.codec.transform.graphs import GREY
 from roadcast.codec.transform.patches import DIMENSIONS
 from roadcast.media.progress import progress
-from roadcast.training.clips import clip_runs
+from roadcast.training.clips import Clip, clip_runs
 from roadcast.training.codebooks import Codebooks, QuantizerShape
 from roadcast.training.designs import head_start_weights, steps
 from roadcast.training.linear_transform import LinearTransform, Pyramid, Split, with_casts
@@ -88,7 +90,7 @@ class Coded(NamedTuple):
     frame: PredictedFrame
 
 
-def coded_frames(model: Model, name: str, clips: Sequence[Path], rng: np.random.Generator) -> Iterator[Coded]:
+def coded_frames(model: Model, name: str, clips: Sequence[Clip], rng: np.random.Generator) -> Iterator[Coded]:
     """Predicted frames that the variant `name` has coded, at sizes that it is meant for."""
     design = VIDEO_DESIGNS[name]
     fruitless = 0
@@ -107,19 +109,28 @@ def coded_frames(model: Model, name: str, clips: Sequence[Path], rng: np.random.
                 yield Coded(rgb, picture.pad(picture.shrink(rgb, header.half_size), header.alignment), frame)
 
 
-def write_video_variant(folder: Path, name: str, clips: Sequence[Path], frames: int) -> None:
-    """`folder` holds the stills' variants. The transform is fitted to the shipped variant's residuals."""
+def write_video_variant(folder: Path, name: str, clips: Sequence[Clip], frames: int) -> None:
+    """`folder` holds the stills' variants. No other video variant takes part, so it inherits no terms.
+
+    Residuals exist only once there is a variant. So a first one is fitted to the pictures themselves, and
+    the transform is fitted again to the residuals that this one meets.
+    """
     design, rng = VIDEO_DESIGNS[name], np.random.default_rng(0)
     frames = math.ceil(frames * design.frames_share)
-    coded = coded_frames(Model(folder), name, clips, rng)
-    met = list(islice(coded, 0, min(frames, 3 * _PICTURES_FOR_THE_TRANSFORM), 3))
-    transform = LinearTransform(design.pyramid, centre=0.0)
-    pictures = with_casts(crops(each.padded for each in met)) - GREY
+    first_frames = min(frames, 3 * _PICTURES_FOR_THE_TRANSFORM)
+    sources = islice(chain.from_iterable(clip_runs(clips, design.run_length, rng)), 0, first_frames, 3)
+    working = (picture.shrink(rgb, name == VIDEO and wants_half_size(*rgb.shape[:2])) for rgb in sources)
+    pictures = with_casts(crops(working)) - GREY
+    transform, codebooks = LinearTransform(design.pyramid, centre=0.0), Codebooks(design.quantizer, CPU)
     transform.fit(pictures)
+    write_transform(folder / name, transform)
+    met = islice(_fitting_tables(folder, name, codebooks, clips, first_frames, rng), 0, None, 3)
     # Fitted to residuals alone, it would draw a grid over a refresh, and over a change of exposure.
     transform.refit(torch.cat([crops(map(_in_steps, met)), pictures[::2] / _REFRESH_STEP]), _COLOUR_GAIN)
+    shutil.rmtree(folder / name)
     write_transform(folder / name, transform)
-    _fit_tables(folder, name, Codebooks(design.quantizer, CPU), clips, frames)
+    for _ in _fitting_tables(folder, name, codebooks, clips, frames, rng):
+        pass
 
 
 def _in_steps(coded: Coded) -> Floats:
@@ -129,18 +140,27 @@ def _in_steps(coded: Coded) -> Floats:
     return np.asarray(residual / (FIXED_POINT_SCALE * step), np.float32)
 
 
-def _fit_tables(folder: Path, name: str, codebooks: Codebooks, clips: Sequence[Path], frames: int) -> None:
-    rng, seen = np.random.default_rng(1), np.zeros((step_map.CONTEXTS, 2))
+def _fitting_tables(
+    folder: Path,
+    name: str,
+    codebooks: Codebooks,
+    clips: Sequence[Clip],
+    frames: int,
+    rng: np.random.Generator,
+) -> Iterator[Coded]:
+    """Gives each frame that it learns from, and writes the quantizer after the last."""
+    seen = np.zeros((step_map.CONTEXTS, 2))
     write_quantizer(folder / name, replace(codebooks.quantizer, side_prior=_prior(seen)))
     model = Model(folder)
     variant = model.variants[name]
     coded = islice(coded_frames(model, name, clips, rng), frames)
-    for _, padded, frame in progress(coded, f"Fitting {name}", frames):
+    for each in progress(coded, f"Fitting {name}", frames):
+        yield each
+        _, padded, frame = each
         stream, prediction = frame.stream, frame.prediction
         side = SideInformation.read(variant, stream, prediction.carried)
-        seen += (
-            side.coder.contexts.counts - variant.quantizer.side_prior
-        ) / LEARNING_STEP - 4 * seen / frames
+        seen *= max(1 - 4 / frames, 0)  # the last quarter counts most, as the codebooks have settled by then
+        seen += (side.coder.contexts.counts - variant.quantizer.side_prior) / LEARNING_STEP
         start = blank_picture(*padded.shape[:2]) if rng.random() < _WELCOME_SHARE else prediction.picture
         size_bytes = stream.layer_ends[-1] - side.coder.coder.position
         learn(

@@ -1,4 +1,4 @@
-"""`roadcast train` and `roadcast export`."""
+"""`roadcast train`, `roadcast export` and `roadcast fit-video`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,9 +13,24 @@ app = typer.Typer()
 
 _SHIPPED = "shipped"
 _PRESET_OPTIONS = {
-    "layered": ("importance_steps", "even_steps", "focus_steps", "init", "detector"),
+    "layered": (
+        "importance_steps",
+        "even_steps",
+        "focus_steps",
+        "init",
+        "detector",
+        "label_with",
+        "pretrained",
+    ),
     "paper": ("depth", "steps", "width", "batch", "lpips_weight", "lpips_side", "gan_weight"),
 }
+_FILTER_STEPS = 20000
+
+_Threads = Annotated[int, typer.Option(min=1, help="CPU threads.")]
+_FilterSteps = Annotated[int, typer.Option(min=0, help="For the post-filter of predicted frames.")]
+_KeepNew = Annotated[
+    bool, typer.Option("--keep-new", help="Keep every new part, even where the starting model's is better.")
+]
 
 
 class _InitMayBeBare(TyperCommand):
@@ -40,16 +55,37 @@ def _paper(text: str, **more: Any) -> Any:
 @app.command(cls=_InitMayBeBare)
 def train(
     context: typer.Context,
-    data: Annotated[list[Path], typer.Argument(help="YOLO data sets (data.yaml) or folders of pictures.")],
+    data: Annotated[
+        list[Path], typer.Argument(help="Videos, pictures, folders of either, or YOLO data sets (data.yaml).")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The run's folder. Name it again to resume.")],
     preset: Annotated[
         Literal["layered", "paper"], typer.Option(help="The shipped kind of codec, or the paper's.")
     ] = "layered",
-    threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
+    threads: _Threads = 1,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    fps: Annotated[
+        float,
+        typer.Option(min=0.001, max=1000, help="Frames to take from each second of video, for the stills."),
+    ] = 2.0,
+    label_with: Annotated[
+        str | None,
+        _layered(
+            "Learn focus from this detector's boxes: a YOLO ONNX file, a module:Class, "
+            "or a DETR model such as facebook/detr-resnet-50.",
+            metavar="DETECTOR",
+        ),
+    ] = None,
+    pretrained: Annotated[
+        bool, _layered("Start the network that finds road users from ImageNet, which is non-commercial.")
+    ] = True,
     importance_steps: Annotated[
         int | None,
-        _layered("For the network that finds road users.", min=0, show_default="26000; with --init 0"),
+        _layered(
+            "For the network that finds road users.",
+            min=0,
+            show_default="26000; with --init and no --label-with 0",
+        ),
     ] = None,
     even_steps: Annotated[
         int | None, _layered("For the codec with focus off.", min=0, show_default="32000; with --init 2000")
@@ -75,7 +111,7 @@ def train(
     lpips_side: Annotated[int, _paper("The window of each crop that LPIPS sees.", min=16, max=256)] = 64,
     gan_weight: Annotated[float, _paper("Of the adversary; 0 is off.", min=0, max=1000)] = 0.0,
 ) -> None:
-    """Train the codec on your own frames."""
+    """Train the codec on your own videos and pictures."""
     other = "paper" if preset == "layered" else "layered"
     for name in _PRESET_OPTIONS[other]:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
@@ -88,24 +124,29 @@ def train(
 
     if depth:
         options = PaperOptions(width, batch, lpips_weight, lpips_side, gan_weight)
-        train(data, out, PaperRun(tuple(dict.fromkeys(depth)), steps, options, seed), threads)
+        train(data, out, PaperRun(tuple(dict.fromkeys(depth)), steps, options, seed), threads, fps)
         return
     start = None if init is None else SHIPPED_MODEL if init == _SHIPPED else Path(init)
+    usual_importance_steps = 0 if start and not label_with else 26000
     plan = LayeredRun(
-        importance_steps=(0 if start else 26000) if importance_steps is None else importance_steps,
+        importance_steps=usual_importance_steps if importance_steps is None else importance_steps,
         even_steps=(2000 if start else 32000) if even_steps is None else even_steps,
         focus_steps=(2000 if start else 22000) if focus_steps is None else focus_steps,
         seed=seed,
         init=start,
         detector=detector,
+        label_with=label_with,
+        pretrained=pretrained,
     )
-    train(data, out, plan, threads)
+    train(data, out, plan, threads, fps)
 
 
 @app.command()
 def export(
     run: Annotated[Path, typer.Argument(help="A folder that `roadcast train` wrote.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The model folder to write.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="The model folder to write. Name it again to resume.")
+    ],
     depth: Annotated[
         list[int] | None,
         typer.Option(
@@ -121,22 +162,38 @@ def export(
         int, typer.Option(min=1, help="Set-aside frames to measure the profile on.")
     ] = 256,
     clip: Annotated[
-        list[Path] | None, typer.Option(help="A video to fit predicted frames on; may be repeated.")
+        list[Path] | None,
+        typer.Option(help="A video, or a folder of them, beside the run's own to fit predicted frames on."),
     ] = None,
+    filter_steps: _FilterSteps = _FILTER_STEPS,
+    keep_new: _KeepNew = False,
     detector: Annotated[
         Path | None, typer.Option(help="An ONNX detector, to put vehicle AP50 in the profile.")
     ] = None,
+    threads: _Threads = 1,
 ) -> None:
-    """Write a model folder: ONNX networks, codebooks, n-gram tables and the profile."""
+    """Make a model folder from a run. Of an adapted model, it keeps each part that is better."""
     from roadcast.training.export import Options, export
+    from roadcast.training.machine import machine
 
-    options = Options(order, smoothing, fit_frames, profile_frames, clip or [], detector, tuple(depth or ()))
-    export(run, out, options)
+    options = Options(
+        order,
+        smoothing,
+        fit_frames,
+        profile_frames,
+        clip or [],
+        detector,
+        filter_steps,
+        keep_new,
+        tuple(depth or ()),
+    )
+    with machine(threads) as where:
+        export(run, out, options, where)
 
 
 @app.command()
 def fit_video(
-    clips: Annotated[list[Path], typer.Argument(help="Videos from cameras like yours.")],
+    clips: Annotated[list[Path], typer.Argument(help="Videos from cameras like yours, or folders of them.")],
     out: Annotated[
         Path, typer.Option("--out", "-o", help="The model folder to write. Name it again to resume.")
     ],
@@ -144,12 +201,13 @@ def fit_video(
         Path, typer.Option(help="The model to start from.", show_default="shipped")
     ] = SHIPPED_MODEL,
     fit_frames: Annotated[int, typer.Option(min=1, help="Frames to fit the tables on.")] = 4000,
-    filter_steps: Annotated[int, typer.Option(min=0, help="For the post-filter; 0 keeps it.")] = 20000,
-    threads: Annotated[int, typer.Option(min=1, help="CPU threads.")] = 1,
+    filter_steps: _FilterSteps = _FILTER_STEPS,
+    keep_new: _KeepNew = False,
+    threads: _Threads = 1,
 ) -> None:
-    """Fit predicted frames to your own video: transform, codebooks, tables and post-filter."""
+    """Fit only a model's predicted frames to your own video, and keep each part that is better."""
     from roadcast.training.fit_video import fit_video
     from roadcast.training.machine import machine
 
     with machine(threads) as where:
-        fit_video(clips, init, out, fit_frames, filter_steps, where)
+        fit_video(clips, init, out, fit_frames, filter_steps, keep_new, where)

@@ -15,7 +15,7 @@ StepMap = NDArray[np.uint8]
 
 LEVELS = 12
 PASS_GAIN = 10**0.22
-"""Each pass divides the squared step by this."""
+"""Each pass of a quantizer divides the squared step by this: 2.2 dB. Finer passes only take longer."""
 
 _AS_BEFORE = motion.CONTEXTS
 _AS_LEFT = _AS_BEFORE + 2 * 32
