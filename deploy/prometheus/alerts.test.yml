@@ -148,3 +148,22 @@ tests:
           - {labels: '{alertname="RoadcastBoxesLate"}', value: 1}
           - {labels: '{alertname="RoadcastModelMissing"}', value: 1}
           - {labels: '{alertname="RoadcastCertificateExpiring"}', value: 1}
+
+  - name: an empty road, a broadcast and its listener, and a receiver that takes no sender that it hears
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'roadcast_receiver_subscribed{instance="alone"}', values: 0x40}
+      - {series: 'roadcast_receiver_nearby_senders{instance="alone"}', values: 0x40}
+      - {series: roadcast_sender_receivers, values: 0x40}
+      - {series: 'roadcast_sender_datagrams_total{kind="broadcast"}', values: 0+100x40}
+      - {series: 'roadcast_receiver_frames_total{instance="listener", result="untimed"}', values: 0+100x40}
+      - {series: 'roadcast_receiver_boxes_total{instance="listener", result="on_time"}', values: 0x40}
+      - {series: 'roadcast_receiver_boxes_total{instance="listener", result="late"}', values: 0+100x40}
+      - {series: 'roadcast_receiver_subscribed{instance="refused"}', values: 0x40}
+      - {series: 'roadcast_receiver_nearby_senders{instance="refused"}', values: 2x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RoadcastReceiverCutOff"}', value: 1}

@@ -24,8 +24,11 @@ groups:
         annotations:
           summary: No camera is publishing.
 
+      # Those who listen to a broadcast do not subscribe.
       - alert: RoadcastNoReceivers
-        expr: roadcast_sender_receivers == 0
+        expr: |
+          roadcast_sender_receivers == 0
+          unless on (job, instance) rate(roadcast_sender_datagrams_total{kind="broadcast"}[2m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -51,8 +54,11 @@ groups:
         annotations:
           summary: A receiver has only {{ $value | humanizePercentage }} of its frames in time.
 
+      # For a receiver that finds its senders on a group, an empty road is no fault.
       - alert: RoadcastReceiverCutOff
-        expr: roadcast_receiver_subscribed == 0 or up{job="roadcast-receiver"} == 0
+        expr: |
+          (roadcast_receiver_subscribed == 0 unless on (job, instance) roadcast_receiver_nearby_senders == 0)
+          or up{job="roadcast-receiver"} == 0
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -70,11 +76,13 @@ groups:
         annotations:
           summary: "{{ $value }} receivers lack the sender's model, and get no pictures."
 
+      # The boxes of a picture of unknown age count as late, however quick the detector is.
       - alert: RoadcastBoxesLate
         expr: |
           sum without (result) (rate(roadcast_receiver_boxes_total{result="on_time"}[2m]))
             / sum without (result) (rate(roadcast_receiver_boxes_total[2m])) < 0.9
           unless on () ALERTS{alertname="RoadcastDeadlinesMissed"}
+          unless on (job, instance) rate(roadcast_receiver_frames_total{result="untimed"}[2m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

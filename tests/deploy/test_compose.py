@@ -153,7 +153,9 @@ async def test_the_stack_runs_and_every_panel_has_data(stack, tmp_path):
 
         for rule in read_yaml("prometheus/alerts.yml")["groups"][0]["rules"]:
             for selector in re.findall(r"\b(?:roadcast_\w+|up\b)(?:\{.*?\})?", rule["expr"]):
-                assert await ask(selector), f"{rule['alert']} watches nothing"
+                # Only a receiver with --group has this one, and tests/services/test_group.py reads it.
+                if selector != "roadcast_receiver_nearby_senders":
+                    assert await ask(selector), f"{rule['alert']} watches nothing"
 
     async with aiohttp.ClientSession(stack["page"]["url"]) as http:
 
