@@ -12,7 +12,8 @@ from roadcast.media.pictures import write_picture
 from tests.perception.tiny_detector import write_tiny_detector
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))}
+INDEX = ROOT / "docs/README.md"
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {INDEX}))}
 
 
 def blocks(page, language):
@@ -48,12 +49,17 @@ def test_commands_and_their_options_exist(page):
             )
 
 
+def test_the_index_leads_to_every_page():
+    linked = {INDEX.parent / name for name in re.findall(r"\]\(([^)#]+)", INDEX.read_text())}
+    assert linked == set(INDEX.parent.rglob("*.md")) - {INDEX}
+
+
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES.values(), INDEX, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page

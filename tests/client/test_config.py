@@ -1,11 +1,13 @@
 """One TOML file for a vehicle's commands."""
 
+import re
 from pathlib import Path
 
 import pytest
 import typer
 
 from roadcast.cli.main import app
+from tests.test_docs import blocks
 
 VEHICLE = """
 ca = "certs/ca.pem"
@@ -93,17 +95,25 @@ def test_a_value_is_checked_as_on_the_command_line(parsed):
         parsed("[camera.a]\ntopic = '/a'\ndepth = 1.5", "ros", "publish")
 
 
-def test_the_documented_file_serves_its_five_commands(parsed, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/reference/vehicle.md").read_text()
-    text = page.split("```toml\n")[1].split("```")[0]
-    lines = [
-        line.replace(" --config vehicle.toml", "") for line in page.splitlines() if line[:9] == "roadcast "
-    ]
-    sender, receiver, front, rear, _ = (parsed(text, *line.split()[1:]) for line in lines)
-    assert (sender["listen"], receiver["listen"]) == ("0.0.0.0:50051", "127.0.0.1:50052")
-    assert list(receiver["sender"]) == ["car-1.example:50051", "car-3.example:50051"]
+def test_the_documented_files_serve_their_commands(parsed, tmp_path, monkeypatch):
+    def documented(page):
+        [text] = blocks(page, "toml")
+        lines = re.findall(r"^roadcast (.*?) --config vehicle.toml([^&\n]*)", "".join(blocks(page, "sh")), re.M)
+        return text, ["".join(line).split() for line in lines]
+
+    cameras, commands = documented("configuration.md")
+    front, rear = (parsed(cameras, *words) for words in commands)
     assert (front["pose"], rear["source"], rear["fps"]) == ("/localization/pose", "/dev/video0", 5)
-    assert Path(sender["tls_key"]) == Path(rear["key"]) == tmp_path / "certs/car-2.key"
+
+    text, commands = documented("fleet.md")
+    sender, receiver, camera, _ = (parsed(text, *words) for words in commands)
+    assert (sender["listen"], receiver["listen"]) == ("0.0.0.0:50051", "127.0.0.1:50052")
+    assert list(receiver["sender"]) == ["10.0.0.1:50051", "10.0.0.3:50051"]
+    assert Path(sender["tls_key"]) == Path(camera["key"]) == tmp_path / "truck-2.key"
+
+    ros_camera, commands = documented("ros.md")
+    _, camera, _, _ = (parsed(text.partition("[camera")[0] + ros_camera, *words) for words in commands)
+    assert (camera["topic"], camera["stream"]) == ("/front/image_raw", "front")
 
     monkeypatch.setenv("ROADCAST_RECEIVER_LISTEN", "127.0.0.1:7")
     assert [parsed(text, each)["listen"] for each in ("sender", "receiver")] == [

@@ -74,7 +74,8 @@ async def test_the_documented_examples_run(example, monkeypatch, capsys):
         for module in (aio, blocking):
             monkeypatch.setattr(module, "SENDER_ADDRESS", sender.address)
             monkeypatch.setattr(module, "RECEIVER_ADDRESS", receiver.address)
-        running = asyncio.create_task(asyncio.to_thread(exec, example, {"frame": picture()}))
+        given = {"frame": picture(), "frames": [picture(), picture()]}
+        running = asyncio.create_task(asyncio.to_thread(exec, example, given))
         while not (await asyncio.wait([running], timeout=0.2))[0]:
             await sender.client.publish(picture(), stream="other", depth=1)
         await running
