@@ -12,15 +12,15 @@ from roadcast.media.pictures import write_picture
 from tests.perception.tiny_detector import write_tiny_detector
 
 ROOT = Path(__file__).parents[1]
-INDEX = ROOT / "docs/README.md"
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {INDEX}))}
+PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+API, INDEX = "docs/reference/api.md", ROOT / "docs/README.md"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != "api.md" and blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in PAGES if page != API and blocks(page, "python")])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_tiny_detector(tmp_path / "detector.onnx")
@@ -29,14 +29,14 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     names = {}
     for example in blocks(page, "python"):
         if "roadcast.client" in example:
-            assert example in blocks("api.md", "python")
+            assert example in blocks(API, "python")
         else:
             exec(example, names)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_their_options_exist(page):
-    text = PAGES[page].read_text().replace("\\\n", " ")
+    text = (ROOT / page).read_text().replace("\\\n", " ")
     shown = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
     for line in shown + re.findall(r"`(roadcast [^`\n]+)`", text):
         for words in map(str.split, re.findall(r"(?:^|&& |\s{2})roadcast ([^#|&>;]+)", line)):
@@ -59,8 +59,9 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES.values(), INDEX, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
+    page = ROOT / page
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists(), name

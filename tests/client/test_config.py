@@ -98,20 +98,22 @@ def test_a_value_is_checked_as_on_the_command_line(parsed):
 def test_the_documented_files_serve_their_commands(parsed, tmp_path, monkeypatch):
     def documented(page):
         [text] = blocks(page, "toml")
-        lines = re.findall(r"^roadcast (.*?) --config vehicle.toml([^&\n]*)", "".join(blocks(page, "sh")), re.M)
+        lines = re.findall(
+            r"^roadcast (.*?) --config vehicle.toml([^&\n]*)", "".join(blocks(page, "sh")), re.M
+        )
         return text, ["".join(line).split() for line in lines]
 
-    cameras, commands = documented("configuration.md")
+    cameras, commands = documented("docs/reference/configuration.md")
     front, rear = (parsed(cameras, *words) for words in commands)
     assert (front["pose"], rear["source"], rear["fps"]) == ("/localization/pose", "/dev/video0", 5)
 
-    text, commands = documented("fleet.md")
+    text, commands = documented("docs/guides/fleet.md")
     sender, receiver, camera, _ = (parsed(text, *words) for words in commands)
     assert (sender["listen"], receiver["listen"]) == ("0.0.0.0:50051", "127.0.0.1:50052")
     assert list(receiver["sender"]) == ["10.0.0.1:50051", "10.0.0.3:50051"]
     assert Path(sender["tls_key"]) == Path(camera["key"]) == tmp_path / "truck-2.key"
 
-    ros_camera, commands = documented("ros.md")
+    ros_camera, commands = documented("docs/guides/ros.md")
     _, camera, _, _ = (parsed(text.partition("[camera")[0] + ros_camera, *words) for words in commands)
     assert (camera["topic"], camera["stream"]) == ("/front/image_raw", "front")
 

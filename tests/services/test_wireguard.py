@@ -25,7 +25,7 @@ def write_wireguard_files(folder):
     for name in ("hub", *TRUCKS):
         private = shell((), "wg genkey").strip()
         keys[f"<{name}.private>"], keys[f"<{name}.public>"] = private, shell((), "wg pubkey", private).strip()
-    hub, first = blocks("cellular.md", "ini")
+    hub, first = blocks("docs/reference/cellular.md", "ini")
     second = first.replace("truck-1", "truck-2").replace("10.77.0.1/", "10.77.0.2/")
     for name, text in zip(("hub", *TRUCKS), (hub, first, second), strict=True):
         (folder / name).mkdir()
@@ -93,5 +93,5 @@ def test_pictures_pass_two_nats_as_datagrams_and_outlast_new_public_addresses(tm
     write_wireguard_files(tmp_path)
     add_members(tmp_path, TRUCKS, [], days=90)
     write_picture(tmp_path / "road.png", picture())
-    (tmp_path / "vehicle.toml").write_text(blocks("cellular.md", "toml")[0])
+    (tmp_path / "vehicle.toml").write_text(blocks("docs/reference/cellular.md", "toml")[0])
     assert run_isolated(drive, tmp_path) == "truck-1"
