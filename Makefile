@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest test-wheels test-aarch64 test-all lint protos
+.PHONY: demo test test-slow test-lowest test-wheels test-aarch64 test-compose test-podman test-all lint protos
 
 demo: $(VENV)/.cpu
 	$(BIN)/roadcast demo $(ARGS)
@@ -15,7 +15,11 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.train
 	$(BIN)/pytest -m slow $(ARGS)
 
-test-lowest test-wheels test-aarch64: test-%: $(VENV)/.dev
+# Builds the image and runs docker-compose.yml. `test-podman` does so where no image can be pulled.
+test-compose: $(VENV)/.dev
+	$(BIN)/pytest tests/deploy/containers.py $(ARGS)
+
+test-lowest test-wheels test-aarch64 test-podman: test-%: $(VENV)/.dev
 	PATH="$$PATH:$(abspath $(BIN))" .ci/$* $(ARGS)
 
 test-all: test test-slow test-lowest test-wheels

@@ -9,16 +9,16 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   logging:
-    driver: local
+    driver: json-file  # Podman has this one too
+    options: {max-size: 20m, max-file: "5"}
 
 x-roadcast: &roadcast
   <<: *confined
-  build:
-    context: .
-    dockerfile: deploy/Dockerfile
-    target: cpu
-    args:
-      DOWNLOADS: ${DOWNLOADS:-1}
+  # The sender builds it for all.
+  image: roadcast:cpu
+  pull_policy: never
+  # As process 1, roadcast would ignore SIGTERM while it starts.
+  init: true
   read_only: true
   tmpfs: [/tmp]
 
@@ -30,6 +30,12 @@ x-health: &health
 services:
   sender:
     <<: *roadcast
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: cpu
+      args:
+        DOWNLOADS: ${DOWNLOADS:-1}
     command: sender --listen 0.0.0.0:50051 --http 0.0.0.0:50151 --insecure --link emulated
     environment:
       ROADCAST_SCENARIO: ${ROADCAST_SCENARIO:-cruise}
@@ -61,6 +67,7 @@ services:
     <<: *roadcast
     command: page --sender sender:50051 --receiver receiver:50052 --http 0.0.0.0:50150 --insecure --controls
     ports: ["127.0.0.1:50150:50150"]
+    depends_on: [sender]
 
   prometheus:
     <<: *confined

@@ -2,8 +2,7 @@
 # Needs NVIDIA's driver and Container Toolkit. The sender and the receivers share one GPU.
 
 x-gpu: &gpu
-  build:
-    target: gpu
+  image: roadcast:gpu
   deploy:
     resources:
       reservations:
@@ -13,5 +12,12 @@ x-gpu: &gpu
             capabilities: [gpu]
 
 services:
-  sender: *gpu
+  sender:
+    <<: *gpu
+    build:
+      target: gpu
   receiver: *gpu
+  camera:
+    image: roadcast:gpu
+  page:
+    image: roadcast:gpu

@@ -15,6 +15,7 @@ from roadcast.media.pictures import write_picture
 from roadcast.perception.downloads import HIGHWAY_CLIP
 from tests.deploy.tools import (
     DEPLOY,
+    OWN_SERVICES,
     PANELS,
     ROOT,
     compose_services,
@@ -42,7 +43,8 @@ def user_of(target):
 def test_ports_stay_on_loopback_and_nothing_runs_as_root(services):
     for name, service in services.items():
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}, name
-        assert int((service.get("user") or user_of(service["build"]["target"])).split(":")[0]) > 0, name
+        user = service.get("user") or user_of(service["image"].removeprefix("roadcast:"))
+        assert int(user.split(":")[0]) > 0, name
         assert service["cap_drop"] == ["ALL"], name
         for volume in service.get("volumes", []):
             assert volume["type"] == "volume" or (volume["read_only"] and Path(volume["source"]).exists())
@@ -68,10 +70,16 @@ def test_receivers_can_be_scaled_and_each_is_scraped(services):
     assert target.replace("sender", "0.0.0.0") in services["sender"]["command"]
 
 
-def test_the_gpu_override_changes_the_image_and_reserves_a_device():
+@pytest.mark.parametrize(("target", "overrides"), [("cpu", []), ("gpu", ["deploy/compose.gpu.yml"])])
+def test_one_image_is_built_for_all(target, overrides):
+    services = compose_services(*overrides)
+    assert [each["build"]["target"] for each in services.values() if "build" in each] == [target]
+    assert {name for name in services if services[name]["image"] == f"roadcast:{target}"} == OWN_SERVICES
+
+
+def test_the_gpu_override_reserves_a_device():
     services = compose_services("deploy/compose.gpu.yml")
     for name in ("sender", "receiver"):
-        assert services[name]["build"]["target"] == "gpu"
         assert services[name]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert user_of("gpu") == user_of("cpu")
 
@@ -102,12 +110,6 @@ def stack(services, tmp_path):
         "ROADCAST_FPS": "2",
     }
     addresses, ready = {}, {}
-    assert {name for name in services if "build" in services[name]} == {
-        "sender",
-        "receiver",
-        "page",
-        "camera",
-    }
 
     def as_process(name):
         return on_this_machine(services[name]["command"], addresses), services[name].get(

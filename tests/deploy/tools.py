@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -16,6 +17,7 @@ from tests.services.rig import until
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
+OWN_SERVICES = {"camera", "page", "receiver", "sender"}
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/roadcast.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 
@@ -45,6 +47,13 @@ def on_this_machine(command, addresses):
     return [addresses.get(word, re.sub(r"^0\.0\.0\.0:\d+$", "127.0.0.1:0", word)) for word in command]
 
 
+async def ask_prometheus(http, query):
+    async with http.get("/api/v1/query", params={"query": query}) as response:
+        answer = await response.json()
+    assert answer["status"] == "success", (query, answer)
+    return [(each["metric"], float(each["value"][1])) for each in answer["data"]["result"]]
+
+
 @asynccontextmanager
 async def prometheus(folder, sender, receivers):
     """Runs the shipped configuration, with these targets in place of Compose's names. Yields a way to ask."""
@@ -65,13 +74,6 @@ async def prometheus(folder, sender, receivers):
             address = re.search(r'"Listening on".* address=(\S+)', log.read_text())
             assert address, log.read_text()
             async with aiohttp.ClientSession(f"http://{address[1]}") as http:
-
-                async def ask(query):
-                    async with http.get("/api/v1/query", params={"query": query}) as response:
-                        answer = await response.json()
-                    assert answer["status"] == "success", (query, answer)
-                    return [(each["metric"], float(each["value"][1])) for each in answer["data"]["result"]]
-
-                yield ask
+                yield partial(ask_prometheus, http)
         finally:
             server.kill()
