@@ -12,6 +12,8 @@ from roadcast.protocol.receiver.subscription import Subscription
 from roadcast.v1 import pictures_pb2, receiver_pb2
 
 _REVIEW_MS = 100.0
+_REST_MS = 0.4
+"""After a review, for each sender that is known. In a crowd, reviews then take about a tenth of a core."""
 _POSE_MS = 3000.0
 """How long this vehicle's own position holds."""
 _NEARER = 0.8
@@ -28,7 +30,7 @@ class Discovery:
         self._emit = table.parts.emit
         self._called: set[str] = set()
         self._pose, self._posed_ms = pictures_pb2.Pose(), -math.inf
-        self._review_ms = math.inf
+        self._review_ms, self._rested_ms = math.inf, -math.inf
 
     @property
     def listeners(self) -> list[Listener]:
@@ -49,7 +51,7 @@ class Discovery:
         self._table.receive(packet, host, now_ms)
         known = self._table.by_tag.get(packet.tag)
         changed = was_present != bool(known and known.present)
-        self._review_ms = min(self._review_ms, now_ms + _REVIEW_MS * (not changed))
+        self._review_ms = min(self._review_ms, max(now_ms, self._rested_ms) + _REVIEW_MS * (not changed))
 
     def poll(self, subscriptions: Mapping[str, Subscription], now_ms: float) -> None:
         if now_ms >= self._review_ms:
@@ -63,7 +65,8 @@ class Discovery:
     def _review(self, subscriptions: Mapping[str, Subscription], now_ms: float) -> None:
         live = {each.session for each in subscriptions.values() if each.on_datagrams}
         self._table.review(live, now_ms)
-        self._review_ms = now_ms + _REVIEW_MS if self._table.by_tag else math.inf
+        self._rested_ms = now_ms + _REST_MS * len(self._table.by_tag)
+        self._review_ms = self._rested_ms + _REVIEW_MS if self._table.by_tag else math.inf
         others = self._others()
         distances_m = {each: self._distance_m(each, now_ms) for each in others}
         given = [each for address, each in subscriptions.items() if address not in self._called]
@@ -81,9 +84,8 @@ class Discovery:
         # One whose beacons may be replays is listed only once it has answered a call.
         answering = {each.session for each in subscriptions.values() if each.subscribed}
         proven = [each for each in others if not each.clock_off_ms or each.beacon.session in answering]
-        names: dict[Neighbour, str] = {}
-        for each in proven:
-            names[each] = each.name if each.name and each.name not in names.values() else each.address
+        owners = {each.name: each for each in reversed(proven) if each.name}
+        names = {each: each.name if owners.get(each.name) is each else each.address for each in proven}
         self._tell(
             [
                 _described(each, names[each], distances_m[each], problems.get(each, ""))
