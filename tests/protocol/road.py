@@ -6,7 +6,7 @@ from functools import cache, partial
 from roadcast.bench.simulated.nodes import GROUP, MODEL, ReceiverNode, SenderNode
 from roadcast.bench.simulated.world import Packet, Path, World
 from roadcast.client import Credentials
-from roadcast.protocol.datagram.wire import IP_UDP_BYTES
+from roadcast.protocol.datagram.wire import IP_UDP_BYTES, sized
 from roadcast.protocol.receiver import events
 from roadcast.protocol.receiver.listening import WallClock
 from roadcast.protocol.sender.beacons import Announcer
@@ -19,6 +19,7 @@ from roadcast.v1 import beacon_pb2, pictures_pb2
 
 RANGE_M, FPS, DEADLINE_MS, PORT = 300, 10, 150, 50051
 _EPOCH_MS = 1.8e12
+_CREDENTIAL_BYTES = 660
 _HANDSHAKE = (600, 1400, 1200)
 """The bytes of TLS's three flights, with certificates both ways."""
 
@@ -111,6 +112,13 @@ class Vehicle:
         return [ms for ms, each in self.receiver.seen if each.sender == sender]
 
 
+def _padded_credential(*arguments):
+    """ECDSA's signatures vary in length, which would make each run different. Field 15 is not known."""
+    credential = certified(*arguments)
+    credential.MergeFromString(b"\x7a" + sized(bytes(_CREDENTIAL_BYTES - credential.ByteSize())))
+    return credential
+
+
 class _Sender(SenderNode):
     def __init__(self, vehicle, broadcast_kbps, name):
         limit = {"max_kbps": broadcast_kbps} if broadcast_kbps else {}
@@ -126,7 +134,7 @@ class _Sender(SenderNode):
         self.vehicle, self.udp, certify = vehicle, vehicle.road.radio, None
         if vehicle.folder:
             files = [(vehicle.folder / f"{vehicle.name}.{kind}").read_bytes() for kind in ("pem", "key")]
-            certify = cache(partial(certified, *files))
+            certify = cache(partial(_padded_credential, *files))
         identity = beacon_pb2.Beacon(
             session=self.protocol.session, name=name, port=PORT, models=[MODEL], broadcast=bool(limit)
         )
