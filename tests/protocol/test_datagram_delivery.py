@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from roadcast.protocol.channel import Channel, ChannelSettings
+from roadcast.protocol.path.black_hole import SHORT_PACKET_BYTES
 from tests.protocol.datagram_rig import GROUP, Sender, TokenBucket, World
 
 SETTLED_MS = 3000
@@ -70,6 +71,25 @@ def test_a_frame_that_is_wholly_lost_is_repaired_for_the_next_ones_sake():
     assert all(frame.reference == frame.number - 1 for frame in sender.between(3000))
     assert sender.on_time(3300) == 1
     assert victim.endpoint.counts.mended["repair"] >= 1
+
+
+def test_the_next_frames_parity_mends_a_frame_without_a_request():
+    def mended(lost):
+        """Requests never arrive. The receiver loses a frame's last packets, parity and all."""
+        world, sender = played(ChannelSettings(loss=0), 3.02, receivers=1)
+        sender.route._frames.repair = lambda *_: None
+        receiver, number = sender.receivers["car-0"], len(sender.frames) + 1
+        add = receiver.endpoint._frames.add
+
+        def lossy(shard, *arguments, **options):
+            if shard.frame != number or shard.position < shard.layout.needed - lost:
+                add(shard, *arguments, **options)
+
+        receiver.endpoint._frames.add = lossy
+        world.run(0.35)
+        return receiver.held.get(number) == sender.frames[number - 1].ends[-1]
+
+    assert mended(1) and not mended(2)
 
 
 def test_repair_saves_frames_where_the_deadline_allows():
@@ -201,7 +221,7 @@ def test_packets_shrink_while_a_path_drops_long_ones_in_silence(multicast, loss)
     assert sender.shown_bytes(8000) > 0.8 * sender.shown_bytes(2000, 2800)
     world.tap = lambda data, source, _: lengths.append(len(data)) or [(data, source)]
     world.run(6)
-    assert max(lengths[-100:]) > 600
+    assert max(lengths[-100:]) > SHORT_PACKET_BYTES
 
 
 def test_an_outage_or_heavy_loss_is_not_taken_for_a_limit_on_length():

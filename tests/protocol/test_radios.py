@@ -7,6 +7,7 @@ import pytest
 
 from roadcast.bench.link.cases import Case, recorded
 from roadcast.bench.simulated.drives import Drive
+from roadcast.protocol.path.estimator import Arrival, PathEstimator, SendLog
 from roadcast.protocol.path.loss import LossEstimator
 
 SETTLED_S = 4
@@ -31,12 +32,42 @@ def statistics(drive):
 
 @pytest.mark.parametrize("period_ms", [8, 16, 40, 80])
 def test_a_radio_that_sends_in_grants_is_filled_in_time(period_ms):
-    drive, figures = driven(Case(400, grant_ms=period_ms), 15)
-    assert figures.on_time >= 0.94
-    settled = drive.figures(9)  # the first second's misses weigh on the stated chance for a while
-    assert settled.promised == pytest.approx(settled.on_time, abs=0.04)
-    assert figures.size_bytes > 0.6 * smooth_bytes(400)
+    drive, figures = driven(Case(400, grant_ms=period_ms))
+    assert figures.on_time >= 0.97
+    assert figures.promised == pytest.approx(figures.on_time, abs=0.03)
+    assert figures.size_bytes > 0.75 * smooth_bytes(400)
+    assert drive.figures(1, 2).size_bytes > 0.75 * figures.size_bytes
     assert statistics(drive)[0].rate_kbps == pytest.approx(400, rel=0.25)
+
+
+@pytest.mark.parametrize("period_ms", [60, 125])
+def test_long_grants_mislead_neither_a_pictures_age_nor_the_reported_rate(period_ms):
+    drive = Drive(Case(400, grant_ms=period_ms, receivers=2))
+    for _ in range(35):
+        assert all(each.rate_kbps < 600 for each in statistics(drive.play(0.2)))
+    for peer in drive.peers:
+        picture = peer.receiver.pictures[-1]
+        published_ms = drive.world.now_ms - 100 * (len(drive.receipts) + 1 - picture.frame)
+        assert -4 < picture.age_ms - (peer.receiver.shown_ms[picture.frame] - published_ms) < 15
+
+
+def test_a_link_that_delivers_whole_frames_at_once_is_not_reported_as_fast():
+    path = PathEstimator(SendLog())
+    for start_ms in (100 * number + number**2 % 23 for number in range(20)):
+        frame = [path.log.add(1000, start_ms, starts_frame=True) for _ in range(5)]
+        padding = path.log.add(40, start_ms + 60)
+        arrivals = [Arrival(each, start_ms + 45 + each % 6 / 50) for each in frame]
+        path.observe([*arrivals, Arrival(padding, start_ms + 65)])
+    assert path.sustained_kbps == pytest.approx(1000, rel=0.15)
+
+
+def test_both_ends_report_a_new_loss_within_five_seconds():
+    drive = Drive(Case(400, receivers=2)).play(6)
+    for peer in drive.peers:
+        peer.udp_loss = 0.4
+    drive.play(5)
+    heard = [peer.subscription.statistics(peer.receiver.now_ms) for peer in drive.peers]
+    assert [each.loss for each in (*statistics(drive), *heard)] == pytest.approx([0.4] * 4, abs=0.12)
 
 
 def test_a_radio_that_rations_packets_is_sent_few_and_long_ones():

@@ -66,7 +66,7 @@ class X265Peer:
 
     def _search(self, case: Case, repair: bool) -> PeerResult:
         """Climbs through bit rates and key intervals, which are slow to try, with every packing of each."""
-        intervals = (len(self._playlist),) if repair else _KEY_INTERVALS
+        intervals: tuple[int, ...] = (len(self._playlist),) if repair else _KEY_INTERVALS
         intervals = tuple(each for each in intervals if each <= FPS or not case.broadcast)
         packings = list(product(_PACKET_BYTES, _PARITY_SHARES_WITH_REPAIR if repair else _PARITY_SHARES))
 

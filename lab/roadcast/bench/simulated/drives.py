@@ -27,6 +27,8 @@ class Figures(NamedTuple):
     """The chance on the receipts."""
     size_bytes: float
     """Of picture that was shown in time. A missed frame counts as 0."""
+    sent_bytes: float
+    """Of picture that was sent. What comes too late to be shown still deepens the reference."""
 
 
 class Drive:
@@ -74,7 +76,8 @@ class Drive:
             for each in peer.receiver.pictures
             if peer.receiver.shown_ms[each.frame] <= due_ms.get(each.frame, 0.0)
         ]
-        return Figures(len(sizes) / pairs, fmean(each.chance for each in receipts), sum(sizes) / pairs)
+        promised, sent = fmean(each.chance for each in receipts), fmean(each.size_bytes for each in receipts)
+        return Figures(len(sizes) / pairs, promised, sum(sizes) / pairs, sent)
 
     def _join(self) -> Peer:
         receiver = ReceiverNode(self.world, f"car-{len(self.sender.peers)}", costs=self._costs)

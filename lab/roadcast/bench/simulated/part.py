@@ -29,5 +29,6 @@ def _row(name: str, drives: list[Drive]) -> Row:
         "on_time": fmean(each.on_time for each in settled),
         "promised": fmean(each.promised for each in settled),
         "bytes": fmean(each.size_bytes for each in settled),
+        "bytes_sent": fmean(each.sent_bytes for each in settled),
         "bytes_in_2nd_second": fmean(drive.figures(1, 2).size_bytes for drive in drives),
     }

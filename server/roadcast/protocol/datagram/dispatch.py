@@ -7,16 +7,21 @@ from roadcast.protocol.datagram import redundancy, uplink
 from roadcast.protocol.datagram.erasure import ShardEncoder
 from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SentFrame
 from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
-from roadcast.protocol.datagram.grouping import Grouping
+from roadcast.protocol.datagram.grouping import Grouping, Members
 from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.datagram.planning import Load, RateCap, feedback_share, load_of
 from roadcast.protocol.route import ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.v1 import link_pb2
 
-_QUIET_MS, _QUIET_ALONE_MS = 150.0, 90.0
-"""No feedback for this long means a full queue. A lone receiver, which may lose a report, gets both."""
+_QUIET_MS, _LOST_REPORT_MS, _RARE_LOSS = 110.0, 130.0, 0.02
+"""No feedback for this long past its time means a stalled link. Unless it is rare for every receiver's report
+to be lost, the next report is awaited too."""
 _QUIET_CHANCE = 0.3
 """That a frame sent then is in time all the same, because only the feedback was lost."""
+_UNMEASURED_CHANCE = 0.8
+"""That a path carries a frame in time before its rate is known."""
+_ALONE_SHARE = 0.97
+"""With more of the path than this, a padding looks for other traffic only now and then."""
 _LONGEST_PAUSE_MS = 1000.0
 """After this a frame is sent however far behind the path seems, since only frames measure its rate."""
 
@@ -82,6 +87,7 @@ class FrameDispatcher:
         frame = peer.flow.frames.get(want.frame)
         if frame is None or peer.name not in frame.receivers:
             return
+        peer.requested_ms = now_ms if want.held else peer.requested_ms
         count = peer.flow.repair(want, peer.name, now_ms, covered=peer.name not in self._uncovered)
         if count:
             peer.packets_repaired += count
@@ -99,10 +105,11 @@ class FrameDispatcher:
         cap_bytes = self.cap.bytes_within(window, start_ms) / len(grouping.receivers)
         loads = [load_of(each, window, start_ms, self.feedback_bytes, cap_bytes) for each in grouping.members]
         for load, members in zip(loads, grouping.members, strict=True):
-            limit_ms = _QUIET_MS + _QUIET_ALONE_MS / sum(map(len, members.peers.values())) ** 2
-            if all(peer.quiet_ms(now_ms) > limit_ms for peers in members.peers.values() for peer in peers):
+            if _is_stalled(members, now_ms):
                 # The path may have collapsed, so send the least until feedback returns.
                 load.wire_bytes, load.spare_bytes, load.trust = 0.0, 0.0, _QUIET_CHANCE
+            elif not all(flow.path.measured for flow in load.flows):
+                load.trust = _UNMEASURED_CHANCE
         loads[0].followers = grouping.followers
         return loads
 
@@ -115,9 +122,7 @@ class FrameDispatcher:
         most: int,
         now_ms: float,
     ) -> Forecast:
-        behind_ms = min(
-            flow.path.free_ms() + flow.queued_bytes / flow.path.bytes_per_ms for flow in load.flows
-        )
+        behind_ms = min(flow.behind_ms(now_ms) for flow in load.flows)
         paused_ms = now_ms - max(flow.frame_ms for flow in load.flows)
         held = any(flow.queued_bytes for flow in load.flows)
         if behind_ms > max(window.due_ms, now_ms) + HOPELESS_MS and (held or paused_ms < _LONGEST_PAUSE_MS):
@@ -160,7 +165,7 @@ class FrameDispatcher:
                 announcement.frame, layers, protection.layout, encoders[awaits], planned,
                 receivers[flow], window.due_ms, announcement.keep, droppable, reference, now_ms,
             )  # fmt: skip
-            flow.send_frame(sent, protection.packets, probe=probe)
+            flow.send_frame(sent, protection.packets, probe=probe and flow.fair_share.share < _ALONE_SHARE)
             self.busy[flow] = None
         return forecast
 
@@ -168,3 +173,15 @@ class FrameDispatcher:
         if frame.kept:
             self._withdrawn += [(name, frame.number) for name in receivers if name not in frame.refused]
         frame.refused.update(receivers)
+
+
+def _is_stalled(members: Members, now_ms: float) -> bool:
+    peers = [peer for its in members.peers.values() for peer in its]
+    limit_ms = _QUIET_MS + _LOST_REPORT_MS * (members.loss.loss ** len(peers) > _RARE_LOSS)
+    turn = 1.3 / math.sqrt(len(peers))  # of an interval: the first of several reports comes sooner
+    return all(
+        peer.path.congested
+        or peer.quiet_ms(now_ms)
+        > limit_ms + turn * peer.flow.feedback_interval_ms + peer.path.grants.period_ms
+        for peer in peers
+    )

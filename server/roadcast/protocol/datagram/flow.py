@@ -27,6 +27,8 @@ _UNHEARD_MS = 300.0
 HOPELESS_MS = 100.0
 """A frame is given up if it would arrive this long after it is due."""
 _REPAIRABLE_MS, _MOST_FRAMES = 1500.0, 256
+_MOST_OVERHANG = 1.25
+"""A shard grows by no more than this to take in one of its reference's."""
 _IN_FLIGHT_SLACK_MS = 8.0
 _LONG_PACKET_GAP_MS = 10_000.0
 """Between the paddings that try whether long packets pass again. They take 1 kbit/s."""
@@ -105,7 +107,7 @@ class Flow:
         self._counts, self._padded_ms, self._long_ms = counts, -math.inf, -math.inf
         self._queue: deque[_Queued] = deque()
         self._trailers: deque[_Queued] = deque()
-        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.05, 50.0)
+        self._repairs, self._weak_repairs = TimeBucket(0.25, 100.0), TimeBucket(0.02, 50.0)
         """The second is for uncovered receivers, whose repairs take only the time that frames leave idle."""
 
     @property
@@ -120,6 +122,13 @@ class Flow:
     def busy(self) -> bool:
         return bool(self._queue or self._trailers)
 
+    def behind_ms(self, now_ms: float) -> float:
+        """When all that it was given will have left. A radio that rations packets reaches one hop, so a long
+        delay there is a standing queue."""
+        path = self.path
+        standing_ms = 2 * path.delay_ms if path.ration.slot_ms else 0.0
+        return max(path.free_ms(), now_ms) + standing_ms + self.queued_bytes / path.bytes_per_ms
+
     def awaits_report(self, now_ms: float) -> bool:
         """Whether replies should pause. The last two may be in a queue, which more would only prolong."""
         unheard = not self.frames and self.path.unreported_ms(now_ms, 2) > 0
@@ -133,8 +142,10 @@ class Flow:
                 trailer.frame.arrivals_ms[trailer.message.position] = -math.inf
         for position in range(packets):
             self._push(self._shard(frame, "data" if position < frame.layout.needed else "parity", True))
+        self._queue[-1] = self._mixed(self._queue[-1], frame)
         self._trailers = deque(self._shard(frame, "parity") for _ in range(packets, frame.planned))
-        if (probe and not self._trailers) or frame.sent_ms > self._padded_ms + _IDLE_MS:
+        overdue = frame.sent_ms > self._padded_ms + _IDLE_MS
+        if ((probe and not self._trailers) or overdue) and not self.path.grants.period_ms:
             self._trailers.append(_Queued(downlink.Padding(), "control"))
         if not self.short_packets:
             self._long_ms = frame.sent_ms
@@ -157,7 +168,7 @@ class Flow:
         Any new shard mends any loss, so what is on its way to another receiver counts for this one too.
         """
         frame, path = self.frames[want.frame], self.path
-        asked_ms = now_ms - path.delay_ms - _IN_FLIGHT_SLACK_MS
+        asked_ms = now_ms - path.delay_ms - path.grants.period_ms - _IN_FLIGHT_SLACK_MS
         missing = (
             frame.layout.needed - want.held - sum(each > asked_ms for each in frame.arrivals_ms[want.seen :])
         )
@@ -218,7 +229,7 @@ class Flow:
 
     def padding_ms(self, now_ms: float) -> float:
         if self.path.free_ms() <= now_ms + 2 * _BURST_MS:
-            return self.sent_ms + _IDLE_MS
+            return self._padded_ms + _IDLE_MS / 2 if self.path.grants.period_ms else self.sent_ms + _IDLE_MS
         tenth_of_the_rate_ms = 10 * self.sizes.cost_bytes(0) / self.path.bytes_per_ms
         return self.sent_ms + max(_STALLED_MS, tenth_of_the_rate_ms)
 
@@ -253,7 +264,8 @@ class Flow:
     def _burst_ms(self) -> float:
         """Even on the slowest path it holds a pair of packets, which can show the path to be faster."""
         pair_bytes = 3 * self._size_of(self._queue[0]) if self._queue else 0
-        return max(min(_BURST_MS, _BURST_BYTES / self.path.bytes_per_ms), pair_bytes / self.path.bytes_per_ms)
+        pair_ms = max(pair_bytes / self.path.bytes_per_ms, 3 * self.path.ration.slot_ms)
+        return max(min(_BURST_MS, _BURST_BYTES / self.path.bytes_per_ms), pair_ms)
 
     def _shard(self, frame: SentFrame, kind: str, starts_frame: bool = False) -> _Queued:
         position = len(frame.arrivals_ms)
@@ -262,6 +274,24 @@ class Flow:
             frame.number, position, frame.planned, frame.layout, frame.encoder.shard(position)
         )
         return _Queued(shard, kind, frame, starts_frame and position < 3)
+
+    def _mixed(self, parity: _Queued, frame: SentFrame) -> _Queued:
+        """With one more shard of the reference, which mends it without waiting for a request."""
+        shard, earlier = parity.message, frame.reference
+        if earlier is None or not isinstance(shard, downlink.Shard):
+            return parity
+        width, position = frame.layout.width, len(earlier.arrivals_ms)
+        widest = min(_MOST_OVERHANG * width, self.sizes.most_width - downlink.MIX_BYTES)
+        if (
+            max(width, earlier.layout.width) > widest
+            or max(frame.layout.needed, earlier.layout.needed) > downlink.MOST_MIXED_SHARDS
+            or position >= earlier.layout.most_shards
+        ):
+            return parity
+        earlier.arrivals_ms.append(-math.inf)  # it may not be of use, so requests are answered all the same
+        both = shard.added(earlier.encoder.shard(position))
+        mix = downlink.Mix(earlier.number & 0xFFFF, position, both[width:])
+        return parity._replace(message=shard._replace(payload=both[:width], mix=mix))
 
     def _push(self, queued: _Queued, *, first: bool = False) -> None:
         (self._queue.appendleft if first else self._queue.append)(queued)

@@ -55,7 +55,8 @@ def _members(peers: dict[Flow, list[DatagramPeer]]) -> Members:
     """Also has each flow paced by its slowest path."""
     for flow, its in peers.items():
         measured = [peer.path for peer in its if peer.path.measured] or [its[0].path]
-        paths = [path for path in measured if path.frames_measured >= _SETTLED_FRAMES] or measured
+        settled = [path for path in measured if path.frames_measured >= _SETTLED_FRAMES]
+        paths = settled if 2 * len(settled) > len(measured) else measured  # a fall in rate unsettles them all
         flow.calmest_path = min(paths, key=lambda path: path.contention_ms + path.squeeze_ms)
         delay_ms = min(path.delay_ms for path in paths)
         flow.path = min(

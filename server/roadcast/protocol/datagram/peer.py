@@ -39,6 +39,8 @@ class DatagramPeer:
         self.path = self._unicast_path = self.unicast.path
         self.challenge: tuple[Address, bytes, float] | None = None
         self.validated_ms = self.heard_ms = self.resend_ms = self.keys_ms = -math.inf
+        self.requested_ms = -math.inf
+        """When it last asked for the rest of a frame. On a poor path, requests crowd out its reports."""
         self.group_flow = self._deaf_reports = 0
         self.weak_since_ms = math.inf
         self.joining_until_ms = -math.inf
@@ -59,20 +61,26 @@ class DatagramPeer:
     def reached(self, now_ms: float) -> bool:
         """It hears us, and we hear it."""
         known = math.isfinite(self._progress_ms)
-        return known and self.heard(now_ms) and not self._deaf(now_ms, self.patience_ms)
+        hears = now_ms - self.requested_ms < self.patience_ms or not self._deaf(now_ms, self.patience_ms)
+        return known and self.heard(now_ms) and hears
 
     def overdue(self, now_ms: float) -> bool:
         limit_ms = _OVERDUE_MS + 2 * (self.flow.feedback_interval_ms + self.path.delay_ms)
         return self._deaf(now_ms, limit_ms)
 
     def quiet_ms(self, now_ms: float) -> float:
-        """For how long it has had packets to tell of, and has not. 0 while feedback is not yet due."""
-        quiet_ms = min(
-            now_ms - self._progress_ms, self.path.unreported_ms(now_ms, 2) - 2 * self.path.delay_ms
-        )
-        return max(
-            quiet_ms - 1.3 * self.flow.feedback_interval_ms * (self.flow.feedback_interval_ms > 100), 0.0
-        )
+        """For how long it has had packets to tell of, and has not."""
+        return min(now_ms - self._progress_ms, self.path.unreported_ms(now_ms, 2) - 2 * self.path.delay_ms)
+
+    def transit_ms(self) -> tuple[float, float]:
+        """How long the feedback that has just come took, and how far that can be off.
+
+        A pong may always wait for a grant. This goes by the quickest packet each way, whichever they were.
+        """
+        there_ms = min(self.path.least_ms[0], self._unicast_path.least_ms[0])
+        back_ms = self.path.least_ms[1]
+        error_ms = max(there_ms + back_ms, 0) / 2
+        return -(self._offset_ticks or 0) / TICKS_PER_MS - back_ms + error_ms, error_ms
 
     def offer_group(self, group: Flow) -> None:
         self._group_path = self._group_path or PathEstimator(group.log)

@@ -12,8 +12,11 @@ from roadcast.protocol.datagram.redundancy import PacketSizes, Prices, Protectio
 from roadcast.protocol.path.loss import LossModel
 from roadcast.protocol.route import SendWindow
 
-FEEDBACK_SHARE = 0.11
-"""Of a flow's rate. What its receivers send, requests for repair included, stays under this."""
+_FEEDBACK_SHARE, _SLOW_FEEDBACK_MS, _MOST_FEEDBACK_SHARE = 0.06, 150.0, 0.11
+"""Of a flow's rate. What its receivers send, requests for repair included, stays under the first share. It
+may take the second, where each receiver would otherwise report less often than this."""
+_PADDINGS_PER_MS, _PONGS_PER_MS = 1 / 400, 1 / 2000
+"""The second is for each receiver."""
 _CAP_BURST_MS = 100.0
 """How far sending may run ahead of the operator's limit: a camera's frame."""
 _UNCONTENDED = 0.9
@@ -28,8 +31,9 @@ _PARITY_SHARE = 0.33
 """About what parity adds to a frame's time on a narrow link, and so the most that may fall in the grace."""
 _TRAILING_ROOM = 1.2
 """With this much more room than a frame takes, a packet of trailing parity fits."""
-_EXPOSURE, _EXPOSURE_TRAILING = 0.1, 0.02
-"""How often a frame that arrives in part makes the next one late, as measured on the simulated channel."""
+_EXPOSURE, _EXPOSURE_TRAILING = 0.065, 0.02
+"""How often a frame that arrives in part makes the next one late. The first keeps 99% on time on the
+simulated clock, at 220 to 400 kbit/s with a loss of 5%."""
 _TRAILER_TOO_LATE, _RARE_MISSES = 0.45, 0.001
 """Trailing parity mends most base tiers, usually within the decoder's reserve; this share is still missed.
 A base tier at more risk than the second always gets some."""
@@ -132,10 +136,19 @@ class Load:
         return chances
 
 
+def feedback_interval_ms(flow: Flow, receivers: int, feedback_bytes: float) -> float:
+    round_ms = receivers * feedback_bytes / flow.path.bytes_per_ms
+    return max(min(round_ms / _FEEDBACK_SHARE, _SLOW_FEEDBACK_MS), round_ms / _MOST_FEEDBACK_SHARE)
+
+
 def feedback_share(flow: Flow, receivers: int, feedback_bytes: float, interval_ms: float) -> float:
-    """Of the flow's rate, if each receiver reports once a frame or as often as it may."""
-    every_ms = max(flow.feedback_interval_ms, min(interval_ms, 250.0))
-    return min(1.3 * receivers * feedback_bytes / every_ms / flow.path.bytes_per_ms, FEEDBACK_SHARE)
+    """Of the flow's rate, if each receiver sends 1.3 packets a frame or as many as it may.
+
+    Under a ration each of our own short packets takes a whole slot too.
+    """
+    every_ms = max(flow.feedback_interval_ms, min(interval_ms, 250.0) / 1.3)
+    share = min(receivers * feedback_bytes / every_ms / flow.path.bytes_per_ms, _MOST_FEEDBACK_SHARE)
+    return share + flow.path.ration.slot_ms * (_PADDINGS_PER_MS + receivers * _PONGS_PER_MS)
 
 
 def load_of(

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from roadcast.protocol.datagram.downlink import Shard
-from roadcast.protocol.datagram.erasure import ShardDecoder
+from roadcast.protocol.datagram.downlink import MOST_MIXED_SHARDS, Shard
+from roadcast.protocol.datagram.erasure import ShardDecoder, ShardEncoder
 from roadcast.protocol.datagram.frame_header import FrameHeader, read_header
 from roadcast.protocol.datagram.uplink import MAX_WANTS, Want
 from roadcast.protocol.datagram.wire import PacketError
@@ -23,6 +24,7 @@ _REORDER_MS, _LATE_MS = 1.0, 10.0
 _BACKOFF = 1.5
 _GROWTH = 1.1
 """A prefix is handed on each time it has grown this much, so that a long frame is copied only a few times."""
+_Value = TypeVar("_Value")
 
 
 @dataclass(eq=False)
@@ -40,10 +42,18 @@ class _Frame:
     repaired: bool = False
     abandoned: bool = False
     told_bytes: int = -1
+    ways: set[bool] = field(default_factory=set)
+    """Whether its shards came by multicast. The group's copy of a frame may differ from a receiver's own."""
 
     @property
     def wanting(self) -> bool:
         return not (self.abandoned or (self.decoder and self.decoder.whole))
+
+
+def _remember(recent: dict[int, _Value], number: int, value: _Value) -> None:
+    recent[number] = value
+    if len(recent) > _MOST_OPEN:
+        del recent[next(iter(recent))]
 
 
 class ShardReassembler:
@@ -57,9 +67,42 @@ class ShardReassembler:
         self._finished: dict[int, tuple[float, bool]] = {}
         """When each was, and whether it was handed on whole."""
         self._unannounced: list[int] = []
+        self._whole: dict[int, _Frame] = {}
+        self._mixed: dict[int, tuple[Shard, bool]] = {}
+        """By frame. Each waits until one of its two frames is whole."""
         self._gap_ms, self._shard_ms = 10.0, -math.inf
 
     def add(self, shard: Shard, now_ms: float, sender_ms: float, *, multicast: bool) -> None:
+        if shard.mix:
+            _remember(self._mixed, shard.frame, (shard, multicast))
+        else:
+            self._add(shard, now_ms, sender_ms, multicast)
+        while found := next(filter(None, map(self._unmix, list(self._mixed))), None):
+            self._add(found[0], now_ms, sender_ms, found[1])
+
+    def _unmix(self, number: int) -> tuple[Shard, bool] | None:
+        """The shard that is left once the other is taken out, if just one of the two frames is whole."""
+        shard, multicast = self._mixed[number]
+        assert shard.mix is not None
+        own, earlier = self._whole.get(number), self._whole.get(shard.mix.frame)
+        if (whole := own or earlier) is None or whole.decoder is None:
+            return None
+        del self._mixed[number]
+        position = shard.position if own else shard.mix.position
+        if (own and earlier) or whole.ways != {multicast} or position >= whole.decoder.layout.most_shards:
+            return None
+        left = shard.added(ShardEncoder(bytes(whole.decoder.prefix), whole.decoder.layout).shard(position))
+        if earlier:
+            return shard._replace(payload=left[: shard.layout.width], mix=None), multicast
+        wanting = self._open.get(shard.mix.frame)
+        if not (wanting and wanting.decoder and wanting.ways == {multicast}):
+            return None
+        layout, position = wanting.decoder.layout, shard.mix.position
+        if len(left) < layout.width or position >= layout.most_shards:
+            raise PacketError("a mixed shard does not fit its earlier frame")
+        return Shard(wanting.number, position, position + 1, layout, left[: layout.width]), multicast
+
+    def _add(self, shard: Shard, now_ms: float, sender_ms: float, multicast: bool) -> None:
         if shard.frame in self._finished:
             return
         frame = self._open.get(shard.frame) or self._start(shard.frame, now_ms)
@@ -67,13 +110,16 @@ class ShardReassembler:
             # The group's copy of a frame that this receiver is also sent alone, perhaps with fewer layers.
             if multicast or frame.told_bytes >= 0:
                 return
-            frame.decoder, frame.header, frame.seen = None, None, 0
+            frame.decoder, frame.header, frame.seen, frame.ways = None, None, 0, set()
         if not frame.wanting:
             return
         decoder = frame.decoder = frame.decoder or ShardDecoder(shard.layout)
         if decoder.held and shard.position == frame.seen < shard.layout.needed:
             self._gap_ms += (max(now_ms - frame.progress_ms, 0) - self._gap_ms) / 4
         decoder.add(shard.position, shard.payload)
+        frame.ways.add(multicast)
+        if decoder.whole and shard.layout.needed <= MOST_MIXED_SHARDS:
+            _remember(self._whole, frame.number, frame)
         frame.seen, frame.progress_ms = max(frame.seen, shard.position + 1), now_ms
         if shard.position >= shard.planned:
             frame.repaired = True
@@ -114,6 +160,8 @@ class ShardReassembler:
             if len(self._finished) <= _MOST_REMEMBERED and now_ms - finished_ms < _REMEMBERED_MS:
                 break
             del self._finished[oldest]
+            self._whole.pop(oldest, None)
+            self._mixed.pop(oldest, None)
 
     def wants(self, now_ms: float) -> list[Want]:
         due = [frame for frame in self._open.values() if frame.wanting and frame.request_ms <= now_ms]

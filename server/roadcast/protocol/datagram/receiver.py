@@ -15,6 +15,7 @@ from roadcast.protocol.datagram.reassembly import ShardReassembler
 from roadcast.protocol.datagram.sealing import ReplayWindow, Seal, flow_of, group_seal, pair_seals, seal
 from roadcast.protocol.datagram.uplink import MAX_TIMED, TICKS_PER_MS, Timings
 from roadcast.protocol.datagram.wire import PacketError, widened
+from roadcast.protocol.limits import FARTHEST_MS
 from roadcast.protocol.path.loss import LossEstimator
 from roadcast.protocol.route import FrameProgress
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
@@ -27,8 +28,9 @@ _KNOCK_MS, _SLOWEST_KNOCK_MS = 100.0, 1000.0
 """Between packets to a sender that has not answered; it grows with the wait."""
 _TIMINGS_WAIT_MS = 120.0
 """For an acknowledgement to share the packet. It is a little over a camera's interval."""
-_PING_MS, _FIRST_PINGS, _FIRST_PING_MS = 2000.0, 6, 100.0
-"""On average. Pings go at random times, so that some find the link empty whatever the frames' rhythm."""
+_FIRST_PING_MS, _PING_MS = 100.0, 2000.0
+"""On average, doubling from the first to the second. Pings go at random times, so that some find the link
+empty whatever the frames' rhythm."""
 _DOUBTED_PING_MS = 400.0
 """While frames cast doubt on the sender's clock. They may only be late, and then the link has little room."""
 _CREDIT, _MOST_DEBT = 2, 3
@@ -209,9 +211,13 @@ class DatagramReceiver:
     def _take_pong(self, pong: downlink.Pong, now_ms: float) -> None:
         asked_ms = widened(pong.ping_ticks, 3, round(now_ms * TICKS_PER_MS)) / TICKS_PER_MS + pong.held_ms
         self._clock.sample(min(asked_ms, now_ms), pong.sender_ms, now_ms)
+        if abs(pong.transit_ms) + pong.error_ms < FARTHEST_MS:
+            self._clock.sample(
+                asked_ms - pong.error_ms, pong.sender_ms - pong.transit_ms, asked_ms + pong.error_ms
+            )
         self._round_trips_ms.append(max(now_ms - asked_ms, 0.0))
         self._frames.round_trip_ms = min(self._round_trips_ms)
-        mean_ms = _FIRST_PING_MS if len(self._round_trips_ms) < _FIRST_PINGS else _PING_MS
+        mean_ms = min(_FIRST_PING_MS * 2 ** len(self._round_trips_ms), _PING_MS)
         self._ping_ms = now_ms + max(mean_ms, 4 * self._interval_ms) * self._random.uniform(0.5, 1.5)
         self._unanswered_ms = math.inf
 

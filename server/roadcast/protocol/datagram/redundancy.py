@@ -22,6 +22,9 @@ _BASE_PRICE = 0.35
 """Over the share of misses that the target allows. Loss then takes about a fifth of that share."""
 _WIRE_PRICE, _PACKET_PRICE_BYTES = 0.05, 200
 """Where there is room to spare, these keep parity and the number of packets from growing for nothing."""
+_WAIT_PRICE = 0.1
+"""For the share of the packets that must come before there is any picture. A link may stall within a frame,
+and a single tier then still gives its first layers."""
 _OVERRUN_PRICE, _MOST_OVERRUN = 5.0, 0.08
 """To send 4% over the budget is as bad as to drop a layer of a fifth of the frame."""
 _RATION_PRICE = 1e3
@@ -187,6 +190,7 @@ def protect(
         costs += _RATION_PRICE * (
             choices.packets * sizes.least_bytes > max(wire_bytes, 2 * sizes.least_bytes)
         )
+        costs += _WAIT_PRICE * np.where(base_widths, choices.base_needed, ends[0] / widths) / choices.packets
         costs += _WIRE_PRICE * np.log((wire + _PACKET_PRICE_BYTES * choices.packets) / size)
         costs[(left <= 0) | (widths > sizes.most_width) | (overrun > _MOST_OVERRUN) & (layers > least)] = (
             np.inf

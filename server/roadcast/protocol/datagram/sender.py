@@ -10,14 +10,15 @@ from roadcast.protocol.datagram.dispatch import FrameDispatcher
 from roadcast.protocol.datagram.flow import Flow, SenderCounts
 from roadcast.protocol.datagram.group import MulticastGroup
 from roadcast.protocol.datagram.peer import DatagramPeer
-from roadcast.protocol.datagram.planning import FEEDBACK_SHARE
+from roadcast.protocol.datagram.planning import feedback_interval_ms
 from roadcast.protocol.datagram.sealing import KEY_BYTES, flow_of
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES, PacketError
 from roadcast.protocol.route import Address, ByteBudget, CodedFrame, Forecast, SendWindow
 from roadcast.v1 import datagram_pb2, link_pb2, pictures_pb2
 
-_REVIEW_MS = 50.0
-"""Between looks at every flow, for paddings, packet trains and feedback intervals."""
+_REVIEW_MS = 43.0
+"""Between looks at every flow, for paddings, packet trains and feedback intervals. It keeps step with no
+usual period of grants, so some paddings come just in time for one."""
 _MOST_FEEDBACK_PER_MS = 0.5
 """Packets from all receivers together, which takes about a tenth of a core."""
 _TRAIN_PACKETS, _TRAIN_BYTES, _TRAIN_GAP_MS = 3, 250, 500.0
@@ -111,7 +112,7 @@ class DatagramSender:
         path = peer.path
         return pictures_pb2.LinkStatistics(
             transport="unicast" if peer.flow is peer.unicast else "multicast",
-            rate_kbps=path.rate_kbps if path.measured else None,
+            rate_kbps=path.sustained_kbps if path.measured else None,
             delay_ms=path.delay_ms + path.queue_ms if path.measured else None,
             loss=path.losses.measured_loss,
             frames_mended=peer.frames_mended,
@@ -203,7 +204,7 @@ class DatagramSender:
         if peer.unicast.awaits_report(now_ms):
             return news
         if feedback.ping:
-            self._reply(peer, downlink.Pong(feedback.clock_ticks, now_ms, 0.0))
+            self._reply(peer, downlink.Pong(feedback.clock_ticks, now_ms, 0.0, *peer.transit_ms()))
         if (missing := peer.journal.first_missing) is not None and now_ms >= peer.resend_ms:
             self._reply(peer, downlink.Resend(missing))
             peer.resend_ms = now_ms + 2 * peer.path.delay_ms + _REVIEW_MS
@@ -214,7 +215,8 @@ class DatagramSender:
         if not self._group:
             return
         lacking, alone = not self._group.is_newest(peer.group_flow), peer.flow is peer.unicast
-        if now_ms - peer.keys_ms >= (_KEYS_RETRY_MS if lacking else _KEYS_REFRESH_MS if alone else math.inf):
+        retry_ms = _KEYS_RETRY_MS + 2 * peer.path.present_delay_ms
+        if now_ms - peer.keys_ms >= (retry_ms if lacking else _KEYS_REFRESH_MS if alone else math.inf):
             peer.keys_ms = now_ms
             peer.offer_group(self._group.flow)
             self._reply(peer, self._group.keys())
@@ -242,26 +244,26 @@ class DatagramSender:
             flow.send_train(_TRAIN_PACKETS, _TRAIN_BYTES, now_ms)
             self._frames.busy[flow] = None
         narrow = {peer.flow for peer in heard if peer.path.black_hole.found}
+        doubted = {peer.flow for peer in heard if peer.path.doubted}
         for flow, receivers in sizes.items() if heard else ():
             flow.short_packets = flow in narrow
-            within_share_ms = (
-                receivers * self._frames.feedback_bytes / (FEEDBACK_SHARE * flow.path.bytes_per_ms)
-            )
+            within_share_ms = feedback_interval_ms(flow, receivers, self._frames.feedback_bytes)
             flow.feedback_interval_ms = max(within_share_ms, len(heard) / _MOST_FEEDBACK_PER_MS)
-            if now_ms >= flow.padding_ms(now_ms):
+            if now_ms >= flow.padding_ms(now_ms) or flow in doubted:
                 self._replies.append((flow, downlink.Padding(), flow.address))
 
     def _unmeasured(self, heard: Iterable[DatagramPeer], now_ms: float) -> Collection[Flow]:
         flows: dict[Flow, None] = {}
         for peer in heard:
-            if peer.path.measured:
+            if peer.path.measured or peer.path.doubted:
                 if not peer.flow.path.measured:
                     peer.flow.path = peer.path
                 continue
             waited = (
                 peer.flow is not peer.unicast
                 or not self._group
-                or now_ms > max(peer.validated_ms + _GROUP_GRACE_MS, peer.joining_until_ms)
+                or now_ms
+                > max(peer.validated_ms + _GROUP_GRACE_MS + 4 * peer.path.delay_ms, peer.joining_until_ms)
             )
             waited &= now_ms > peer.flow.frame_ms + _TRAIN_GAP_MS and not peer.path.unreported_ms(now_ms, 2)
             if waited and peer.reached(now_ms):

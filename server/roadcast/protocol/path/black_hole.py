@@ -28,8 +28,11 @@ class BlackHoleDetector:
         if size_bytes > SHORT_PACKET_BYTES and (sent_ms, size_bytes) > self._passed:
             self._suspect_bytes = size_bytes
 
-    def arrived(self, size_bytes: int, sent_ms: float) -> None:
+    def arrived(self, size_bytes: int, sent_ms: float) -> bool:
+        """True if that has just shown the black hole."""
+        known = self.found
         if self._suspect_bytes or self._strikes_bytes:
             strikes = (each for each in (*self._strikes_bytes, self._suspect_bytes) if each > size_bytes)
             self._strikes_bytes = sorted(strikes)[:_STRIKES]
         self._suspect_bytes, self._passed = 0, (sent_ms, size_bytes)
+        return self.found and not known

@@ -8,16 +8,16 @@ A radio may also serve that queue in grants, or ration its packets.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from roadcast.protocol.path.black_hole import BlackHoleDetector
-from roadcast.protocol.path.grants import Grants, Timed
+from roadcast.protocol.path.black_hole import SHORT_PACKET_BYTES, BlackHoleDetector
+from roadcast.protocol.path.grants import LEAST_PERIOD_MS, Grants, Timed
 from roadcast.protocol.path.loss import LossEstimator
-from roadcast.protocol.path.rate import Gap, RateEstimator
+from roadcast.protocol.path.rate import INITIAL_KBPS, Gap, RateEstimator
 from roadcast.protocol.path.ration import Ration
 
 _LOG_MS, _LOG_LEAST = 4000.0, 128
@@ -26,6 +26,8 @@ _MINIMUM_WINDOW_MS = 10_000.0
 """The least delay is that of the last one or two windows, so that it follows a new route and clock drift."""
 _FRAMES = 20
 """Over which waiting is judged: 2 s of a camera."""
+_NEW_PACKETS = 64
+"""A ration that is found within this many packets has been there from the start."""
 _COMPARED = 12
 """The packets of about two frames."""
 _WAIT_QUANTILE = 0.8
@@ -40,7 +42,9 @@ NOISE_MS = 3.0
 """A wait this short may be the machines' own jitter."""
 _DRAINING_SHARE, _DRAINED_MS = 0.25, 30.0
 """After a fall in rate, frames get this share of their time until a burst has found the queue this short."""
-_GRANTED_SHARE = 0.85
+_BUNCHED_KBPS = 2000.0
+"""A packet train that shows more than this may have left in one grant."""
+_GRANTED_SHARE = 0.9
 """Of the grants before a deadline. Feedback comes unevenly, and what it displaces waits a whole period."""
 _LEAST_QUEUE_MS, _UNKNOWN_QUEUE = 100.0, 2.5
 """A queue that has overflowed is taken to drop what would wait longer than the last packet did, or than this.
@@ -149,13 +153,20 @@ class PathEstimator:
         self._newest: tuple[int, float, SentPacket] | None = None
         """The number, time of arrival and record of the last packet known to have arrived."""
         self._lost_run, self._draining, self._overflowed = 0, False, False
-        self._dropped_at = 0
+        self._is_new, self._dropped_at = True, 0
         """How many packets had been sent when the rate was last seen to fall."""
         self._replayed, self._free_ms = self.log.count, -math.inf
 
     @property
     def measured(self) -> bool:
-        return self._rate.measured or bool(self.grants.period_ms)
+        return (self._rate.measured and not self.doubted) or bool(self.grants.period_ms)
+
+    @property
+    def doubted(self) -> bool:
+        """A grant sends a burst at once, however slow the link. So a high rate is not believed until there
+        has been time to see grants, unless the round trip is too short for them."""
+        bunched = self._of_datagrams and 8 * self._rate.bytes_per_ms > _BUNCHED_KBPS
+        return bunched and not self.grants.watched and 2 * self.delay_ms > LEAST_PERIOD_MS
 
     @property
     def frames_measured(self) -> int:
@@ -163,11 +174,26 @@ class PathEstimator:
 
     @property
     def bytes_per_ms(self) -> float:
-        return self.grants.bytes_per_ms if self.grants.period_ms else self._rate.bytes_per_ms
+        if self.grants.period_ms:
+            return self.grants.bytes_per_ms
+        return INITIAL_KBPS / 8 if self.doubted else self._rate.bytes_per_ms
 
     @property
     def rate_kbps(self) -> float:
         return 8 * self.bytes_per_ms
+
+    @property
+    def sustained_kbps(self) -> float:
+        """For showing to people. Wi-Fi holds a frame's packets and delivers them at once, so the time for
+        which a bunch was held counts as time on the link."""
+        if self.grants.period_ms or self.rate_kbps < _BUNCHED_KBPS:
+            return self.rate_kbps
+        sizes, times_ms = Counter[float](), dict[float, float]()
+        for each in self.grants.packets:
+            sizes[each.sent_ms] += each.size_bytes
+            times_ms[each.sent_ms] = each.arrived_ms - each.sent_ms - self._forward.value - NOISE_MS
+        rates = [8 * size / max(times_ms[burst], 1e-3) for burst, size in sizes.most_common(_COMPARED // 4)]
+        return min(self.rate_kbps, max(rates, default=math.inf))
 
     @property
     def loss(self) -> float:
@@ -182,6 +208,11 @@ class PathEstimator:
         return max(forward_ms if math.isinf(back_ms) else (forward_ms + back_ms) / 2, 0.0)
 
     @property
+    def least_ms(self) -> tuple[float, float]:
+        """The least time there and back, each from one clock to the other."""
+        return self._forward.value, self._back.value
+
+    @property
     def present_delay_ms(self) -> float:
         """The same, by the last few packets alone. It shows a longer route, or a standing queue, at once."""
         recent = islice(reversed(self.grants.packets), _COMPARED // 2)
@@ -192,6 +223,11 @@ class PathEstimator:
     def queue_ms(self) -> float:
         """What the last packet that was told of spent on the bottleneck and before it."""
         return self._newest[1] - self._newest[2].sent_ms - self._forward.value if self._newest else 0.0
+
+    @property
+    def congested(self) -> bool:
+        """Whether that packet waited so long that the link may have stalled, whatever its usual rate."""
+        return self.queue_ms > _CONGESTED_MS + self.grants.period_ms
 
     def unreported_ms(self, now_ms: float, packets: int = 1) -> float:
         """How long ago the last of the first `packets` packets left that the receiver has not told of."""
@@ -230,15 +266,18 @@ class PathEstimator:
                 self._lost_run += 1
                 self.black_hole.lost(packet.size_bytes, packet.sent_ms)
                 continue
-            self.black_hole.arrived(packet.size_bytes, packet.sent_ms)
-            carried = self.log.between(number - self._lost_run, number + 1) if self._lost_run else [packet]
-            self.grants.add(Timed(packet.sent_ms, arrived_ms, sum(each.size_bytes for each in carried)))
+            if self.black_hole.arrived(packet.size_bytes, packet.sent_ms):
+                self._delivered = None  # those losses were no sign of congestion
+            skipped = self.log.between(earlier[0] + 1, number) if earlier and earlier[0] < number - 1 else ()
+            skipped_bytes = sum(each.size_bytes for each in skipped)
+            self.grants.add(Timed(packet.sent_ms, arrived_ms, packet.size_bytes, skipped_bytes))
             gap = (
                 Gap(packet.size_bytes, arrived_ms - earlier[1])
                 if earlier and earlier[0] == number - 1
                 else None
             )
-            if gap and self._of_datagrams:
+            was_queued = gap and earlier and packet.sent_ms - earlier[2].sent_ms < gap.duration_ms / 2
+            if gap and self._of_datagrams and (was_queued or gap.duration_ms < self.ration.slot_ms):
                 self.ration.add(number, gap)
             if not earlier or earlier[2].sent_ms != packet.sent_ms:
                 self._measure_burst()
@@ -249,7 +288,12 @@ class PathEstimator:
             self._count_loss(number, arrived_ms, packet)
             self._newest = number, arrived_ms, packet
         self._measure_burst()
-        if starts and self._of_datagrams and self.grants.fit(self._forward.value, self.ration.slot_ms):
+        if self.ration.slot_ms and self._is_new:  # its waits were for slots, and its packets too short
+            self._rate.restart(SHORT_PACKET_BYTES / self.ration.slot_ms)
+            self._waits, self._draining = deque([_Waits(0.0)], maxlen=_FRAMES), False
+        self._is_new &= not self.ration.slot_ms and self._reported < _NEW_PACKETS
+        guess = min(self._rate.bytes_per_ms, INITIAL_KBPS / 8)
+        if starts and self._of_datagrams and self.grants.fit(self._forward.value, self.ration.slot_ms, guess):
             self._waits, self._draining = deque([_Waits(0.0)], maxlen=_FRAMES), False  # they were for grants
         # Only now, as a burst's own rate is needed to tell its time on the link from its wait.
         for start in starts:
@@ -320,7 +364,8 @@ class PathEstimator:
             return
         before = self.bytes_per_ms
         gaps = [self.ration.for_rate(each, before) for each in self._gaps]
-        dropped = bool(gaps and self._newest and self._rate.add(gaps, self._newest[2].sent_ms))
+        sent_ms = self._newest[2].sent_ms if self._newest else 0.0
+        dropped = self._rate.add(gaps, sent_ms, congested=self.congested)
         self._draining &= self.bytes_per_ms < 1.4 * before  # unless the fall was taken back
         if dropped:
             self._draining, self._dropped_at = True, self.log.count

@@ -6,7 +6,7 @@ has equal shares and leaves some time free, so that no sender hides from another
 
 from roadcast.protocol.path.estimator import NOISE_MS, PathEstimator
 
-_UTILISATION = 0.92
+_UTILISATION = 0.95
 """Of the path, for frames and feedback together. The rest drains the queue, and carries repairs."""
 _CONTENDED_SHARE = 0.8
 """Of the time that other traffic leaves. Two senders then settle at 44% each, and three at 31%."""
@@ -36,7 +36,8 @@ class FairShare:
         self, path: PathEstimator, until_due_ms: float, interval_ms: float, feedback_share: float
     ) -> None:
         """Once for each frame."""
-        if path.grants.period_ms and not self._scheduled:  # what it yielded to was the wait for a grant
+        # What it yielded to was the wait for a grant. A ration is each station's own.
+        if (path.grants.period_ms and not self._scheduled) or path.ration.slot_ms:
             self.share = self._ceiling = 1.0
         self._scheduled = bool(path.grants.period_ms)
         window_ms = max(_window_ms(until_due_ms, interval_ms, feedback_share), 1.0)

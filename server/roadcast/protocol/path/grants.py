@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 _PACKETS, _LEAST_BURSTS = 64, 10
 """A period is sought in this many packets, once they were sent at this many different times."""
-_BUNCH_MS, _LEAST_PERIOD_MS = 3.0, 6.0
+BUNCH_MS, LEAST_PERIOD_MS = 3.0, 6.0
 """Packets this near came by one grant. Grants more frequent than the second are as good as a smooth link."""
 _MOST_UNUSED = 4
 """The shortest gap between two bunches may span this many periods."""
@@ -24,6 +24,9 @@ _HELD_SHARE, _HELD_PERIODS = 1 / 8, 1 / 3
 _RUN_MS = 200.0
 """A busy spell is judged in parts of this length, so that a change of rate shows."""
 _GAIN = 0.5
+_FIRST_GAIN = 1.3
+"""Until a grant has been full, it is taken to hold this much more than it has carried. Frames leave about
+15% of it free, so they grow by a tenth with each round trip."""
 _WELL_USED, _ACCELERATION, _MOST_GROWTH = 0.6, 0.002, 0.3
 """A grant that is well used and never full may be larger. The rate then grows by this much more each time, so
 that it overshoots by about a tenth."""
@@ -34,7 +37,8 @@ class Timed(NamedTuple):
     arrived_ms: float
     """On the receiver's clock."""
     size_bytes: int
-    """With the packets that were lost just before it, which took their part of a grant too."""
+    skipped_bytes: int = 0
+    """Of the packets just before it that were lost, or not told of. They took part of some grant too."""
 
 
 class Grants:
@@ -46,7 +50,14 @@ class Grants:
         self.bytes_per_ms = 0.0
         self.packets: deque[Timed] = deque(maxlen=_PACKETS)
         self._phase_ms = self._base_ms = 0.0
+        self._watched, self._was_full, self._unsure_bytes = False, False, 0
         self._run_ms, self._run_bytes, self._run_filled, self._unfilled = 0.0, 0, False, 0
+
+    @property
+    def watched(self) -> bool:
+        """Whether enough packets have been timed to show a schedule."""
+        self._watched = self._watched or len({each.sent_ms for each in self.packets}) >= _LEAST_BURSTS
+        return self._watched
 
     def next_ms(self, time_ms: float) -> float:
         """The first grant from this time on. Without a schedule, any time is one."""
@@ -62,7 +73,7 @@ class Grants:
             self._measure(self.packets[-1], packet)
         self.packets.append(packet)
 
-    def fit(self, base_ms: float, slot_ms: float) -> bool:
+    def fit(self, base_ms: float, slot_ms: float, bytes_per_ms: float) -> bool:
         """`base_ms` is the least time that a packet has taken. True if a schedule was found just now.
 
         Rationed packets keep a rhythm too, which is no schedule.
@@ -70,15 +81,15 @@ class Grants:
         self._base_ms, before_ms, self.period_ms = base_ms, self.period_ms, 0.0
         waits_ms = sorted((each.arrived_ms - each.sent_ms - base_ms for each in self.packets), reverse=True)
         longest_ms = waits_ms[int(_HELD_SHARE * len(waits_ms))] / _HELD_PERIODS if waits_ms else 0.0
-        if slot_ms or (not before_ms and len({each.sent_ms for each in self.packets}) < _LEAST_BURSTS):
+        if slot_ms or not self.watched:
             return False
         times_ms = [each.arrived_ms for each in self.packets]
         gaps_ms = sorted(
-            later - earlier for earlier, later in pairwise(times_ms) if later > earlier + _BUNCH_MS
+            later - earlier for earlier, later in pairwise(times_ms) if later > earlier + BUNCH_MS
         )
         guesses_ms = [gap / count for gap in gaps_ms[1:2] for count in range(1, _MOST_UNUSED + 1)]
         for guess_ms in (before_ms, *(each for each in guesses_ms if each <= max(longest_ms, before_ms))):
-            if guess_ms < _LEAST_PERIOD_MS:
+            if guess_ms < LEAST_PERIOD_MS:
                 continue
             period_ms = _refined(guess_ms, gaps_ms)
             turns = sum(cmath.rect(1, math.tau * (each - times_ms[-1]) / period_ms) for each in times_ms)
@@ -87,15 +98,12 @@ class Grants:
                 self._phase_ms = times_ms[-1] + period_ms * cmath.phase(turns) / math.tau
                 break
         if found := bool(self.period_ms and not before_ms):
-            self._start()
+            self._start(bytes_per_ms)
         return found
 
-    def _start(self) -> None:
-        """From what the packets so far were carried at, which the link can surely sustain."""
-        first, *rest = self.packets
-        self.bytes_per_ms = sum(each.size_bytes for each in rest) / max(
-            rest[-1].arrived_ms - first.arrived_ms, 1
-        )
+    def _start(self, bytes_per_ms: float) -> None:
+        """From a guess, which the packets so far correct."""
+        first, self.bytes_per_ms = self.packets[0], bytes_per_ms
         self._run_ms, self._run_bytes = self.last_ms(first.sent_ms), first.size_bytes
         for earlier, packet in pairwise(self.packets):
             self._measure(earlier, packet)
@@ -105,19 +113,23 @@ class Grants:
         if packet.arrived_ms - earlier.arrived_ms > self.period_ms / 2:
             left_ms = earlier.arrived_ms - self._base_ms
             span_ms = self.period_ms * max(round((left_ms - self._run_ms) / self.period_ms), 1)
-            filled = packet.sent_ms < left_ms - _BUNCH_MS / 2
+            filled = packet.sent_ms < left_ms - BUNCH_MS / 2
             least, rate = self._run_bytes / span_ms, self.bytes_per_ms
-            most = (self._run_bytes + packet.size_bytes) / span_ms if filled else math.inf
+            most_bytes = self._run_bytes + self._unsure_bytes + packet.skipped_bytes + packet.size_bytes
+            most = most_bytes / span_ms if filled else math.inf
             self.bytes_per_ms += _GAIN * (min(max(rate, least), most) - rate)
             if most < rate:
-                self._unfilled = 0
+                self._unfilled, self._was_full = 0, True
             elif not (filled or self._run_filled) and self._run_bytes > _WELL_USED * rate * span_ms:
                 self._unfilled += 1
-                self.bytes_per_ms *= 1 + min(_ACCELERATION * self._unfilled, _MOST_GROWTH)
+                grown = self.bytes_per_ms * (1 + min(_ACCELERATION * self._unfilled, _MOST_GROWTH))
+                self.bytes_per_ms = grown if self._was_full else max(grown, _FIRST_GAIN * least)
             self._run_filled = filled
             if not filled or span_ms >= _RUN_MS:
-                self._run_ms, self._run_bytes = left_ms if filled else self.last_ms(packet.sent_ms), 0
-        self._run_bytes += packet.size_bytes
+                self._run_ms = left_ms if filled else self.last_ms(packet.sent_ms + BUNCH_MS / 2)
+                self._run_bytes, self._unsure_bytes = packet.size_bytes, packet.skipped_bytes
+                return
+        self._run_bytes += packet.skipped_bytes + packet.size_bytes
 
 
 def _refined(period_ms: float, gaps_ms: Sequence[float]) -> float:

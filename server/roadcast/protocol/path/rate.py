@@ -14,7 +14,8 @@ _LEAST_BYTES = 100
 _CLOCK_TICK_MS = 0.05
 """Added to each span, so that packets stamped together give a high rate and not an infinite one."""
 _DROP_SHARE, _DROP_LATE_MS = 0.7, 12.0
-"""One burst is believed alone if it was this much slower than expected, and took this much longer."""
+"""One burst is believed alone if it was this much slower than expected, and either found a long queue or
+took this much longer over three packets or more."""
 _GROWTH = 1.3
 """At most, from one burst to the next: from 150 to 1,000 kbit/s in eight frames."""
 _KNEE, _KNEE_GAP_MS = 4.0, 2.0
@@ -55,7 +56,7 @@ class RateEstimator:
     def measured(self) -> bool:
         return bool(self._samples)
 
-    def add(self, gaps: Sequence[Gap], sent_ms: float) -> bool:
+    def add(self, gaps: Sequence[Gap], sent_ms: float, *, congested: bool) -> bool:
         """The gaps so far of the burst sent at `sent_ms`; a later call may bring more. True for a drop."""
         size_bytes = sum(gap.size_bytes for gap in gaps)
         if size_bytes < _LEAST_BYTES:
@@ -72,11 +73,12 @@ class RateEstimator:
         self._burst_ms = sent_ms
 
         late_ms = size_bytes / sample - size_bytes / self.bytes_per_ms
-        if first or (sample < _DROP_SHARE * self.bytes_per_ms and (knee or late_ms > _DROP_LATE_MS)):
-            self._restart(sample, None if first or knee else self.bytes_per_ms)
+        is_late = congested or (late_ms > _DROP_LATE_MS and len(gaps) > 1)
+        if first or (sample < _DROP_SHARE * self.bytes_per_ms and (knee or is_late)):
+            self.restart(sample, None if first or knee else self.bytes_per_ms)
             return not first
         if fresh and self._before_drop and sample > _DROP_SHARE * self._before_drop:
-            self._restart(min(sample, self._before_drop), None)  # that was a stall, not a slower link
+            self.restart(min(sample, self._before_drop))  # that was a stall, not a slower link
         elif fresh:
             self._before_drop = None
             self._follow(median_low(self._samples), sent_ms)
@@ -85,10 +87,10 @@ class RateEstimator:
     def limit(self, bytes_per_ms: float, now_ms: float) -> None:
         """No more than this got through, as behind a policer, which drops packets and delays none."""
         self._bottlenecks_ms.extend((now_ms, now_ms))
-        self._restart(max(min(bytes_per_ms, self.bytes_per_ms), _LEAST_KBPS / 8), None)
+        self.restart(max(min(bytes_per_ms, self.bytes_per_ms), _LEAST_KBPS / 8))
         self._rising = -_POLICED_BURSTS
 
-    def _restart(self, bytes_per_ms: float, before_drop: float | None) -> None:
+    def restart(self, bytes_per_ms: float, before_drop: float | None = None) -> None:
         self._samples.clear()
         self._samples.append(bytes_per_ms)
         self.bytes_per_ms, self._before_drop, self._rising = bytes_per_ms, before_drop, 0
@@ -99,10 +101,14 @@ class RateEstimator:
         shaped = len(self._bottlenecks_ms) == 2 and now_ms - self._bottlenecks_ms[0] < _SHAPED_MS
         growth = min(1 + _SHAPED_ACCELERATION * max(self._rising, 0), _GROWTH) if shaped else _GROWTH
         self.bytes_per_ms = min(median, growth * self.bytes_per_ms)
+        if not shaped:  # after an outage it starts as a new path does, or tiny frames would measure it slowly
+            self.bytes_per_ms = max(self.bytes_per_ms, min(INITIAL_KBPS / 8, *list(self._samples)[-2:]))
 
     @staticmethod
     def _rate_after_knee(gaps: Sequence[Gap]) -> float | None:
-        """Two slow gaps are asked for, since a stalled machine makes one."""
+        """Two slow gaps are asked for, since a stalled machine makes one. A bucket reorders nothing."""
+        if any(gap.duration_ms < -_KNEE_GAP_MS for gap in gaps):
+            return None
         if len(gaps) < 3 or min(gap.duration_ms for gap in gaps[-2:]) < _KNEE_GAP_MS:
             return None
         last = _bytes_per_ms(gaps[-1:])
