@@ -13,7 +13,7 @@ from roadcast.training.draft import COMPARISON_FILE
 from roadcast.training.machine import CPU
 from roadcast.training.material import Material
 from roadcast.training.origins import read_origins
-from roadcast.training.run import RunFolder
+from roadcast.training.run import PRETRAINED, WHOLE_RUN, RunFolder
 from tests.training.drawn import (
     LABEL_WITH,
     BoxDetector,
@@ -92,6 +92,15 @@ def test_pictures_and_frames_are_labelled_once_and_by_one_detector(videos, tmp_p
     for more, cause in (((), "other --label-with"), ((*LABEL_WITH, "--fps", 1), "other --fps")):
         with pytest.raises(ValueError, match=cause):
             command("train", *sources, "-o", run, *more, *IMPORTANCE_ONLY, 3)
+
+
+def test_a_run_of_an_earlier_release_cannot_shed_imagenets_terms_by_resuming(tmp_path):
+    run = RunFolder(tmp_path)
+    run.record([], {WHOLE_RUN: {"--preset": "layered"}})
+    run.checkpoint("importance").touch()
+    run.check({WHOLE_RUN: {"--preset": "layered", PRETRAINED: True}})
+    with pytest.raises(ValueError, match="other --pretrained"):
+        run.check({WHOLE_RUN: {"--preset": "layered", PRETRAINED: False}})
 
 
 @pytest.mark.parametrize(("count", "aside"), [(2, 1), (3, 1), (30, 6)])

@@ -34,6 +34,8 @@ WHOLE_RUN = "run"
 LABEL_WITH, FPS, PRETRAINED = "--label-with", "--fps", "--pretrained"
 """Keys of the whole run's recipe."""
 
+_ONCE_FIXED = {LABEL_WITH: None, PRETRAINED: True}
+"""What holds for runs of earlier releases, which had no such options."""
 _SOURCES_FILE = "sources.json"
 _RECIPE_FILE = "recipe.json"
 _START_FOLDER = "start"
@@ -69,8 +71,8 @@ class RunFolder:
         return recipe
 
     def setting(self, name: str, default: Any = None) -> Any:
-        """Of the whole run. Earlier releases recorded fewer."""
-        return self.recipe().get(WHOLE_RUN, {}).get(name, default)
+        """Of the whole run."""
+        return (_ONCE_FIXED | self.recipe().get(WHOLE_RUN, {})).get(name, default)
 
     def design(self) -> int:
         """The key in `DESIGNS`. Release 0.1.0 had one design, and recorded none."""
@@ -81,7 +83,8 @@ class RunFolder:
         stages = self.stages()
         for part, before in self.recipe().items():
             if part in recipe and (part in stages or (stages and part == WHOLE_RUN)):
-                for name, old in before.items():
+                unrecorded = {name: value for name, value in _ONCE_FIXED.items() if name in recipe[part]}
+                for name, old in (unrecorded | before).items():
                     if (new := recipe[part].get(name)) != old:
                         raise ValueError(
                             f"{self.path} was trained with other {name}: {old} then, {new} now. "
@@ -138,7 +141,7 @@ class RunFolder:
             return [*lent.get(EVEN, []), *lent.get(FOCUS, []), own] if self.setting("--init") else [own]
         if not self.checkpoint(IMPORTANCE).exists():
             return lent[IMPORTANCE]
-        origins = [IMAGENET, own] if self.setting(PRETRAINED, True) else [own]
+        origins = [IMAGENET, own] if self.setting(PRETRAINED) else [own]
         detector = self.setting(LABEL_WITH)
         return [*origins, model_labelled(detector["name"])] if detector else origins
 
