@@ -75,6 +75,13 @@ def test_a_radio_that_rations_packets_is_sent_few_and_long_ones():
     assert figures.on_time >= 0.95 and figures.size_bytes > 900
 
 
+@pytest.mark.parametrize("seed", [0, 11], ids=["copies by unicast", "packets of one size"])
+def test_a_ration_is_found_behind_the_queue_that_a_groups_handshakes_leave(seed):
+    drive = Drive(Case(180, ration_ms=25), seed).play(8)
+    assert drive.figures(SETTLED_S).on_time >= 0.95
+    assert {each.transport for each in statistics(drive)} == {"multicast"}
+
+
 @pytest.mark.parametrize(("period_ms", "transport"), [(51.2, "multicast"), (307.2, "unicast")])
 def test_receivers_are_served_alone_where_multicast_waits_long_for_a_beacon(period_ms, transport):
     drive, figures = driven(Case(3000, beacon_ms=period_ms, receivers=2), 9)

@@ -238,14 +238,17 @@ class PathEstimator:
         return now_ms - packet.sent_ms if packet else math.inf
 
     def overtaken_ms(self, other: "PathEstimator") -> float:
-        """How much longer a recent packet took than one on the other path that overtook it."""
+        """How much longer a recent packet took than one on the other path that overtook it.
+
+        Packets with the same time of sending have no known order, so neither can overtake the other.
+        """
         mine, others = (list(islice(reversed(path.grants.packets), _COMPARED)) for path in (self, other))
         return max(
             (
                 (slow.arrived_ms - quick.arrived_ms) + (quick.sent_ms - slow.sent_ms)
                 for quick in others
                 for slow in mine
-                if slow.sent_ms <= quick.sent_ms and quick.arrived_ms + NOISE_MS < slow.arrived_ms
+                if slow.sent_ms < quick.sent_ms and quick.arrived_ms + NOISE_MS < slow.arrived_ms
             ),
             default=0.0,
         )
@@ -276,9 +279,12 @@ class PathEstimator:
                 if earlier and earlier[0] == number - 1
                 else None
             )
-            was_queued = gap and earlier and packet.sent_ms - earlier[2].sent_ms < gap.duration_ms / 2
-            if gap and self._of_datagrams and (was_queued or gap.duration_ms < self.ration.slot_ms):
-                self.ration.add(number, gap)
+            if gap and earlier and self._of_datagrams:
+                ahead_ms = max(
+                    gap.duration_ms / 2, self.queue_ms - NOISE_MS
+                )  # the earlier one was still queued
+                if packet.sent_ms < earlier[2].sent_ms + ahead_ms or gap.duration_ms < self.ration.slot_ms:
+                    self.ration.add(number, gap)
             if not earlier or earlier[2].sent_ms != packet.sent_ms:
                 self._measure_burst()
                 self._gaps = []
