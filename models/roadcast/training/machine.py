@@ -33,7 +33,7 @@ class Machine:
         if self.on_gpu:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = torch.cpu._is_avx512_bf16_supported()
+            native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         return torch.autocast(self.device.type, torch.bfloat16, enabled=native, cache_enabled=False)
 
     def total(self, array: NDArray[np.generic]) -> None:

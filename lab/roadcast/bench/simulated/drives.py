@@ -1,12 +1,13 @@
 """One camera and its receivers on a kind of link, and what they get."""
 
 import random
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
 from roadcast.bench.link.cases import DEADLINE_MS, FPS, TROUBLE_S, Case
-from roadcast.bench.link.radios import Path
+from roadcast.bench.link.radios import Packet, Path
 from roadcast.bench.simulated.nodes import GROUP, HEIGHT, MODEL, WIDTH, Peer, ReceiverNode, SenderNode
 from roadcast.bench.simulated.world import World
 from roadcast.codec.profile import read_profile
@@ -78,6 +79,17 @@ class Drive:
         ]
         promised, sent = fmean(each.chance for each in receipts), fmean(each.size_bytes for each in receipts)
         return Figures(len(sizes) / pairs, promised, sum(sizes) / pairs, sent)
+
+    def possible(self, from_s: float) -> float:
+        """The share of frames that could be on time: each as one short packet, alone on the link, and coded
+        in the least time."""
+        menu, radio = self._costs.menu(HEIGHT, WIDTH, True), self.case.radio()
+        spare_ms = DEADLINE_MS - self._costs.hand_over_ms(HEIGHT, WIDTH) - menu.encode_ms[0]
+        return fmean(
+            replace(radio).leaves_ms(Packet(1), due_ms - spare_ms) + radio.delay_ms + menu.decode_ms[0]
+            <= due_ms
+            for due_ms in list(self._due_ms.values())[round(from_s * FPS) : -1]
+        )
 
     def _join(self) -> Peer:
         receiver = ReceiverNode(self.world, f"car-{len(self.sender.peers)}", costs=self._costs)

@@ -17,8 +17,8 @@ def radios(setup: Setup) -> Result:
     seconds, seeds = _WARM_UP_S + (setup.duration_s or _DURATION_S), range(setup.seed, setup.seed + _DRIVES)
     rows = [_row(name, [Drive(case, seed).play(seconds) for seed in seeds]) for name, case in RADIOS.items()]
     for name, case in traces.items():
-        drive = Drive(case, setup.seed)
-        rows.append(_row(name, [drive.play(_WARM_UP_S + (setup.duration_s or case.trace[-1] / 1000))]))
+        drive = Drive(case, setup.seed).play(_WARM_UP_S + (setup.duration_s or case.trace[-1] / 1000))
+        rows.append(_row(name, [drive]) | {"possible": drive.possible(_WARM_UP_S)})
     return Result(rows)
 
 
