@@ -103,9 +103,18 @@ def test_a_newcomer_to_a_full_link_has_a_picture_within_about_a_second():
     assert list(drive.sender.peers.values())[-1].receiver.pictures
 
 
+def test_a_scene_that_turns_quiet_is_sent_with_all_its_layers():
+    drive = Drive(Case(300, loss=0, receivers=1))
+    drive.peers[0].receiver.slowness = lambda: 3.0
+    drive.play(SETTLED_S).sender.detail = 0.08
+    figures = drive.play(2).figures(SETTLED_S)
+    assert drive.receipts[-1].sent_depth > 20
+    assert figures.on_time == 1 and figures.size_bytes > 0.8 * drive.figures(2, SETTLED_S).size_bytes
+
+
 def test_a_recorded_uplink_is_followed(shared):
-    _, figures = driven(recorded(shared / "data/traces/uplink-verizon-lte-short.txt"), 30)
-    assert figures.on_time >= 0.95
+    drive, figures = driven(recorded(shared / "data/traces/uplink-verizon-lte-short.txt"), 30)
+    assert 0.95 <= figures.on_time <= drive.possible(SETTLED_S) < figures.on_time + 0.03
     assert figures.promised == pytest.approx(figures.on_time, abs=0.03)
 
 

@@ -10,11 +10,15 @@ import numpy as np
 
 from roadcast.codec.profile import PROFILE_PIXELS, Profile, size_scale
 from roadcast.codec.sizes import work_scale
+from roadcast.codec.stream import BASE_DEPTH
 from roadcast.radio import Menu
 
 if TYPE_CHECKING:
     from roadcast.codec import Codec
 
+SHALLOW_STILLS = 3
+"""With no more bytes than a still of this depth, a frame's coding time goes by its bytes and not by its
+layers. A predicted frame may need many layers to reach so few."""
 _PREDICTED_SIZE = 0.3
 """A predicted frame's bytes divided by a still's, at the shallow depths where a wrong forecast matters."""
 _FIXED_SHARE = 0.05
@@ -63,6 +67,14 @@ class CodingCosts:
 
     def hand_over_ms(self, height: int, width: int) -> float:
         return _HAND_OVER_MS * height * width / PROFILE_PIXELS
+
+
+def timed_for(menu: Menu, predicted: bool, most_bytes: float) -> Menu:
+    """A quiet scene fits every layer into a few bytes. Those past the base then add no time."""
+    if not predicted or most_bytes > SHALLOW_STILLS * menu.cut_unit_bytes:
+        return menu
+    timed = np.arange(len(menu.depths)).clip(max=BASE_DEPTH - 1)
+    return replace(menu, encode_ms=menu.encode_ms[timed], decode_ms=menu.decode_ms[timed])
 
 
 def is_filled(size_bytes: int, max_bytes: int | None) -> bool:

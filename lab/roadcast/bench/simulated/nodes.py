@@ -1,5 +1,6 @@
 """A sender and its receivers joined in memory on a clock that jumps, with a codec that only counts bytes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,7 @@ from roadcast.bench.simulated.world import World
 from roadcast.codec.profile import DepthProfile
 from roadcast.codec.sizes import FRAMES_HELD
 from roadcast.codec.stream import LAYER_OVERHEAD_BYTES, Header, Stream, read_stream, write_stream
-from roadcast.protocol.costs import CodingCosts
+from roadcast.protocol.costs import CodingCosts, timed_for
 from roadcast.protocol.datagram.receiver import DatagramReceiver
 from roadcast.protocol.datagram.sender import DatagramSender
 from roadcast.protocol.datagram.wire import IP_UDP_BYTES
@@ -204,7 +205,8 @@ class SenderNode(Node):
             self.protocol.encoded(work.request, data, self.now_ms)
             self.step()
 
-        self.world.at(self.world.now_ms + menu.encode_ms[len(payloads) - 1] * self.slowness(), done)
+        encode_ms = timed_for(menu, header.predicted, work.max_bytes or math.inf).encode_ms[len(payloads) - 1]
+        self.world.at(self.world.now_ms + encode_ms * self.slowness(), done)
 
 
 @dataclass(eq=False)
@@ -362,7 +364,7 @@ class ReceiverNode(Node):
         streams = [data for data, _ in work.references] + ([work.frame.data] if work.frame else [])
         held = all(map(history.decode, streams))
         work_ms = 4.0 * len(work.references) + (
-            work.frame.menu.decode_ms[work.frame.depth - 1] if work.frame else 0
+            work.frame.profiled_ms[work.frame.depth - 1] if work.frame else 0
         )
 
         def done() -> None:

@@ -158,7 +158,7 @@ class FrameAssembler:
         if not frame.menu.layered or (frame.by_datagram and frame.complete and frame.announcement.keep):
             return frame.held, 0.0
         spreads = PARITY_SPREADS if frame.by_datagram else RESERVE_SPREADS
-        reserve_ms = self._decoder.decode_times.estimate.reserve_ms(frame.menu.decode_ms, spreads)
+        reserve_ms = self._decoder.decode_times.estimate.reserve_ms(frame.profiled_ms, spreads)
         depth, wait_ms = decode_step(frame.held, frame.complete, float(left_ms), reserve_ms)
         if frame.announcement.boxes_planned and self._decoder.detect_times:
             wait_ms -= self._decoder.detect_times.estimate.cautious_factor

@@ -106,7 +106,7 @@ class DecodeScheduler:
         latency_ms = max(now_ms - frame.received_ms, decode_ms)
         ack = link_pb2.Ack(frame=number, depth=frame.depth, latency_ms=latency_ms, decode_ms=decode_ms)
         self.answers.append((frame, ack))
-        self.decode_times.add(decode_ms, frame.menu.decode_ms[frame.menu.option(frame.depth)])
+        self.decode_times.add(decode_ms, frame.profiled_ms[frame.menu.option(frame.depth)])
         picture = frame.picture(latency_ms, size_bytes)
         is_late = picture.age_ms > picture.deadline_ms
         self.results["late" if is_late else "untimed" if picture.age_unknown else "on_time"] += 1

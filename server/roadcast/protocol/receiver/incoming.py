@@ -3,7 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from roadcast.clock import RemoteClock
+from roadcast.protocol.costs import timed_for
 from roadcast.protocol.histories import Histories
 from roadcast.protocol.limits import CAMERAS_KEPT
 from roadcast.protocol.receiver.received_frames import ReceivedFrames
@@ -52,6 +56,11 @@ class IncomingFrame:
     def received_ms(self) -> float:
         """The sender's receipt of it, on our own clock."""
         return self.announcement.received_ms - self.origin.clock.offset_ms
+
+    @property
+    def profiled_ms(self) -> NDArray[np.float64]:
+        """The time to decode each depth."""
+        return timed_for(self.menu, self.announcement.reference_depth > 0, len(self.data)).decode_ms
 
     @property
     def stream(self) -> tuple[Origin, str]:

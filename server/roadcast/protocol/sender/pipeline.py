@@ -1,12 +1,13 @@
 """The sender's part in one frame's way: wait, choose a reference, plan, encode, plan again and send."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from roadcast.codec.stream import read_stream
-from roadcast.protocol.costs import CodingCosts, is_filled
+from roadcast.protocol.costs import CodingCosts, is_filled, timed_for
 from roadcast.protocol.histories import Histories
 from roadcast.protocol.limits import CAMERAS_KEPT
 from roadcast.protocol.processing import ProcessingTime, ProcessingTimeEstimator
@@ -125,6 +126,7 @@ class FramePipeline:
         job, stream = self._jobs[request.stream], read_stream(data)
         announcement, predicted, depth = job.announcement, stream.header.predicted, stream.depth
         usual = self._parts.costs.menu(request.height, request.width, predicted)
+        usual = timed_for(usual, predicted, job.order.max_bytes or math.inf)
         profiled_ms = usual.encode_ms[usual.option(depth)]
         self.encode_times[job.reference is not None].add(max(now_ms - job.ordered_ms, 0), profiled_ms)
         job.stream.sizes.learn(usual, predicted, depth, stream.layer_ends, job.order.max_bytes)

@@ -10,6 +10,7 @@ from bisect import bisect_left
 from functools import cache
 
 from roadcast.codec.stream import BASE_DEPTH
+from roadcast.protocol.costs import SHALLOW_STILLS
 from roadcast.protocol.processing import PARITY_SPREADS, RESERVE_SPREADS, TIMER_SLOP_MS
 from roadcast.protocol.sender.planning import EncodeOrder, FrameDemand, Room, Slot
 from roadcast.radio import Menu
@@ -25,9 +26,6 @@ _SPARE_DEPTH_SHARE = 0.03
 """The share of the deadline always allowed for more layers, which a quiet scene needs to fill the link."""
 _LAYERED_SPREAD = 0.6
 """Of the encoder's deviation. With less, the last layer of many frames no longer fits when they are sent."""
-_SHALLOW_STILLS = 3
-"""With no more bytes than a still of this depth, a frame's coding time goes by its bytes and not by its
-layers. A predicted frame may need many layers to reach so few."""
 
 
 def plan(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> EncodeOrder:
@@ -74,7 +72,7 @@ def _fullest(demand: FrameDemand, menu: Menu, room: Room, now_ms: float) -> Enco
     room_at = cache(lambda option: room(slot(demand, menu, option, now_ms)))
     sizes, last = menu.size_bytes, len(menu.depths) - 1
     spare_ms = 0.0 if demand.detect_ms else _SPARE_DEPTH_SHARE * demand.deadline_ms
-    shallow_bytes = 0 if demand.detect_ms else int(_SHALLOW_STILLS * menu.cut_unit_bytes)
+    shallow_bytes = 0 if demand.detect_ms else int(SHALLOW_STILLS * menu.cut_unit_bytes)
     option = afforded = demand.afforded(menu, now_ms, spare_ms / demand.streams)
     if sizes[afforded] < shallow_bytes or room_at(afforded).size_bytes <= sizes[afforded]:
         # A deeper frame leaves the link less time, so the fullest lies where its size meets its room.
