@@ -230,4 +230,4 @@ def test_a_sender_makes_room_on_a_full_link_for_a_newcomers_handshake(fleet):
         road.run(2)
         waits_ms.append(car.shown_ms("roadside")[0] - 3000)
         late += 20 - sum(each.on_time for ms, each in parked.receiver.seen if ms > 3000)
-    assert sum(waits_ms) / 4 < 1200 and late <= 5  # without it, 1,500 ms and 12
+    assert sum(waits_ms) / 4 < 1050 and late <= 5

@@ -33,6 +33,8 @@ class SendWindow:
     """The share of the receivers, strongest first, that must be served."""
     grace_ms: float = 0.0
     """How long after `due_ms` parity may still arrive, out of the decoders' reserve."""
+    free_kbps: float = 0.0
+    """What datagrams are to leave free for other traffic that is expected."""
 
 
 class ByteBudget(NamedTuple):

@@ -23,6 +23,8 @@ _UNCONTENDED = 0.9
 """With a smaller share of the path, its idle time is left to the other senders."""
 _DRAINED_SHARE = 0.6
 """Of the queue that a frame finds, the share that it makes up for, so that no queue stands."""
+_KEPT_SHARE = 0.5
+"""Of its room, what a frame keeps however much is to be left free."""
 _PROBED_MS = 5.0
 """A frame that holds the path for less than this competes with nobody."""
 _RARE_REQUESTS, _MOST_TRAILERS = 0.03, 4
@@ -161,6 +163,10 @@ def load_of(
         # A packet train had the path to itself, but a frame takes turns with its other copies.
         copies = 1 if flow.path.frames_measured else len(members.peers)
         wire_bytes, spare_bytes = min(wire_bytes, timely / copies), min(spare_bytes, spare / copies)
+    freed_bytes = window.free_kbps / 8 * window.interval_ms
+    wire_bytes, spare_bytes = (
+        max(each - freed_bytes, _KEPT_SHARE * each) for each in (wire_bytes, spare_bytes)
+    )
     return Load(
         list(members.peers),
         max(map(len, members.peers.values())),

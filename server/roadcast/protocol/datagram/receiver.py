@@ -94,7 +94,7 @@ class DatagramReceiver:
         signed = offer.encrypted and offer.group_host
         self._signer = Ed25519PublicKey.from_public_bytes(offer.verifying_key) if signed else None
         self._group_seals: dict[int, Seal] = {}
-        self._keys_number = -1
+        self._has_group, self._keys_number = bool(offer.group_host), -1
         self._unicast, self._group = _ArrivalLog(), _ArrivalLog()
         self._frames, self._journal, self._losses = (
             ShardReassembler(streams),
@@ -233,7 +233,8 @@ class DatagramReceiver:
         if self._urgent or self._journal.pending or (self._state and self._round_trips_ms):
             return max(self._reported_ms, self._allowed_ms)
         timings_ms = min(self._unicast.waiting_ms, self._group.waiting_ms) + _TIMINGS_WAIT_MS
-        heartbeat_ms = self._reported_ms + _HEARTBEAT_MS if self._round_trips_ms else math.inf
+        beat_ms = _KNOCK_MS if self._has_group and not self._group_seals else _HEARTBEAT_MS  # keys answer it
+        heartbeat_ms = self._reported_ms + beat_ms if self._round_trips_ms else math.inf
         return max(min(timings_ms, heartbeat_ms, self._ping_ms), self._allowed_ms)
 
     def _charge(self, now_ms: float) -> None:

@@ -20,9 +20,9 @@ _WEAK_SHARE = 0.5
 """A route with less than this share of the other's budget sends fewer layers, and limits nobody."""
 _LAYER_RISK = 0.01
 """A layer counts as promised while its chance is within this of the first layer's, or of the target."""
-_HANDSHAKE_MS, _HANDSHAKE_KBPS, _HANDSHAKE_SHARE = 900.0, 100.0, 0.6
-"""Frames leave this rate free for this long, but at most this share of their room. A TLS handshake and a
-subscription take five round trips, and on a full link each would wait behind two frames."""
+_HANDSHAKE_MS, _HANDSHAKE_KBPS = 900.0, 110.0
+"""Frames leave this rate free for this long. A TLS handshake and a subscription take five round trips, and
+on a full link each would wait behind two frames."""
 _HANDSHAKE_GAP_MS = 2000.0
 """Anyone can announce a call, so room is made only this often."""
 
@@ -54,7 +54,7 @@ class NetworkCarrier:
         slot = planner.slot(demand, menu, last, now_ms)
         forecasts: list[tuple[Forecast, int]] = []
         unsent: list[str] = []
-        for route, window in self._windows(demand, slot):
+        for route, window in self._windows(demand, slot, now_ms):
             forecast = route.send(frame, window, now_ms)
             if forecast.chances:
                 forecasts.append((forecast, len(window.receivers)))
@@ -115,29 +115,27 @@ class NetworkCarrier:
             routes.append((self._stream, names))
         return routes
 
-    def _windows(self, demand: FrameDemand, slot: Slot) -> list[tuple[Route, SendWindow]]:
+    def _windows(self, demand: FrameDemand, slot: Slot, now_ms: float) -> list[tuple[Route, SendWindow]]:
         """The routes divide `max_kbps` by their numbers of receivers, and a broadcast takes half."""
         times_ms = slot.start_ms, slot.due_ms, min(demand.interval_ms, max(demand.deadline_ms, 1000.0))
-        aims, routes = (demand.policy.target, self._link.coverage), self._routes(demand.audience)
+        free_kbps = _HANDSHAKE_KBPS * (now_ms < self._called_ms + _HANDSHAKE_MS)
+        terms = demand.policy.target, self._link.coverage, slot.grace_ms, free_kbps
+        routes = self._routes(demand.audience)
         subscribers = max(sum(not each.listens for each in demand.audience), 1)
         shares = [subscribers if route is self.broadcast else len(names) for route, names in routes]
         return [
-            (route, SendWindow(names, *times_ms, demand.max_kbps * share / sum(shares), *aims, slot.grace_ms))
+            (route, SendWindow(names, *times_ms, demand.max_kbps * share / sum(shares), *terms))
             for (route, names), share in zip(routes, shares, strict=True)
         ]
 
     def _room(self, demand: FrameDemand, now_ms: float, slot: Slot) -> ByteBudget:
         """The bytes that can arrive in time, over all routes."""
-        windows, span_ms = self._windows(demand, slot), slot.due_ms - slot.start_ms
+        windows, span_ms = self._windows(demand, slot, now_ms), slot.due_ms - slot.start_ms
         budgets = [route.budget(demand.announcement, window, now_ms) for route, window in windows]
         size_bytes, capped = MAX_FRAME_BYTES * (span_ms > 0), False
         if budgets:
             weakest, strongest = min(budgets), max(budgets)
             size_bytes, capped = weakest if weakest[0] >= _WEAK_SHARE * strongest[0] else strongest
-            if now_ms < self._called_ms + _HANDSHAKE_MS:
-                size_bytes -= int(
-                    min(_HANDSHAKE_KBPS / 8 * demand.interval_ms, _HANDSHAKE_SHARE * size_bytes)
-                )
         if (sinr_db := self._group_sinr_db(demand.group)) is not None:
             air_ms = max(min(span_ms, demand.interval_ms), 0)
             if (modem_bytes := self._link.rate_kbps(sinr_db, demand.flows) / 8 * air_ms) < size_bytes:
