@@ -69,7 +69,7 @@ def test_the_peer_freezes_after_a_loss_and_is_given_more_key_frames():
     assert clean.agreement == clean.on_time == 1
     assert 0.3 < lossy.agreement == pytest.approx(lossy.on_time, abs=0.05)
     assert lossy.on_time < 0.95
-    assert lossy.settings.key_interval < 10
+    assert lossy.coding.key_interval < 10
 
 
 def test_the_peer_with_repair_gets_every_frame_in_the_end_and_pays_a_round_trip_for_a_loss():

@@ -86,9 +86,10 @@ def _against_peer(case: Case, agreement: float | None, peer: X265Peer | None, ro
         for repair, which in ((False, "peer"), (True, "peer_with_repair"))[: 2 - case.broadcast]:
             best = peer.best(replace(case, kbps=kbps), repair=repair)
             row.setdefault(which, best.agreement)
-            coded_kbps, key_interval, packet_bytes, parity_share = best.settings
-            detail = f"x265 at {coded_kbps} kbit/s, a refresh every {key_interval} frames, packets of "
-            detail += f"{packet_bytes} bytes, {parity_share:.0%} parity: {best.on_time:.1%} on time"
+            (coded_kbps, key_interval, buffer_s), (packet_bytes, parity_share, _) = best.coding, best.packing
+            detail = f"x265 at {coded_kbps} kbit/s with a buffer of {buffer_s} s, "
+            detail += f"a refresh every {key_interval} frames, packets of {packet_bytes} bytes, "
+            detail += f"{parity_share:.0%} parity: {best.on_time:.1%} on time"
             what = f"live agreement, against the {which.replace('_', ' ')} at {kbps:g} kbit/s"
             checks.append(Check(what, agreement, at_least=best.agreement, detail=detail))
     return checks

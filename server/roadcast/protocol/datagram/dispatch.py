@@ -88,7 +88,10 @@ class FrameDispatcher:
         if frame is None or peer.name not in frame.receivers:
             return
         peer.requested_ms = now_ms if want.held else peer.requested_ms
-        count = peer.flow.repair(want, peer.name, now_ms, covered=peer.name not in self._uncovered)
+        covered = peer.name not in self._uncovered
+        # What a full queue dropped is given up, since repairs would only keep it full.
+        overflowed = covered and peer.path.congested
+        count = None if overflowed else peer.flow.repair(want, peer.name, now_ms, covered=covered)
         if count:
             peer.packets_repaired += count
             self.busy[peer.flow] = None
