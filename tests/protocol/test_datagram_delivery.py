@@ -220,7 +220,7 @@ def test_packets_shrink_while_a_path_drops_long_ones_in_silence(multicast, loss)
     assert sender.on_time(6000) > 0.98
     assert sender.shown_bytes(8000) > 0.8 * sender.shown_bytes(2000, 2800)
     world.tap = lambda data, source, _: lengths.append(len(data)) or [(data, source)]
-    world.run(6)
+    world.run(16 if loss else 6)  # a probe may be lost, and the next is 10 s later
     assert max(lengths[-100:]) > SHORT_PACKET_BYTES
 
 

@@ -207,12 +207,14 @@ def test_pictures_return_however_long_a_vehicle_was_out_of_range(fleet, seed):
     road.vehicle("roadside", fleet).sends(broadcast_kbps=300 if seed % 3 == 2 else None)
     road.vehicle("parked", fleet).receives()
     car = road.vehicle("car", fleet, x=2 * RANGE_M).receives()
+    waits_ms = []
     for away_s in rng.sample([0.3, 0.8, 1.4, 1.7, 2.5, 3.2, 5, 11], 8):
         road.run(away_s)
         car.start_x, back_ms = 0, road.world.now_ms
         road.run(2)
-        waits_ms = [ms - back_ms for ms in car.shown_ms("roadside") if ms > back_ms]
-        assert waits_ms and waits_ms[0] < 1000, away_s
+        waits_ms.append(min(ms - back_ms for ms in car.shown_ms("roadside") if ms > back_ms))
+        # Each packet of the handshake that is lost costs 0.1 to 0.2 s.
+        assert waits_ms[-1] < 1300 and sum(each > 1000 for each in waits_ms) <= 1, (away_s, waits_ms)
         car.start_x = 2 * RANGE_M
 
 

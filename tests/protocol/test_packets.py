@@ -3,6 +3,7 @@
 import itertools
 import random
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -12,6 +13,7 @@ from roadcast.protocol.datagram import downlink, redundancy, sealing, uplink
 from roadcast.protocol.datagram.erasure import ShardDecoder, ShardEncoder, ShardLayout
 from roadcast.protocol.datagram.frame_header import FrameHeader, read_header, write_header
 from roadcast.protocol.datagram.journal import JournalReader, JournalWriter
+from roadcast.protocol.datagram.planning import Load
 from roadcast.protocol.datagram.redundancy import PacketSizes, Prices
 from roadcast.protocol.datagram.wire import PacketError
 from roadcast.protocol.path.loss import LossModel
@@ -180,7 +182,10 @@ def test_the_stated_risk_is_the_channels(loss, burst):
 
 
 def test_the_first_layer_gets_most_parity_and_all_get_more_with_loss():
-    sizes = [redundancy.capacity(5000, 400, SIZES, LossModel(loss, loss), PRICES) for loss in (0, 0.05, 0.2)]
+    sizes = [
+        redundancy.capacity(5000, 400, SIZES, LossModel(loss, loss), lambda _: PRICES)
+        for loss in (0, 0.05, 0.2)
+    ]
     assert sizes == sorted(sizes, reverse=True)
     chosen = redundancy.protect([400, sizes[1]], 1, 5000, SIZES, LossModel(0.05, 0.05), PRICES)
     assert chosen.layers == 2
@@ -249,3 +254,13 @@ def test_the_journal_delivers_each_entry_once_through_loss_and_reordering(seed):
             writer.rewind(reader.first_missing)
     assert sorted(frames) == list(range(1, 401))
     assert sinrs_db == sorted(sinrs_db)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_more_room_never_carries_a_smaller_frame(seed):
+    rng = random.Random(seed)
+    loss, spare_bytes, base_bytes = rng.uniform(0, 0.3), rng.uniform(1000, 9000), rng.randint(50, 1200)
+    load = Load([], 4, LossModel(loss, rng.uniform(loss, 0.6)), 0, spare_bytes, False)
+    prices = partial(load.prices, target=0.99, kept=True)
+    carried = [redundancy.capacity(each, base_bytes, SIZES, load.loss, prices) for each in range(0, 9000, 17)]
+    assert carried == sorted(carried) and carried[0] == 0 < carried[-1]

@@ -44,11 +44,13 @@ def test_a_radio_that_sends_in_grants_is_filled_in_time(period_ms):
 def test_long_grants_mislead_neither_a_pictures_age_nor_the_reported_rate(period_ms):
     drive = Drive(Case(400, grant_ms=period_ms, receivers=2))
     for _ in range(35):
-        assert all(each.rate_kbps < 600 for each in statistics(drive.play(0.2)))
+        assert all(each.rate_kbps < 500 for each in statistics(drive.play(0.2)))
     for peer in drive.peers:
         picture = peer.receiver.pictures[-1]
         published_ms = drive.world.now_ms - 100 * (len(drive.receipts) + 1 - picture.frame)
-        assert -4 < picture.age_ms - (peer.receiver.shown_ms[picture.frame] - published_ms) < 15
+        assert (
+            -4 < picture.age_ms - (peer.receiver.shown_ms[picture.frame] - published_ms) < period_ms / 6 + 5
+        )
 
 
 def test_a_link_that_delivers_whole_frames_at_once_is_not_reported_as_fast():

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from itertools import permutations, product
+from itertools import product
 from typing import NamedTuple
 
 from roadcast.bench.link.agents import for_detector
@@ -26,8 +26,9 @@ _RATE_STEP = 2**0.25
 _KEY_INTERVALS = (3, 5, 10, 20, 40)
 _PACKET_BYTES = (200, 300, 450, 700, 1200)
 _PARITY_SHARES, _PARITY_SHARES_WITH_REPAIR = (0.15, 0.25, 0.35, 0.5, 0.75, 1.0), (0.0, 0.15, 0.35)
-_MOVES = [(0, on, 0) for on in (0, -1, 1)] + [(up, 0, out) for up, out in permutations((-1, 0, 1), 2)]
-"""In rate, key interval and buffer. A longer buffer uses more of the rate, so those two also trade."""
+_MOVES = [(0, 0, 0), (-1, 0, 0), (1, 0, 0), (0, -1, 0), (0, 1, 0)]
+_BUFFER_MOVES = [(0, 0, 1), (-1, 0, 1), (0, 0, -1)]
+"""In rate, key interval and buffer. A longer buffer uses more of the rate, so the rate may fall with it."""
 _SEARCH_SEEDS, _SCORED_SEEDS = range(3), range(3, 15)
 """Each draws the losses of a whole group. Settings are chosen on the first, and scored on the second."""
 _SAMPLE_PERIOD, _SAMPLED = 7, (0, 3)
@@ -61,7 +62,7 @@ class X265Peer:
         For a broadcast, waves of intra refresh take the place of key frames. That peer is flattered: after a
         loss it has a clean picture as soon as the next wave starts.
         """
-        key = f"{self._key} {self._scorer.key} {case.name} {repair}"
+        key = f"{self._key} {self._scorer.key} {case.name} {repair} {_BUFFERS_S}"
         agreement, on_time, coding, packing = json.loads(
             self._results.get(key, lambda: json.dumps(self._search(case, repair)).encode())
         )
@@ -80,13 +81,14 @@ class X265Peer:
             return max(self._play(case, coding, each, searching=True) for each in packings)
 
         first_kbps = 0.6 * (1 - case.loss) * min(case.kbps, 10_000)
-        here = round(math.log(first_kbps / 150, _RATE_STEP)), len(intervals) // 2, len(_BUFFERS_S) // 2
-        while True:
-            near = [(here[0] + up, here[1] + on, here[2] + out) for up, on, out in _MOVES]
-            near = [each for each in near if 0 <= each[1] < len(intervals) and 0 <= each[2] < len(_BUFFERS_S)]
-            if (best := max(near, key=lambda each: packed(*each).agreement)) == here:
-                return self._play(case, packed(*here).coding, packed(*here).packing, searching=False)
-            here = best
+        here = round(math.log(first_kbps / 150, _RATE_STEP)), len(intervals) // 2, 0
+        for moves in (_MOVES, _MOVES + _BUFFER_MOVES):  # from the start, a long buffer can lead it astray
+            last = None
+            while here != last:
+                near = ((here[0] + up, here[1] + on, here[2] + out) for up, on, out in moves)
+                valid = (x for x in near if 0 <= x[1] < len(intervals) and 0 <= x[2] < len(_BUFFERS_S))
+                last, here = here, max(valid, key=lambda each: packed(*each).agreement)
+        return self._play(case, packed(*here).coding, packed(*here).packing, searching=False)
 
     def _play(self, case: Case, coding: Coding, packing: Packing, *, searching: bool) -> PeerResult:
         sizes = list(map(len, self._coded(coding, case.broadcast)))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from roadcast.protocol.datagram import redundancy, uplink
 from roadcast.protocol.datagram.erasure import ShardEncoder
 from roadcast.protocol.datagram.flow import HOPELESS_MS, Flow, SentFrame
 from roadcast.protocol.datagram.frame_header import FrameHeader, write_header
-from roadcast.protocol.datagram.grouping import Grouping, Members
+from roadcast.protocol.datagram.grouping import Grouping
 from roadcast.protocol.datagram.peer import DatagramPeer
 from roadcast.protocol.datagram.planning import Load, RateCap, feedback_share, load_of
 from roadcast.protocol.route import ByteBudget, CodedFrame, Forecast, SendWindow
@@ -62,7 +63,7 @@ class FrameDispatcher:
         load = self._loads(window, max(window.start_ms, now_ms), now_ms)[0]
         header_bytes = len(write_header(FrameHeader(announcement, 1000, False))) + 2
         base_bytes = header_bytes + self._first_layer_bytes[bool(announcement.reference_frame)]
-        prices = load.prices(window.target, kept=announcement.keep)
+        prices = partial(load.prices, target=window.target, kept=announcement.keep)
         size_bytes = redundancy.capacity(load.wire_bytes, base_bytes, load.sizes, load.loss, prices)
         return ByteBudget(max(size_bytes - header_bytes, 0), load.capped)
 
@@ -90,7 +91,7 @@ class FrameDispatcher:
         peer.requested_ms = now_ms if want.held else peer.requested_ms
         covered = peer.name not in self._uncovered
         # What a full queue dropped is given up, since repairs would only keep it full.
-        overflowed = covered and peer.path.congested
+        overflowed = covered and _is_stalled([peer], now_ms, patient=True)
         count = None if overflowed else peer.flow.repair(want, peer.name, now_ms, covered=covered)
         if count:
             peer.packets_repaired += count
@@ -108,7 +109,8 @@ class FrameDispatcher:
         cap_bytes = self.cap.bytes_within(window, start_ms) / len(grouping.receivers)
         loads = [load_of(each, window, start_ms, self.feedback_bytes, cap_bytes) for each in grouping.members]
         for load, members in zip(loads, grouping.members, strict=True):
-            if _is_stalled(members, now_ms):
+            peers = [peer for its in members.peers.values() for peer in its]
+            if _is_stalled(peers, now_ms, patient=load.loss.loss ** len(peers) > _RARE_LOSS):
                 # The path may have collapsed, so send the least until feedback returns.
                 load.wire_bytes, load.spare_bytes, load.trust = 0.0, 0.0, _QUIET_CHANCE
             elif not all(flow.path.measured for flow in load.flows):
@@ -135,7 +137,7 @@ class FrameDispatcher:
         header_bytes = len(write_header(FrameHeader(announcement, len(frame.data), False)))
         ends = [header_bytes + end for end in frame.layer_ends[:most]]
         least = len(ends) if frame.fixed_depth else 1
-        prices = load.prices(window.target, kept=announcement.keep)
+        prices = load.prices(load.wire_bytes, target=window.target, kept=announcement.keep)
         protection = redundancy.protect(ends, least, load.wire_bytes, load.sizes, load.loss, prices)
         if protection is None:
             return Forecast([], behind_ms, {})
@@ -178,9 +180,8 @@ class FrameDispatcher:
         frame.refused.update(receivers)
 
 
-def _is_stalled(members: Members, now_ms: float) -> bool:
-    peers = [peer for its in members.peers.values() for peer in its]
-    limit_ms = _QUIET_MS + _LOST_REPORT_MS * (members.loss.loss ** len(peers) > _RARE_LOSS)
+def _is_stalled(peers: Collection[DatagramPeer], now_ms: float, *, patient: bool) -> bool:
+    limit_ms = _QUIET_MS + _LOST_REPORT_MS * patient
     turn = 1.3 / math.sqrt(len(peers))  # of an interval: the first of several reports comes sooner
     return all(
         peer.path.congested

@@ -87,8 +87,8 @@ class Load:
         overheads, widths, least = zip(*(flow.sizes for flow in (*self.flows, *self.followers)), strict=True)
         return PacketSizes(max(overheads), min(widths), max(least))
 
-    def prices(self, target: float, *, kept: bool) -> Prices:
-        trailing = self.spare_bytes > _TRAILING_ROOM * self.wire_bytes
+    def prices(self, wire_bytes: float, *, target: float, kept: bool) -> Prices:
+        trailing = self.spare_bytes > _TRAILING_ROOM * wire_bytes
         prices = Prices.for_target(target, kept * (_EXPOSURE_TRAILING if trailing else _EXPOSURE))
         return prices._replace(base=prices.base * _TRAILER_TOO_LATE) if trailing and kept else prices
 

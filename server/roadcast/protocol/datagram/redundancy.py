@@ -5,7 +5,7 @@ over its bytes, plus a price for the chance of losing each tier.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -35,6 +35,8 @@ _RISKS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5)
 """For each number of packets, the least parity that keeps a tier's loss under each of these is tried."""
 _EXACT = 64
 """Past this many packets, the count of losses is taken to be normal."""
+_STEP, _STEPS = 1.04, 18
+"""Parity is chosen anew at each such step of room. No dip in the bytes is wider than so many steps."""
 _COUNTS = sorted({*range(2, 17), *(round(16 * 1.09**step) for step in range(73))})
 
 Floats = NDArray[np.float64]
@@ -153,17 +155,40 @@ def _base_widths(choices: _Choices, base_bytes: int) -> Floats:
     return _even_up(base_bytes / choices.base_needed) * (choices.base_needed < choices.needed)
 
 
-def capacity(wire_bytes: float, base_bytes: int, sizes: PacketSizes, model: LossModel, prices: Prices) -> int:
-    """The longest frame that is worth sending in `wire_bytes`, if its base is about `base_bytes`."""
-    choices = _choices(_rounded(model))
-    widths = np.minimum(
-        2 * ((min(wire_bytes, 1e9) / choices.packets - sizes.overhead_bytes) // 2), sizes.most_width
-    )
+def _carried(choices: _Choices, wire_bytes: Floats | float, base_bytes: int, sizes: PacketSizes) -> Floats:
+    widths = np.minimum(2 * ((wire_bytes / choices.packets - sizes.overhead_bytes) // 2), sizes.most_width)
     base_widths = _base_widths(choices, base_bytes)
-    carried = (choices.base_needed * base_widths + choices.needed * (widths - base_widths)) * (
-        (widths > base_widths) & (choices.packets * sizes.least_bytes <= wire_bytes)
-    )
-    return int(carried[np.argmin(prices.of(choices) - np.log(carried.clip(1e-300)))])
+    fits = (widths > base_widths) & (choices.packets * sizes.least_bytes <= wire_bytes)
+    return fits * (choices.base_needed * base_widths + choices.needed * (widths - base_widths))
+
+
+@lru_cache(4096)
+def _cheapest(
+    wire_bytes: float, base_bytes: int, sizes: PacketSizes, model: LossModel, prices: Prices
+) -> int:
+    choices = _choices(model)
+    carried = _carried(choices, wire_bytes, base_bytes, sizes)
+    return int(np.argmin(prices.of(choices) - np.log(carried.clip(1e-300))))
+
+
+def capacity(
+    wire_bytes: float,
+    base_bytes: int,
+    sizes: PacketSizes,
+    model: LossModel,
+    prices: Callable[[float], Prices],
+) -> int:
+    """The longest frame that is worth sending in `wire_bytes`, if its base is about `base_bytes`.
+
+    More room can make it worth one more packet of parity, which takes more than the room added. So a frame
+    may also leave room unused, and more room never gives less. `prices` are those for the room that it uses.
+    """
+    wire_bytes, model = min(max(wire_bytes, 1), 1e9), _rounded(model)
+    steps = _STEP ** (math.ceil(math.log(wire_bytes, _STEP)) - np.arange(_STEPS))
+    rough_bytes = round(1.1 ** round(math.log(max(base_bytes, 1), 1.1)))  # so that choices can be kept
+    best = [_cheapest(each, rough_bytes, sizes, model, prices(each)) for each in steps.tolist()]
+    choices = _Choices(*(column[best] for column in _choices(model)))
+    return int(_carried(choices, np.minimum(_STEP * steps, wire_bytes), base_bytes, sizes).max())
 
 
 def protect(

@@ -186,7 +186,9 @@ class PathEstimator:
     def sustained_kbps(self) -> float:
         """For showing to people. Wi-Fi holds a frame's packets and delivers them at once, so the time for
         which a bunch was held counts as time on the link."""
-        if self.grants.period_ms or self.rate_kbps < _BUNCHED_KBPS:
+        if self.grants.period_ms:
+            return min(self.rate_kbps, 8 * max(self.grants.carried, default=math.inf))
+        if self.rate_kbps < _BUNCHED_KBPS:
             return self.rate_kbps
         sizes, times_ms = Counter[float](), dict[float, float]()
         for each in self.grants.packets:

@@ -23,6 +23,7 @@ _HELD_SHARE, _HELD_PERIODS = 1 / 8, 1 / 3
 """This share of the packets must have waited this long. Otherwise the rhythm may be the camera's own."""
 _RUN_MS = 200.0
 """A busy spell is judged in parts of this length, so that a change of rate shows."""
+_SPELLS = 32
 _GAIN = 0.5
 _FIRST_GAIN = 1.3
 """Until a grant has been full, it is taken to hold this much more than it has carried. Frames leave about
@@ -48,6 +49,8 @@ class Grants:
         self.period_ms = 0.0
         """0 while the path shows no schedule."""
         self.bytes_per_ms = 0.0
+        self.carried: deque[float] = deque(maxlen=_SPELLS)
+        """The rates of the last busy spells. `bytes_per_ms` is raised beyond these, to find the limit."""
         self.packets: deque[Timed] = deque(maxlen=_PACKETS)
         self._phase_ms = self._base_ms = 0.0
         self._watched, self._was_full, self._unsure_bytes = False, False, 0
@@ -115,6 +118,7 @@ class Grants:
             span_ms = self.period_ms * max(round((left_ms - self._run_ms) / self.period_ms), 1)
             filled = packet.sent_ms < left_ms - BUNCH_MS / 2
             least, rate = self._run_bytes / span_ms, self.bytes_per_ms
+            self.carried.append(least)
             most_bytes = self._run_bytes + self._unsure_bytes + packet.skipped_bytes + packet.size_bytes
             most = most_bytes / span_ms if filled else math.inf
             self.bytes_per_ms += _GAIN * (min(max(rate, least), most) - rate)

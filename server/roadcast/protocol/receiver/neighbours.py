@@ -95,7 +95,9 @@ class NeighbourTable:
             elif packet.kind == Kind.SHARD and known and known.listener and host == known.host:
                 known.listener.receive(packet.body, now_ms)
             elif packet.kind == Kind.PRESENCE and not (known and known.present):
-                self._solicit(packet, host, now_ms)
+                if len(packet.body) != 2:
+                    raise PacketError("a presence holds a port, and nothing else")
+                self._solicit(packet.tag, (host, int.from_bytes(packet.body, "big")), now_ms)
         except (ValueError, DecodeError) as error:
             self.rejected[error.cause if isinstance(error, PacketError) else "malformed"] += 1
 
@@ -121,12 +123,9 @@ class NeighbourTable:
                 del self.by_tag[tag]
         self._distrusted_ms = {tag: ms for tag, ms in self._distrusted_ms.items() if ms > now_ms}
 
-    def _solicit(self, presence: OpenPacket, host: str, now_ms: float) -> None:
-        if len(presence.body) != 2:
-            raise PacketError("a presence holds a port, and nothing else")
-        if now_ms >= self._distrusted_ms.get(presence.tag, now_ms):
-            solicitation = OpenPacket(Kind.SOLICITATION, presence.tag).write()
-            self.parts.emit(Solicit(solicitation, (host, int.from_bytes(presence.body, "big"))))
+    def _solicit(self, tag: int, address: tuple[str, int], now_ms: float) -> None:
+        if now_ms >= self._distrusted_ms.get(tag, now_ms):
+            self.parts.emit(Solicit(OpenPacket(Kind.SOLICITATION, tag).write(), address))
 
     def _take_beacon(self, packet: OpenPacket, known: Neighbour | None, host: str, now_ms: float) -> None:
         is_signed = packet.kind == Kind.SIGNED_BEACON
@@ -135,7 +134,8 @@ class NeighbourTable:
         key, clock_off_ms = None, 0.0
         if self.trust.wants_certificates and (is_signed or known):
             if not credential.verifying_key:
-                return  # it comes when it is solicited
+                self._solicit(packet.tag, (host, beacon.port), now_ms)  # UDP usually has the same port
+                return
             if known and credential.verifying_key != known.credential.verifying_key:
                 raise PacketError("a session keeps its key", "unauthentic")
             key = Ed25519PublicKey.from_public_bytes(credential.verifying_key)

@@ -122,7 +122,7 @@ class BroadcastRoute:
         return min(air_ms * window.max_kbps / 8, MAX_NEEDED_SHARDS // 2 * MAX_DATAGRAM_BYTES)
 
     def _capacity(self, wire_bytes: float) -> int:
-        return redundancy.capacity(wire_bytes, int(wire_bytes), _SIZES, self._loss, _PRICES)
+        return redundancy.capacity(wire_bytes, int(2 * wire_bytes), _SIZES, self._loss, lambda _: _PRICES)
 
     def _added_bytes(self, announcement: link_pb2.Announcement) -> int:
         header = write_header(FrameHeader(announcement, MAX_DATAGRAM_BYTES, False))
