@@ -33,6 +33,8 @@ _SEARCH_SEEDS, _SCORED_SEEDS = range(3), range(3, 15)
 """Each draws the losses of a whole group. Settings are chosen on the first, and scored on the second."""
 _SAMPLE_PERIOD, _SAMPLED = 7, (0, 3)
 """The search runs the detector on these pictures of every seven. No key interval keeps step with seven."""
+_LEAST_ON_TIME = 0.75
+"""A stream that freezes more shows too few of those pictures for their score to mean anything."""
 
 
 class Coding(NamedTuple):
@@ -46,6 +48,10 @@ class PeerResult(NamedTuple):
     on_time: float
     coding: Coding
     packing: Packing
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        return min(self.on_time, _LEAST_ON_TIME), self.agreement
 
 
 class X265Peer:
@@ -78,7 +84,8 @@ class X265Peer:
         @cache
         def packed(rate: int, interval: int, buffer: int) -> PeerResult:
             coding = Coding(round(150 * _RATE_STEP**rate), intervals[interval], _BUFFERS_S[buffer])
-            return max(self._play(case, coding, each, searching=True) for each in packings)
+            played = (self._play(case, coding, each, searching=True) for each in packings)
+            return max(played, key=lambda each: each.merit)
 
         first_kbps = 0.6 * (1 - case.loss) * min(case.kbps, 10_000)
         here = round(math.log(first_kbps / 150, _RATE_STEP)), len(intervals) // 2, 0
@@ -87,7 +94,7 @@ class X265Peer:
             while here != last:
                 near = ((here[0] + up, here[1] + on, here[2] + out) for up, on, out in moves)
                 valid = (x for x in near if 0 <= x[1] < len(intervals) and 0 <= x[2] < len(_BUFFERS_S))
-                last, here = here, max(valid, key=lambda each: packed(*each).agreement)
+                last, here = here, max(valid, key=lambda each: packed(*each).merit)
         return self._play(case, packed(*here).coding, packed(*here).packing, searching=False)
 
     def _play(self, case: Case, coding: Coding, packing: Packing, *, searching: bool) -> PeerResult:
