@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -10,6 +11,7 @@ from roadcast.bench.link.radios import Path
 from roadcast.bench.simulated.nodes import GROUP, PROFILE, ReceiverNode, SenderNode
 from roadcast.bench.simulated.world import World
 from roadcast.protocol.costs import CodingCosts
+from roadcast.protocol.receiver.events import Decode
 from roadcast.protocol.sender.settings import Settings
 from roadcast.radio import SCENARIOS, Link
 from roadcast.v1 import pictures_pb2
@@ -270,3 +272,20 @@ def test_a_weak_signal_is_named_although_a_detector_takes_half_the_deadline():
     receipts = sender.play(30, predict=False)[10:]
     assert all(each.boxes_planned and each.depth < 8 for each in receipts)
     assert "processing" not in {each.reason_code for each in receipts}
+
+
+def test_a_busy_receiver_goes_without_the_post_filter_until_the_load_has_passed():
+    sender, receiver = pair(Link(direct=True), Settings(deadline_ms=150))
+    filtered, handle = [], receiver.handle
+
+    def note(event):
+        if isinstance(event, Decode) and event.frame:
+            filtered.append(event.post_filter)
+        handle(event)
+
+    receiver.handle = note
+    for load, changes in [(1, []), (8, [False]), (1, [True])]:
+        start = max(len(filtered) - 1, 0)
+        receiver.slowness = lambda load=load: load * (1 if filtered[-1] else 0.5)
+        sender.play(200, depth=4)
+        assert [after for before, after in pairwise(filtered[start:]) if before != after] == changes

@@ -50,6 +50,24 @@ async def test_a_stream_is_predicted_and_shows_exactly_what_the_codec_gives(code
         assert sender.metrics()["roadcast_sender_coded_frames_total", "predicted"] == 3
 
 
+async def test_a_receiver_that_goes_without_the_post_filter_keeps_the_same_references(
+    codec, drive, monkeypatch
+):
+    encoder, decoder = codec.video_encoder(), codec.video_decoder()
+    async with rig() as live:
+        sender = await live.sender(clock=FrameClock(), datagrams=NO_UDP)
+        watch, outcomes = (await live.receiver(sender)).client.watch(), sender.client.outcomes()
+        await sender.client.sender_status()
+        for number, rgb in enumerate(drive[:4]):
+            for name in ("_FILTER_OFF_SHARE", "_FILTER_ON_SHARE"):
+                monkeypatch.setattr(f"roadcast.protocol.receiver.decoding.{name}", number == 3)
+            await sender.client.publish(rgb, stream="main", depth=3)
+            data, shown, _ = encoder.encode(rgb, 3), await take(watch), await take(outcomes)
+            filtered, plain = decoder.decode(data), decoder.decode(data, post_filter=False)
+            assert np.array_equal(filtered, plain) == (number == 0)
+            np.testing.assert_array_equal(shown.rgb, filtered if number == 3 else plain)
+
+
 async def test_a_reference_is_cut_to_what_every_covered_receiver_holds(codec, drive):
     """One receiver decodes all four layers, and the other says that it has two."""
     encoder, decoder = codec.video_encoder(), codec.video_decoder()

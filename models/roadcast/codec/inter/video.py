@@ -106,20 +106,23 @@ class VideoDecoder:
         self._model = model
         self._history = History[None]()
 
-    def decode(self, data: bytes, depth: int | None = None) -> Rgb:
+    def decode(self, data: bytes, depth: int | None = None, *, post_filter: bool = True) -> Rgb:
         """Raises `MissingReferenceError`, and stays usable, if the frame starts from one that is not held.
 
-        Layers past `depth` are not shown, but later frames may still be predicted from them.
+        Layers past `depth` are not shown, but later frames may still be predicted from them. Going without
+        the `post_filter` halves the time, and changes no later frame.
         """
         stream = read_stream(data)
         depth = stream.depth if depth is None else min(deepest(depth), stream.depth)
         # A frame that cannot be decoded must not enter the history.
         check_memory(self._model.variant_for(stream.header), stream, in_video=True)
         if stream.header.disposable:
-            return self._read(stream.cut(depth)).shown()
-        if not self._history.holds(stream.checksums[-1]):
-            self._history.add(self._read(stream), None)
-        return self._history.get(stream.checksums[depth - 1])[0].shown()
+            frame = self._read(stream.cut(depth))
+        else:
+            if not self._history.holds(stream.checksums[-1]):
+                self._history.add(self._read(stream), None)
+            frame, _ = self._history.get(stream.checksums[depth - 1])
+        return frame.shown() if post_filter else frame.full_size()
 
     def _read(self, stream: Stream) -> Frame:
         header = stream.header

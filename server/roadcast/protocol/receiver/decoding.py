@@ -14,6 +14,11 @@ from roadcast.protocol.references import Reference
 from roadcast.protocol.results import LOSSES
 from roadcast.v1 import link_pb2, pictures_pb2
 
+_FILTER_OFF_SHARE, _FILTER_ON_SHARE = 0.2, 0.12
+"""Once decoding needs the first share of the deadline in reserve, the post-filter's time makes a better
+picture if the link has it (`roadcast bench link`). The filter is half of that reserve, so it returns only
+under the second share."""
+
 
 class DecodedFrame(NamedTuple):
     picture: pictures_pb2.Picture
@@ -90,7 +95,7 @@ class DecodeScheduler:
     def decoded(self, size_bytes: int, now_ms: float) -> DecodedFrame | None:
         work, self._work = self._work, None
         assert work is not None
-        (history, _, shown), frame, catch_up = work
+        (history, _, shown, _), frame, catch_up = work
         number, reference = frame.announcement.frame, reference_of(frame.announcement)
         if history:
             history.given |= {each.frame: each.depth for each in catch_up}
@@ -132,7 +137,12 @@ class DecodeScheduler:
         history.add(StoredFrame(announcement.frame, frame.data, frame.held, reference))
         # If the reference is not here, the decoder may still hold it, so it has the last word.
         catch_up = history.lacking(reference, history.given) or []
-        return _Work(Decode(history, _at_depths(catch_up, reference), frame), frame, catch_up)
+        if reference and frame.depth > 1:  # depth 2 is the quickest that has the filter
+            share = _FILTER_OFF_SHARE if history.post_filter else _FILTER_ON_SHARE
+            reserve_ms = self.decode_times.estimate.reserve_ms(frame.profiled_ms).item(1)
+            history.post_filter = reserve_ms < share * announcement.deadline_ms
+        work = Decode(history, _at_depths(catch_up, reference), frame, history.post_filter)
+        return _Work(work, frame, catch_up)
 
     def _preparing(self, frame: IncomingFrame) -> _Work | None:
         """Rebuilds a reference that was shown at another depth or a while ago, while the frame arrives."""

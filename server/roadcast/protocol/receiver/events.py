@@ -17,6 +17,7 @@ class Decode(NamedTuple):
     """Streams to decode first, each at a depth, and not to show."""
     frame: IncomingFrame | None
     """None if there is only a reference to get ready."""
+    post_filter: bool = True
 
 
 class SendUplink(NamedTuple):

@@ -35,6 +35,8 @@ class ReceivedFrames:
         """By frame, the depth of what the decoder was given."""
         self.rebuilt: set[Reference] = set()
         """What the decoder has at hand as pictures, and need not rebuild."""
+        self.post_filter = True
+        """Whether this stream's deadline leaves the decoder time for it."""
         self._frames: dict[int, StoredFrame] = {}
 
     def add(self, frame: StoredFrame) -> None:

@@ -39,14 +39,15 @@ class DecodeWorker:
     def decode(self, work: Decode) -> None:
         if work.history and work.history not in self._decoders:
             self._decoders[work.history] = self._codec.video_decoder()
-        decode = self._decoders[work.history].decode if work.history else self._codec.decode
-        self.thread.start(partial(_decode, decode, work), self._done, self._failed)
+        video = self._decoders[work.history] if work.history else None
+        self.thread.start(partial(_decode, self._codec, video, work), self._done, self._failed)
 
 
-def _decode(decode: Callable[[bytes, int | None], Rgb], work: Decode) -> Pixels | None:
+def _decode(codec: Codec, video: VideoDecoder | None, work: Decode) -> Pixels | None:
     for data, reference_depth in work.references:
+        assert video is not None
         _checked(data, None)
-        decode(data, reference_depth)
+        video.decode(data, reference_depth, post_filter=False)
     if (frame := work.frame) is None:
         return None
     depth = frame.depth if frame.menu.layered else None
@@ -55,6 +56,7 @@ def _decode(decode: Callable[[bytes, int | None], Rgb], work: Decode) -> Pixels 
         raise StreamError(f"the blocks claim depth {depth}, which the stream does not hold")
     if (stream.header.width, stream.header.height) != (frame.announcement.width, frame.announcement.height):
         raise StreamError("the picture is not of the size that was announced")
+    decode = partial(video.decode, post_filter=work.post_filter) if video else codec.decode
     return Pixels(decode(frame.data, depth), stream.layer_ends[-1])
 
 
