@@ -266,6 +266,17 @@ def test_a_file_that_is_cut_short_gives_the_frames_before_the_cut(tmp_path, name
     assert len(faults) == 1 and str(path) in faults[0]
 
 
+@pytest.mark.parametrize("offset", [-2, 0, 5, 16])
+@pytest.mark.parametrize("name", ["a.flv", "a.mkv", "a.avi"])
+def test_a_cut_in_the_framing_between_two_packets_is_named(tmp_path, name, offset):
+    path = write(tmp_path / name, 30, options=NO_B_FRAMES | {"crf": "10"})
+    with av.open(str(path)) as container:
+        starts = [each.pos for each in container.demux() if each.size]
+    path.write_bytes(path.read_bytes()[: starts[20] + offset])
+    played, faults = read(path)
+    assert len(played) in (19, 20) and len(faults) == 1 and "cut short" in faults[0]
+
+
 def with_sound(path, codec="libx264", options=None):
     """Sixty frames in MP4, with noise in AAC between them. Returns where the index begins."""
     rng = np.random.default_rng(0)

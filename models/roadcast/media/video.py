@@ -1,5 +1,6 @@
 """Reading and writing video files."""
 
+import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ VIDEO_SUFFIXES = frozenset(
 _TS_PACKET_BYTES = (188, 192, 204)
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67\x01"
 """Its mark, and that of a length in the seven bytes that follow."""
+_FLV_FILE_SIZE = b"\x00\x08filesize\x00"
+"""The key in its opening metadata, and the mark of the 8-byte float that follows."""
 _TRIAL_UNITS = 40
 
 
@@ -96,11 +99,13 @@ def _is_cut_short(path: Path, decoder: ContainerDecoder) -> bool:
     kind, size = decoder.format_name, path.stat().st_size
     ends_in_a_packet = size > decoder.end_byte + MOST_FRAMING_BYTES
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(1024)
     if kind == "mpegts":
         return all(size % each for each in _TS_PACKET_BYTES)
     if kind == "avi":
         return size < int.from_bytes(head[4:8], "little") < 2**32 - 1
+    if kind == "flv" and _FLV_FILE_SIZE in head[:-8]:
+        return bool(size < struct.unpack_from(">d", head.partition(_FLV_FILE_SIZE)[2])[0])
     if kind.startswith("matroska") and _MATROSKA_SEGMENT in head:
         start = head.index(_MATROSKA_SEGMENT) + len(_MATROSKA_SEGMENT) + 7
         promised = int.from_bytes(head[start - 7 : start], "big")
